@@ -1,0 +1,1 @@
+"""EfficientZero V2 and MuZero Reanalyze as gRPC microservices."""

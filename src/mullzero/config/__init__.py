@@ -1,0 +1,1 @@
+"""Typed, closed and frozen settings: one section for each component."""

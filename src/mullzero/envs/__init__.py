@@ -1,0 +1,1 @@
+"""Environments, adapted at the edge to frames and plain actions."""

@@ -1,0 +1,21 @@
+"""The errors that a user is meant to read. Each message names the cause and the remedy."""
+
+
+class MullZeroError(Exception):
+    """A failure whose message says all that the user needs, so no traceback is shown."""
+
+    exit_code = 1
+
+
+class UsageError(MullZeroError):
+    """The command, the config or the environment's spaces cannot work. Nothing was changed."""
+
+    exit_code = 2
+
+
+class EnvError(MullZeroError):
+    """The environment raised, or returned something outside its contract."""
+
+
+class InvalidMessageError(MullZeroError):
+    """A message breaks its contract. Its receiver changed nothing."""
