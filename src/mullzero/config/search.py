@@ -1,0 +1,55 @@
+"""Settings of the tree search."""
+
+from typing import Literal
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from mullzero.config.section import Fraction, Section
+
+
+class SearchConfig(Section):
+    """How a position is searched."""
+
+    algorithm: Literal["gumbel", "puct"] = "gumbel"
+    """Gumbel search with sequential halving (EfficientZero V2), or MuZero's pUCT."""
+
+    simulations: NonNegativeInt = 16
+    """Model calls per search. With 0 the policy acts alone."""
+
+    candidates: PositiveInt = 16
+    """Root actions that Gumbel search compares, or all the legal ones if they are fewer.
+    If actions are continuous, the number sampled at the root."""
+
+    q_normalization: Literal["node", "tree"] = "node"
+    """Scale Q values to [0, 1] by their range at each node, or by their range in the whole tree,
+    which gives softer policies."""
+
+    q_range_floor: PositiveFloat = 0.1
+    """A narrower range of Q values counts as this wide, so that noise is not taken for a gap."""
+
+    c_visit: NonNegativeFloat = 50.0
+    """Gumbel: a scaled Q value adds (c_visit + most visits) * c_scale times itself to a logit."""
+
+    c_scale: NonNegativeFloat = 0.1
+    """Gumbel: how much Q values count against the policy's logits. See c_visit."""
+
+    puct_c_init: NonNegativeFloat = 1.25
+    """pUCT: the weight of the prior against Q values."""
+
+    puct_c_base: PositiveFloat = 19652.0
+    """pUCT: the number of visits over which the weight of the prior grows."""
+
+    dirichlet_alpha: PositiveFloat = 0.3
+    """pUCT: the concentration of the noise in the root's prior."""
+
+    dirichlet_fraction: Fraction = 0.25
+    """pUCT: the share of noise in the root's prior."""
+
+    widened_fraction: Fraction = 0.75
+    """Continuous actions: the share of root candidates sampled from a widened policy."""
+
+    std_magnification: PositiveFloat = 3.0
+    """Continuous actions: the widened policy's standard deviation, as a multiple."""
+
+    inner_candidates: PositiveInt = 2
+    """Continuous actions: the number sampled at each node below the root."""
