@@ -1,0 +1,74 @@
+"""Which environment to play, and how."""
+
+import re
+from typing import Any, Literal
+
+from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, model_validator
+
+from mullzero.config.section import Section
+
+Family = Literal["atari", "minatar", "dmc"]
+
+_ID_TEMPLATES = {"atari": "ALE/{}-v5", "minatar": "MinAtar/{}-v1", "dmc": "dmc/{}"}
+_FULL_ID = re.compile(r"[/:]|-v\d+$")
+_ATARI_ID = re.compile(r"(?:ale_py:)?(?:ALE/(\w+)(?:-v5)?|(\w+)NoFrameskip-v[04])")
+_ATARI_100K = {
+    "action_repeat": 4,
+    "frame_stack": 4,
+    "image_size": 96,
+    "clip_rewards": True,
+    "end_on_life_loss": True,
+    "max_episode_steps": 3_000,
+    "eval_max_episode_steps": 27_000,
+}
+
+
+def qualify(family: Family, name: str) -> str:
+    """The full id of a game or task, such as `Breakout`. A full id passes through."""
+    return name if _FULL_ID.search(name) else _ID_TEMPLATES[family].format(name)
+
+
+def atari_game(env_id: str) -> str | None:
+    """The game that an Atari id names, such as `Pong`. None for any other id."""
+    match = _ATARI_ID.fullmatch(env_id)
+    return match and (match[1] or match[2])
+
+
+class EnvConfig(Section):
+    """The environment. For an Atari game, the keys left unset follow the Atari 100k protocol."""
+
+    id: str = Field(min_length=1)
+    """A Gymnasium id, `module:factory`, `ALE/Pong-v5`, `MinAtar/Breakout-v1` or `dmc/cup-catch`."""
+    family: Family | None = None
+    """Lets `id` be the short name of a game or task, such as `Breakout` or `reacher-easy`."""
+    kwargs: dict[str, JsonValue] = {}
+    """Keyword arguments for the environment's constructor."""
+    action_repeat: PositiveInt = 1
+    """Simulator steps per decision, their rewards summed. For Atari this is the frame skip."""
+    frame_stack: PositiveInt = 1
+    """How many of the latest observations the network sees."""
+    max_episode_steps: PositiveInt | None = None
+    """Decisions after which a training episode is truncated, if it has not ended by itself."""
+    eval_max_episode_steps: PositiveInt | None = None
+    """The same in evaluation. Unset: its own time limit, else `max_episode_steps`, else 10,000."""
+    image_size: PositiveInt | None = None
+    """Resize image observations to a square with this side."""
+    grayscale: bool = False
+    """Turn colour observations to grey."""
+    pixels: bool = False
+    """Observe the rendered picture in place of the state."""
+    clip_rewards: bool = False
+    """Train on the sign of each reward. Reported returns stay raw."""
+    end_on_life_loss: bool = False
+    """End a training episode when `info["lives"]` drops. The game goes on in the next one."""
+    reward_scale: PositiveFloat | None = None
+    """What rewards are multiplied by for training. Unset: fixed once, from the first data."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _resolve_family(cls, keys: Any) -> Any:
+        if not isinstance(keys, dict) or not isinstance(keys.get("id"), str):
+            return keys
+        if (family := keys.get("family")) in tuple(_ID_TEMPLATES):
+            keys = keys | {"id": qualify(family, keys["id"])}
+        return _ATARI_100K | keys if atari_game(keys["id"]) else keys
