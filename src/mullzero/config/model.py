@@ -1,0 +1,88 @@
+"""The shape of the networks. The defaults are small enough to train quickly on a CPU."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from mullzero.config.section import Section
+
+Atoms = Annotated[int, Field(ge=2)]
+
+
+class ModelConfig(Section):
+    """Images get the convolutional network, and everything else the vector network."""
+
+    factory: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | None = None
+    """Your own network, as `module:callable`. It is called with the spec and this section."""
+    flatten_images: bool = False
+    """Feed images to the vector network, which is much faster on small grids."""
+
+    latent_size: PositiveInt = 64
+    """Vector network: the width of a latent state."""
+    hidden_size: PositiveInt = 64
+    """The width of hidden layers, and of every size below that is left null."""
+    encoder_layers: NonNegativeInt = 1
+    """Vector network: hidden layers between the observation and its latent state."""
+    blocks: NonNegativeInt = 0
+    """Vector network: residual blocks that end the encoder, and as many that end the dynamics."""
+    normalize_observations: bool = True
+    """Vector network: standardise vector observations by their running mean and variance."""
+
+    channels: PositiveInt = 16
+    """Convolutional network: the channels of a latent state."""
+    conv_blocks: NonNegativeInt = 1
+    """Convolutional network: residual blocks at each resolution, and in the dynamics."""
+    downsample: Literal["auto"] | NonNegativeInt = "auto"
+    """Convolutional network: how often the image is halved. `auto`: until no side exceeds 10."""
+    head_channels: PositiveInt = 4
+    """Convolutional network: the channels that a head keeps before it flattens a state."""
+
+    action_embedding: PositiveInt = 16
+    """The width, or the channels, of an action as the dynamics receives it."""
+    normalization: Literal["layer", "batch"] = "layer"
+    """The norm in the heads and, in the convolutional network, everywhere else too."""
+    state_norm: bool = False
+    """Scale each latent state to [0, 1], as MuZero does."""
+
+    head_blocks: NonNegativeInt = 0
+    """Residual blocks that open each head. For images, one set that value and policy share."""
+    head_layers: NonNegativeInt = 1
+    """Hidden layers of the reward, value and policy heads."""
+    head_size: PositiveInt | None = None
+    """The width of the heads' hidden layers."""
+    policy_head_size: PositiveInt | None = None
+    """The width of the policy head's hidden layers, if it differs from the other heads'."""
+    value_heads: PositiveInt = 1
+    """An ensemble of this many value heads. The search takes the lower of two of them."""
+
+    projector_layers: NonNegativeInt = 1
+    """Hidden layers of the projector, through which the consistency loss compares states."""
+    projector_size: PositiveInt | None = None
+    """The width of the projector's hidden layers."""
+    projection_size: PositiveInt | None = None
+    """The width of the projector's and the predictor's output."""
+    predictor_size: PositiveInt | None = None
+    """The width of the predictor's hidden layer."""
+
+    value_prefix: bool = False
+    """Predict the sum of rewards since the last reset, with an LSTM, in place of each reward."""
+    prefix_horizon: PositiveInt = 5
+    """The value prefix and its LSTM are reset after this many steps."""
+    lstm_size: PositiveInt = 64
+    """The width of the value prefix's LSTM."""
+
+    scalar_head: Literal["categorical", "symlog"] = "categorical"
+    """Predict values and rewards as distributions over atoms, or as one number in log scale."""
+    value_limit: PositiveFloat = 1000.0
+    """The atoms span values within ± this, after the run's reward scale."""
+    reward_limit: PositiveFloat = 100.0
+    """The atoms span rewards, or value prefixes, within ± this, after the run's reward scale."""
+    value_atoms: Atoms = 51
+    """Atoms of a categorical value."""
+    reward_atoms: Atoms = 41
+    """Atoms of a categorical reward."""
+
+    @property
+    def reward_horizon(self) -> int:
+        """How many rewards the reward head sums before it starts again: 1 without the prefix."""
+        return self.prefix_horizon if self.value_prefix else 1

@@ -1,0 +1,57 @@
+"""What the learner minimises, and how."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from mullzero.config.section import Fraction, Section
+
+
+class LossConfig(Section):
+    """The terms of the unrolled loss."""
+
+    value_weight: NonNegativeFloat = 0.5
+    """Weight of the value loss. The loss is itself halved, unless `iql_weight` is set."""
+    policy_weight: NonNegativeFloat = 1.0
+    """Weight of the policy loss."""
+    reward_weight: NonNegativeFloat = 1.0
+    """Weight of the reward, or value prefix, loss."""
+    consistency_weight: NonNegativeFloat = 2.0
+    """Weight of the agreement between predicted and observed latent states. 0 gives MuZero."""
+    entropy_weight: NonNegativeFloat = 0.05
+    """Weight of the entropy bonus. Only continuous policies get one."""
+    entropy_draws: PositiveInt = 8
+    """Samples from which the entropy of a continuous policy is estimated."""
+    iql_weight: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Weigh values that are too low by this and those too high by 1 minus this. null: both by ½."""
+    continuous_policy: Literal["auto", "candidates", "chosen"] = "auto"
+    """Fit all the search's candidates, or its chosen action. `auto`: candidates in 1 dimension."""
+    augmentation: bool = False
+    """Shift and brighten training images at random. Leave it off where single pixels matter."""
+    augmentation_shift: Annotated[int, Field(ge=0)] = 4
+    """The largest shift, in pixels."""
+    augmentation_intensity: Annotated[float, Field(ge=0, lt=0.5)] = 0.05
+    """The standard deviation of the change in brightness."""
+
+
+class OptimizerConfig(Section):
+    """The optimiser and the schedule of its learning rate."""
+
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    """`adam` and `sgd` add the weight decay to the gradient; `adamw` applies it separately."""
+    learning_rate: PositiveFloat = 1e-3
+    """The rate after its warm-up and before any decay."""
+    weight_decay: NonNegativeFloat = 1e-4
+    """L2 decay, on all parameters."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """SGD's momentum, or Adam's β1."""
+    max_gradient_norm: PositiveFloat = 5.0
+    """The global norm of the gradient is clipped to this."""
+    rate_warmup: Fraction = 0.01
+    """The rate rises linearly from 0 over this fraction of all updates."""
+    schedule: Literal["constant", "step", "cosine"] = "constant"
+    """What the rate does after its warm-up."""
+    decay_updates: PositiveInt = 100_000
+    """`step`: the rate drops each time this many updates have passed."""
+    decay_factor: Fraction = 0.1
+    """`step`: each drop multiplies the rate by this. `cosine`: the run ends at this share of it."""
