@@ -1,0 +1,177 @@
+"""One environment under a config's protocol: repeats, limits, lives and checks."""
+
+import math
+import traceback
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from mullzero.config.env import EnvConfig, atari_game
+from mullzero.envs.loading import load, own_time_limit
+from mullzero.envs.spaces import spec_of
+from mullzero.envs.translator import Translator
+from mullzero.errors import EnvError, MullZeroError, UsageError
+from mullzero.records import Array
+from mullzero.spec import EnvSpec
+
+DEFAULT_EVAL_STEPS = 10_000
+_ATARI_NOOP = 0
+
+
+@dataclass(slots=True)
+class Observation:
+    frame: Array  # a fresh array of the spec's frame shape and dtype
+    legal: Array | None  # bool [A]; None if there is no mask, or the game is over
+
+
+@dataclass(slots=True)
+class Transition:
+    observation: Observation
+    reward: float  # to train on
+    raw_reward: float  # to report
+    terminated: bool
+    truncated: bool  # never together with `terminated`
+    game_over: bool  # the episode ended, and not by a lost life that the game outlasts
+
+
+def describe(config: EnvConfig) -> EnvSpec:
+    """Build the environment once, to learn its spaces or to refuse them."""
+    with Environment(config, seed=0, training=False) as env:
+        return env.spec
+
+
+class Environment:
+    """Gives frames and takes the agent's actions. It neither resets itself nor stacks frames."""
+
+    def __init__(
+        self, config: EnvConfig, *, seed: int, training: bool, render: bool = False
+    ) -> None:
+        self._config = config
+        self._seed: int | None = seed
+        self._is_atari = atari_game(config.id) is not None
+        # Atari skips frames itself, because it takes the maximum of the last two.
+        self._repeat = 1 if self._is_atari else config.action_repeat
+        self._clips = training and config.clip_rewards
+        self._ends_on_life_loss = training and config.end_on_life_loss
+        self._steps = 0  # decisions in this game
+        self._lives = 0
+        self._resume_from: Observation | None = None
+        self._unreported_reward = 0.0
+        try:
+            self._env = load(config, render=render or config.pixels)
+        except Exception as error:
+            raise self._blame(error, "while being built") from error
+        try:
+            self.spec = spec_of(config, self._observation_space(), self._env.action_space)
+        except Exception as error:
+            self.close()
+            raise self._blame(error, "while being built") from error
+        self._translator = Translator(self.spec)
+        self._limit = (config.max_episode_steps or math.inf) if training else self._eval_limit()
+
+    def reset(self, *, seed: int | None = None) -> Observation:
+        """Start an episode: a new game, unless the last episode only lost a life."""
+        seed, self._seed = self._seed if seed is None else seed, None
+        resume_from, self._resume_from = self._resume_from, None
+        try:
+            if seed is None and resume_from and (observation := self._resume(resume_from)):
+                return observation
+            raw, info = self._env.reset(seed=None if seed is None else int(seed))
+            self._steps, self._lives = 0, info.get("lives", 0)
+            return self._observe(raw, info.get("action_mask"))
+        except Exception as error:
+            raise self._blame(error, "at reset") from error
+
+    def step(self, action: int | Array) -> Transition:
+        self._steps += 1
+        try:
+            raw, reward, terminated, truncated, info = self._act(action)
+            truncated = truncated or self._steps >= self._limit
+            game_over = terminated or truncated
+            observation = self._observe(raw, None if game_over else info.get("action_mask"))
+        except Exception as error:
+            raise self._blame(error, f"at step {self._steps} of an episode") from error
+        if self._ends_on_life_loss:
+            lives_before, self._lives = self._lives, info.get("lives", 0)
+            # Some games show no lives for a few frames before they end by themselves.
+            if 0 < self._lives < lives_before:
+                terminated = True
+                self._resume_from = None if game_over else observation
+        raw_reward, self._unreported_reward = reward + self._unreported_reward, 0.0
+        if self._clips:
+            reward = float((reward > 0) - (reward < 0))
+        truncated = truncated and not terminated
+        return Transition(observation, reward, raw_reward, terminated, truncated, game_over)
+
+    def render(self) -> Array:
+        """uint8 [H, W, 3]. The environment must have been built with `render=True`."""
+        try:
+            picture = self._env.render()
+        except Exception as error:
+            raise self._blame(error, "while rendering") from error
+        if np.ndim(picture) != 3:
+            raise UsageError(
+                f"Environment {self._config.id} gives no picture. It must accept "
+                'render_mode="rgb_array" and return an [H, W, 3] array from render().'
+            )
+        return np.array(picture, np.uint8)
+
+    def close(self) -> None:
+        self._env.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _observation_space(self) -> Any:
+        if not self._config.pixels:
+            return self._env.observation_space
+        self._env.reset(seed=self._seed)
+        return Box(0, 255, self.render().shape, np.uint8)
+
+    def _eval_limit(self) -> float:
+        if self._config.eval_max_episode_steps:
+            return self._config.eval_max_episode_steps
+        if own_time_limit(self._env):
+            return math.inf
+        return self._config.max_episode_steps or DEFAULT_EVAL_STEPS
+
+    def _act(self, action: int | Array) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Repeat an action, for as long as the game lasts and the action stays legal."""
+        total = 0.0
+        for remaining in reversed(range(self._repeat)):
+            raw, reward, terminated, truncated, info = self._env.step(
+                self._translator.action(action)
+            )
+            total += float(reward.item() if isinstance(reward, np.ndarray) else reward)
+            if terminated or truncated or not remaining:
+                break
+            legal = self._translator.legal(info.get("action_mask"))
+            if legal is not None and not legal[action]:
+                break
+        if not math.isfinite(total):
+            raise ValueError(f"the reward is {total}")
+        return raw, total, bool(terminated), bool(truncated), info
+
+    def _resume(self, observation: Observation) -> Observation | None:
+        """Where the game goes on after a lost life, or None if it turns out to be over."""
+        if not self._is_atari:
+            return Observation(observation.frame.copy(), observation.legal)
+        raw, reward, terminated, truncated, info = self._act(_ATARI_NOOP)
+        self._lives, self._unreported_reward = info["lives"], reward
+        return None if terminated or truncated else self._observe(raw, None)
+
+    def _observe(self, raw: Any, mask: Any) -> Observation:
+        frame = self._translator.frame(self.render() if self._config.pixels else raw)
+        return Observation(frame, self._translator.legal(mask))
+
+    def _blame(self, error: Exception, when: str) -> MullZeroError:
+        """The traceback goes in the message, since only that reaches the user from a service."""
+        if isinstance(error, MullZeroError):
+            return type(error)(*error.args)
+        trace = "".join(traceback.format_exception(error)).rstrip()
+        return EnvError(f"Environment {self._config.id} failed {when}: {error}\n\n{trace}")

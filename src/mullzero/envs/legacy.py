@@ -1,0 +1,70 @@
+"""Gymnasium's API over whatever a factory returns."""
+
+import inspect
+from typing import Any
+
+import gymnasium
+
+from mullzero.envs.spaces import kind_of
+from mullzero.errors import UsageError
+
+_REQUIRED = ("observation_space", "action_space", "reset", "step")
+
+
+class AnyApi(gymnasium.Env[Any, Any]):
+    """Adapts Gymnasium, `gym` 0.26, and the older API whose `step` returns four values."""
+
+    def __init__(self, env: Any) -> None:
+        if missing := [name for name in _REQUIRED if not hasattr(env, name)]:
+            raise UsageError(
+                f"The factory must return an environment, but its {type(env).__name__} "
+                f"has no {', '.join(missing)}."
+            )
+        self.env = env
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None and self._takes("reset", "seed", "kwargs"):
+            result = self.env.reset(seed=seed)
+        else:
+            if seed is not None and callable(getattr(self.env, "seed", None)):
+                self.env.seed(seed)
+            result = self.env.reset()
+        return result if self._has_info(result) else (result, {})
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        result = self.env.step(action)
+        if len(result) == 4:
+            observation, reward, done, info = result
+            truncated = bool(done and info.get("TimeLimit.truncated"))
+            return observation, reward, done and not truncated, truncated, info
+        observation, reward, terminated, truncated, info = result
+        return observation, reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        if not hasattr(self.env, "render"):
+            return None
+        try:
+            if self._takes("render", "mode"):
+                return self.env.render(mode="rgb_array")
+            return self.env.render()
+        except NotImplementedError:
+            return None
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+    def _takes(self, method: str, *parameters: str) -> bool:
+        """Asks the innermost environment, because wrappers take anything and pass it on."""
+        signature = inspect.signature(getattr(getattr(self.env, "unwrapped", self.env), method))
+        return any(name in signature.parameters for name in parameters)
+
+    def _has_info(self, result: Any) -> bool:
+        """Tell (observation, info) from a bare observation, which may be such a pair too."""
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            return False
+        space: Any = self.observation_space
+        if kind_of(space) == "Tuple" and len(space) == 2 and kind_of(space[1]) == "Dict":
+            return set(result[1]) != set(space[1].spaces)
+        return True

@@ -1,0 +1,109 @@
+"""From an id to an environment with Gymnasium's API."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+from gymnasium.wrappers import TimeLimit
+
+from mullzero.config.env import EnvConfig, atari_game, qualify
+from mullzero.envs import minatar
+from mullzero.envs.atari import Atari
+from mullzero.envs.dmc import Control
+from mullzero.envs.extras import require
+from mullzero.envs.legacy import AnyApi
+from mullzero.envs.names import unknown_id
+from mullzero.envs.scores import ATARI_100K
+from mullzero.errors import UsageError
+
+Env = gymnasium.Env[Any, Any]
+
+
+def load(config: EnvConfig, *, render: bool) -> Env:
+    try:
+        if atari_game(config.id):
+            return Atari(config)
+        if config.id.startswith("MinAtar/"):
+            return minatar.MinAtar(config)
+        if config.id.startswith("dmc/"):
+            return Control(config, render=render)
+        return _load_by_name(config, render)
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise UsageError(f"Environment {config.id} lacks a package: {error}") from None
+    except TypeError as error:
+        if not any(repr(key) in str(error) for key in config.kwargs):
+            raise
+        raise UsageError(f"Environment {config.id} refuses env.kwargs: {error}") from None
+
+
+def own_time_limit(env: Any) -> int | None:
+    """The limit of a TimeLimit wrapper of either package, however deep it lies."""
+    while env is not None:
+        attributes = getattr(env, "__dict__", {})
+        if limit := attributes.get("_max_episode_steps"):
+            return int(limit)
+        env = attributes.get("env")
+    return None
+
+
+def _load_by_name(config: EnvConfig, render: bool) -> Env:
+    module_name, _, name = config.id.rpartition(":")
+    module = _import_from_working_folder(module_name) if module_name else None
+    factory = reduce(lambda owner, key: getattr(owner, key, None), name.split("."), module)
+    if callable(factory):
+        return _call(factory, config.kwargs, render)
+    # Importing the module may have registered the id with `gym`, which is otherwise not loaded.
+    gym = sys.modules.get("gym") if module else None
+    if gym and name in gym.envs.registry and (module is gym or name not in gymnasium.registry):
+        return _load_from_gym(gym, name, config, render)
+    spec = gymnasium.registry.get(name)
+    if spec and not _is_raw_atari(spec):
+        kwargs: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
+        return gymnasium.make(spec, disable_env_checker=True, **kwargs | config.kwargs)
+    if module and name.isidentifier():
+        raise UsageError(f"The module {module_name} has no function or class {name}.")
+    raise unknown_id(config.id, _known_ids())
+
+
+def _import_from_working_folder(name: str) -> ModuleType:
+    # A console script, unlike `python -m`, does not search the working folder.
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        return require(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise UsageError(f"There is no module {name}, in {folder} or installed.") from None
+
+
+def _call(factory: Callable[..., Any], kwargs: dict[str, Any], render: bool) -> Env:
+    if render:
+        parameters = inspect.signature(factory).parameters.values()
+        if any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters):
+            kwargs = {"render_mode": "rgb_array"} | kwargs
+    return AnyApi(factory(**kwargs))
+
+
+def _load_from_gym(gym: ModuleType, name: str, config: EnvConfig, render: bool) -> Env:
+    """Not by `gym.make`: its checker fails on NumPy 2, and its wrappers on four values."""
+    spec = gym.envs.registry[name]
+    entry = spec.entry_point
+    factory = entry if callable(entry) else gym.envs.registration.load(entry)
+    env = _call(factory, spec.kwargs | config.kwargs, render)
+    return TimeLimit(env, spec.max_episode_steps) if spec.max_episode_steps else env
+
+
+def _is_raw_atari(spec: Any) -> bool:
+    """Ids such as Pong-v4 exist once ale_py is imported, and would bypass the protocol."""
+    return str(spec.entry_point).startswith("ale_py")
+
+
+def _known_ids() -> list[str]:
+    registered = [name for name, spec in gymnasium.registry.items() if not _is_raw_atari(spec)]
+    return [*registered, *minatar.IDS, *(qualify("atari", game) for game in ATARI_100K)]
