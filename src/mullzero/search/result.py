@@ -1,0 +1,74 @@
+"""Reads the answer off grown trees."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mullzero.records import Array
+from mullzero.search.kernels import summarize
+from mullzero.search.tree import Rules, Tree
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrincipalLine:
+    """The T steps that the search expects: its action, then the most visited ones."""
+
+    actions: Array  # [T] int64 or [T, D] float32
+    rewards: Array  # [T]
+    values: Array  # [T] of the position after each action, as searched
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchResult:
+    """What the search found at B roots, each with P actions or sampled candidates."""
+
+    action: Array  # [B] int64 or [B, D] float32
+    policy: Array  # [B, P] the improved policy; 0 where illegal
+    candidates: Array  # [B, P, D]; D is 0 if actions are discrete
+    root_value: Array  # [B] the mean of the root's value and of every simulation's return
+    visits: Array  # [B, P]
+    q_values: Array  # [B, P] where unvisited, a mix of the root's value and the other Q values
+    _tree: Tree = field(repr=False)
+    _chosen: Array = field(repr=False)  # [B] the edge of `action`
+
+    def principal_line(self, root: int) -> PrincipalLine:
+        tree, line = self._tree, []
+        node = tree.child[root, 0, self._chosen[root]]
+        while node:
+            line.append(node)
+            visits = np.where(tree.parent[root] == node, tree.visits[root], 0)
+            node = visits.argmax()  # 0 if it has no children
+        continuous = tree.action.shape[2] > 0
+        return PrincipalLine(
+            actions=tree.action[root, line] if continuous else tree.edge[root, line].astype(int),
+            rewards=tree.reward[root, line],
+            values=tree.mean[root, line].astype(np.float32),
+        )
+
+
+def read_result(
+    tree: Tree, rules: Rules, rng: np.random.Generator, temperature: float
+) -> SearchResult:
+    visits = np.empty(tree.rank.shape, np.int64)
+    q_values, policy = np.empty(visits.shape, np.float32), np.empty(visits.shape, np.float32)
+    summarize(tree, rules, visits, q_values, policy)
+    simulations = tree.due.shape[1]
+    if not rules.gumbel and simulations > 0:
+        policy = (visits / simulations).astype(np.float32)
+
+    if rules.gumbel or temperature == 0:
+        chosen = np.where(visits == visits.max(1, keepdims=True), tree.rank, -np.inf).argmax(1)
+    else:
+        with np.errstate(divide="ignore"):
+            chosen = (np.log(policy) + temperature * rng.gumbel(size=policy.shape)).argmax(1)
+    continuous = tree.action.shape[2] > 0
+    return SearchResult(
+        action=tree.candidates[np.arange(len(chosen)), chosen] if continuous else chosen,
+        policy=policy,
+        candidates=tree.candidates,
+        root_value=tree.mean[:, 0].astype(np.float32),
+        visits=visits,
+        q_values=q_values,
+        _tree=tree,
+        _chosen=chosen,
+    )

@@ -1,0 +1,116 @@
+"""Checks the roots of a search and draws all of its randomness, so the rest is deterministic."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mullzero.config.search import SearchConfig
+from mullzero.records import Array
+from mullzero.search.model import Prediction, not_finite
+
+ACTION_LIMIT = 0.999  # keeps the inverse tanh of a continuous action finite
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roots:
+    """Where B searches start."""
+
+    value: Array  # [B]
+    logits: Array  # [B, P] -inf where illegal
+    gumbel: Array  # [B, P]
+    candidates: Array  # [B, P, D]
+    draws: Array  # [B, 1 + simulations, D] normal draws, for sampling actions below the root
+
+
+def prepare_roots(
+    root: Prediction,
+    config: SearchConfig,
+    *,
+    continuous: bool,
+    legal: ArrayLike | None,
+    noise: ArrayLike | None,
+    rng: np.random.Generator,
+    explore: bool,
+) -> Roots:
+    value, policy = _checked_outputs(root, continuous)
+    if continuous:
+        candidates = _sample_candidates(policy, config, rng, explore)
+        logits = np.zeros(candidates.shape[:2], np.float32)
+    else:
+        candidates = np.empty((*policy.shape, 0), np.float32)
+        logits = policy
+    if legal is not None:
+        logits = np.where(_checked_legal(legal, logits.shape), logits, -np.inf)
+    if explore and config.algorithm == "puct" and config.simulations > 0:
+        logits = _with_dirichlet_noise(logits, config, rng)
+
+    uses_gumbel = config.algorithm == "gumbel" and not continuous
+    if noise is not None:
+        gumbel = _checked_noise(noise, logits.shape, uses_gumbel)
+    elif explore and uses_gumbel:
+        gumbel = -np.log(rng.standard_exponential(logits.shape))
+    else:
+        gumbel = np.zeros(logits.shape)
+    draws = rng.standard_normal(
+        (len(value), 1 + config.simulations, candidates.shape[2]), np.float32
+    )
+    return Roots(value=value, logits=logits, gumbel=gumbel, candidates=candidates, draws=draws)
+
+
+def _sample_candidates(
+    policy: Array, config: SearchConfig, rng: np.random.Generator, explore: bool
+) -> Array:
+    mean, std = np.split(policy[:, None], 2, axis=2)
+    draws = rng.standard_normal((len(policy), config.candidates, mean.shape[2]), np.float32)
+    if explore:
+        widened = int(config.widened_fraction * config.candidates)
+        draws[:, config.candidates - widened :] *= config.std_magnification
+    elif config.simulations == 0:
+        draws[:, 0] = 0  # with nothing to compare, the first candidate is played
+    candidates: Array = np.tanh(mean + std * draws).clip(-ACTION_LIMIT, ACTION_LIMIT)
+    return candidates
+
+
+def _with_dirichlet_noise(logits: Array, config: SearchConfig, rng: np.random.Generator) -> Array:
+    legal = logits > -np.inf
+    tiny = np.finfo(np.float64).tiny  # keeps every legal action possible
+    prior = np.exp(logits - logits.max(1, keepdims=True), dtype=np.float64)
+    noise = legal * (rng.standard_gamma(config.dirichlet_alpha, logits.shape) + tiny)
+    mixed = (1 - config.dirichlet_fraction) * prior / prior.sum(1, keepdims=True)
+    mixed += config.dirichlet_fraction * noise / noise.sum(1, keepdims=True)
+    return np.where(legal, np.log(mixed + tiny), -np.inf)
+
+
+def _checked_outputs(root: Prediction, continuous: bool) -> tuple[Array, Array]:
+    value, policy = (part.float().numpy(force=True) for part in (root.value, root.policy))
+    if policy.ndim != 2 or policy.shape[1] == 0 or value.shape != policy.shape[:1]:
+        raise ValueError(
+            f"The root's value must be [B] and its policy [B, A], "
+            f"but they are {value.shape} and {policy.shape}."
+        )
+    if continuous and policy.shape[1] % 2:
+        raise ValueError(f"A continuous policy is D means then D stds, not {policy.shape[1]} wide.")
+    if not isinstance(root.state, tuple) or any(s.shape[:1] != value.shape for s in root.state):
+        raise ValueError(f"The root's state must be a tuple of tensors, each [{len(value)}, ...].")
+    if not (np.isfinite(value).all() and np.isfinite(policy).all()):
+        raise not_finite(int((np.isfinite(value) & np.isfinite(policy).all(1)).argmin()))
+    return value, policy
+
+
+def _checked_legal(legal: ArrayLike, shape: tuple[int, ...]) -> Array:
+    mask = np.asarray(legal, bool)
+    if mask.shape != shape:
+        raise ValueError(f"legal has shape {mask.shape}, but the roots' actions have {shape}.")
+    if not mask.any(1).all():
+        raise ValueError(f"Root {mask.any(1).argmin()} has no legal action to search.")
+    return mask
+
+
+def _checked_noise(noise: ArrayLike, shape: tuple[int, ...], uses_gumbel: bool) -> Array:
+    if not uses_gumbel:
+        raise ValueError("noise is only for Gumbel search over discrete actions. Pass rng instead.")
+    gumbel = np.asarray(noise, np.float64)
+    if gumbel.shape != shape or not np.isfinite(gumbel).all():
+        raise ValueError(f"noise must be finite and of shape {shape}; its shape is {gumbel.shape}.")
+    return gumbel

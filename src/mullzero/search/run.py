@@ -1,0 +1,55 @@
+"""The search from end to end: prepare the roots, grow the trees, read the result."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from mullzero.config.search import SearchConfig
+from mullzero.search.host import grow_on_host
+from mullzero.search.model import Model, Prediction
+from mullzero.search.result import SearchResult, read_result
+from mullzero.search.roots import prepare_roots
+from mullzero.search.tree import make_rules, plant
+
+
+def search(
+    model: Model,
+    root: Prediction,
+    config: SearchConfig,
+    *,
+    discount: float,
+    continuous: bool = False,
+    legal: ArrayLike | None = None,
+    rng: np.random.Generator | None = None,
+    explore: bool = True,
+    temperature: float = 1.0,
+    noise: ArrayLike | None = None,
+) -> SearchResult:
+    """Search B roots at once, calling `model` once per simulation.
+
+    discount: per step; negative for a two-player game.
+    continuous: whether policies are Gaussians, from which actions are sampled.
+    legal: [B, P], the actions allowed at the roots.
+    rng: the only source of randomness; seeded by the system if absent.
+    explore: False evaluates, with no noise and no widened candidates.
+    temperature: pUCT explores in proportion to visits ** (1 / temperature).
+    noise: [B, A], the roots' Gumbel noise, in place of a draw.
+
+    Raises ValueError for a wrong shape, a root with no legal action or a non-finite prediction.
+    """
+    if not -1 <= discount <= 1:
+        raise ValueError(f"discount={discount} must be between -1 and 1.")
+    if not 0 <= temperature < math.inf:
+        raise ValueError(f"temperature={temperature} must be finite and at least 0.")
+    rng = rng or np.random.default_rng()
+    roots = prepare_roots(
+        root, config, continuous=continuous, legal=legal, noise=noise, rng=rng, explore=explore
+    )
+    rules = make_rules(config, roots, discount)
+    tree = plant(config, roots, rules)
+    if config.simulations > 0 and len(roots.value) > 0:
+        with torch.no_grad():
+            grow_on_host(tree, rules, model, root)
+    return read_result(tree, rules, rng, temperature if explore else 0)
