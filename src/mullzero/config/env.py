@@ -41,7 +41,7 @@ class EnvConfig(Section):
     """A Gymnasium id, `module:factory`, `ALE/Pong-v5`, `MinAtar/Breakout-v1` or `dmc/cup-catch`."""
     family: Family | None = None
     """Lets `id` be the short name of a game or task, such as `Breakout` or `reacher-easy`."""
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: dict[str, JsonValue] = Field(default={})
     """Keyword arguments for the environment's constructor."""
     action_repeat: PositiveInt = 1
     """Simulator steps per decision, their rewards summed. For Atari this is the frame skip."""

@@ -30,11 +30,12 @@ class Control(gymnasium.Env[Any, Array]):
         if render and os.environ.get("MUJOCO_GL") == _NO_GL:
             raise UsageError(
                 f"Rendering {config.id} needs OpenGL. Install libosmesa6 (Debian, Ubuntu) "
-                "or an EGL driver, and leave MUJOCO_GL unset."
+                "and leave MUJOCO_GL unset, or set MUJOCO_GL=egl if there is an EGL driver."
             )
         domain, task = _find_task(config.id, suite.ALL_TASKS)
         # A few tasks draw their model at random, and every worker must get the same one.
         self._env = suite.load(domain, task, task_kwargs={"random": 0} | config.kwargs)
+        self.has_time_limit = domain != "lqr"
         self._camera = 2 if domain == "quadruped" else 0
         self._side = (config.image_size or _OBSERVED_SIDE) if config.pixels else _VIDEO_SIDE
         actions, observations = self._env.action_spec(), self._env.observation_spec()

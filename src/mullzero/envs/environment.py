@@ -2,6 +2,7 @@
 
 import math
 import traceback
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from mullzero.config.env import EnvConfig, atari_game
-from mullzero.envs.loading import load, own_time_limit
+from mullzero.envs.loading import has_time_limit, load
 from mullzero.envs.spaces import spec_of
 from mullzero.envs.translator import Translator
 from mullzero.errors import EnvError, MullZeroError, UsageError
@@ -108,7 +109,7 @@ class Environment:
     def render(self) -> Array:
         """uint8 [H, W, 3]. The environment must have been built with `render=True`."""
         try:
-            picture = self._env.render()
+            picture: Any = self._env.render()
         except Exception as error:
             raise self._blame(error, "while rendering") from error
         if np.ndim(picture) != 3:
@@ -136,7 +137,7 @@ class Environment:
     def _eval_limit(self) -> float:
         if self._config.eval_max_episode_steps:
             return self._config.eval_max_episode_steps
-        if own_time_limit(self._env):
+        if has_time_limit(self._env):
             return math.inf
         return self._config.max_episode_steps or DEFAULT_EVAL_STEPS
 
@@ -172,6 +173,6 @@ class Environment:
     def _blame(self, error: Exception, when: str) -> MullZeroError:
         """The traceback goes in the message, since only that reaches the user from a service."""
         if isinstance(error, MullZeroError):
-            return type(error)(*error.args)
+            return copy(error)  # so that it is not raised from itself
         trace = "".join(traceback.format_exception(error)).rstrip()
         return EnvError(f"Environment {self._config.id} failed {when}: {error}\n\n{trace}")

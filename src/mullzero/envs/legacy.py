@@ -1,6 +1,7 @@
 """Gymnasium's API over whatever a factory returns."""
 
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
@@ -9,6 +10,13 @@ from mullzero.envs.spaces import kind_of
 from mullzero.errors import UsageError
 
 _REQUIRED = ("observation_space", "action_space", "reset", "step")
+
+
+def layers(env: Any) -> Iterator[dict[str, Any]]:
+    """The attributes of each wrapper, from the outside in, and lastly of the environment."""
+    while attributes := getattr(env, "__dict__", None):
+        yield attributes
+        env = attributes.get("env")
 
 
 class AnyApi(gymnasium.Env[Any, Any]):
@@ -20,6 +28,10 @@ class AnyApi(gymnasium.Env[Any, Any]):
                 f"The factory must return an environment, but its {type(env).__name__} "
                 f"has no {', '.join(missing)}."
             )
+        for layer in layers(env):
+            # The checker that `gym.make` adds fails on NumPy 2, unless it thinks it has run.
+            if "checked_step" in layer:
+                layer["checked_step"] = True
         self.env = env
         self.observation_space, self.action_space = env.observation_space, env.action_space
 

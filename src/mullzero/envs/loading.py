@@ -16,7 +16,7 @@ from mullzero.envs import minatar
 from mullzero.envs.atari import Atari
 from mullzero.envs.dmc import Control
 from mullzero.envs.extras import require
-from mullzero.envs.legacy import AnyApi
+from mullzero.envs.legacy import AnyApi, layers
 from mullzero.envs.names import unknown_id
 from mullzero.envs.scores import ATARI_100K
 from mullzero.errors import UsageError
@@ -41,14 +41,11 @@ def load(config: EnvConfig, *, render: bool) -> Env:
         raise UsageError(f"Environment {config.id} refuses env.kwargs: {error}") from None
 
 
-def own_time_limit(env: Any) -> int | None:
-    """The limit of a TimeLimit wrapper of either package, however deep it lies."""
-    while env is not None:
-        attributes = getattr(env, "__dict__", {})
-        if limit := attributes.get("_max_episode_steps"):
-            return int(limit)
-        env = attributes.get("env")
-    return None
+def has_time_limit(env: Any) -> bool:
+    """Whether it holds a TimeLimit wrapper of either package, however deep."""
+    if isinstance(env, Control):
+        return env.has_time_limit
+    return any(layer.get("_max_episode_steps") for layer in layers(env))
 
 
 def _load_by_name(config: EnvConfig, render: bool) -> Env:
@@ -64,7 +61,8 @@ def _load_by_name(config: EnvConfig, render: bool) -> Env:
     spec = gymnasium.registry.get(name)
     if spec and not _is_raw_atari(spec):
         kwargs: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
-        return gymnasium.make(spec, disable_env_checker=True, **kwargs | config.kwargs)
+        kwargs |= config.kwargs
+        return gymnasium.make(spec, disable_env_checker=True, **kwargs)
     if module and name.isidentifier():
         raise UsageError(f"The module {module_name} has no function or class {name}.")
     raise unknown_id(config.id, _known_ids())
@@ -91,7 +89,7 @@ def _call(factory: Callable[..., Any], kwargs: dict[str, Any], render: bool) -> 
 
 
 def _load_from_gym(gym: ModuleType, name: str, config: EnvConfig, render: bool) -> Env:
-    """Not by `gym.make`: its checker fails on NumPy 2, and its wrappers on four values."""
+    """Not by `gym.make`, whose wrappers fail on a `step` that returns four values."""
     spec = gym.envs.registry[name]
     entry = spec.entry_point
     factory = entry if callable(entry) else gym.envs.registration.load(entry)

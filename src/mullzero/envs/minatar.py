@@ -23,7 +23,7 @@ IDS = {f"MinAtar/{name}-v{version}": game for name, game in _GAMES.items() for v
 _CELL_PIXELS = 24
 
 
-class MinAtar(gymnasium.Env[Array, int]):
+class MinAtar(gymnasium.Env[Array, Any]):
     """As in MinAtar's own ids, v0 has all six actions and v1 only those that the game uses."""
 
     def __init__(self, config: EnvConfig) -> None:
