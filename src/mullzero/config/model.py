@@ -13,7 +13,7 @@ class ModelConfig(Section):
     """Images get the convolutional network, and everything else the vector network."""
 
     factory: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | None = None
-    """Your own network, as `module:callable`. It is called with the spec and this section."""
+    """Your own encoder and dynamics, as `module:callable`: (spec, this section) gives a `Body`."""
     flatten_images: bool = False
     """Feed images to the vector network, which is much faster on small grids."""
 
@@ -36,6 +36,8 @@ class ModelConfig(Section):
     """Convolutional network: how often the image is halved. `auto`: until no side exceeds 10."""
     head_channels: PositiveInt = 4
     """Convolutional network: the channels that a head keeps before it flattens a state."""
+    action_planes: Literal["one_hot", "index"] = "one_hot"
+    """Convolutional network: a discrete action as one plane per action, or as one plane a / A."""
 
     action_embedding: PositiveInt = 16
     """The width, or the channels, of an action as the dynamics receives it."""

@@ -1,0 +1,93 @@
+"""The body for images."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from mullzero.config.model import ModelConfig
+from mullzero.models.body import Body
+from mullzero.models.layers import ChannelsFirst, Composite, Dynamics, Residual, image_norm, relu
+from mullzero.spec import EnvSpec
+
+LONGEST_LATENT_SIDE = 10
+
+
+def convolutional_body(spec: EnvSpec, config: ModelConfig) -> Body:
+    inputs, height, width = spec.input_shape
+    halvings = config.downsample
+    if halvings == "auto":
+        halvings = max(0, math.ceil(math.log2(max(height, width) / LONGEST_LATENT_SIDE)))
+    grid = (math.ceil(height / 2**halvings), math.ceil(width / 2**halvings))
+    channels = config.channels
+    return Body(
+        encoder=_encoder(config, inputs, halvings),
+        action_encoder=_action_encoder(spec, config, grid),
+        dynamics=Dynamics(
+            mix=[_conv(channels + config.action_embedding, channels), image_norm(config, channels)],
+            refine=[relu(), *image_blocks(config, config.conv_blocks, channels)],
+        ),
+    )
+
+
+def image_blocks(config: ModelConfig, count: int, channels: int) -> list[nn.Module]:
+    return [_block(config, channels, channels, stride=1) for _ in range(count)]
+
+
+def _encoder(config: ModelConfig, inputs: int, halvings: int) -> nn.Module:
+    """Halves by a convolution, then by a block that doubles the channels, then by pools."""
+    channels = config.channels
+    stem = math.ceil(channels / 2) if halvings >= 2 else channels
+    layers = [_conv(inputs, stem, stride=2 if halvings else 1), image_norm(config, stem), relu()]
+    layers += image_blocks(config, config.conv_blocks, stem)
+    for done in range(1, halvings):
+        halve = _block(config, stem, channels, stride=2) if done == 1 else nn.AvgPool2d(3, 2, 1)
+        layers += [halve, *image_blocks(config, config.conv_blocks, channels)]
+    return nn.Sequential(*layers)
+
+
+def _action_encoder(spec: EnvSpec, config: ModelConfig, grid: tuple[int, int]) -> nn.Module:
+    """Constant planes under a 1×1 convolution, computed as a linear layer and then spread out."""
+    as_index = config.action_planes == "index" and not spec.continuous
+    return nn.Sequential(
+        *([_IndexFraction()] if as_index else []),
+        nn.Linear(1 if as_index else spec.action_size, config.action_embedding),
+        _Spread(grid),
+        nn.LayerNorm([*grid, config.action_embedding]),
+        relu(),
+        ChannelsFirst(),
+    )
+
+
+def _block(config: ModelConfig, inputs: int, outputs: int, stride: int) -> nn.Module:
+    residual = Residual(
+        _conv(inputs, outputs, stride),
+        image_norm(config, outputs),
+        relu(),
+        _conv(outputs, outputs),
+        image_norm(config, outputs),
+        skip=_conv(inputs, outputs, stride) if stride > 1 else None,
+    )
+    return nn.Sequential(residual, relu())
+
+
+def _conv(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+    return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+
+
+class _IndexFraction(Composite):
+    """One-hot [B, A] to a / A, [B, 1]."""
+
+    def forward(self, one_hot: Tensor) -> Tensor:
+        return torch.argmax(one_hot, dim=1, keepdim=True).to(one_hot.dtype) / one_hot.shape[1]
+
+
+class _Spread(Composite):
+    """[B, C] to [B, H, W, C]."""
+
+    def __init__(self, grid: tuple[int, int]) -> None:
+        super().__init__()
+        self.grid = grid
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, None, None].expand(-1, *self.grid, -1)

@@ -1,0 +1,82 @@
+"""What reads a latent state. Each head suits the state's shape: (L,) or (C, H, W)."""
+
+import math
+
+from torch import nn
+
+from mullzero.config.model import ModelConfig
+from mullzero.models.convolutional import image_blocks
+from mullzero.models.layers import Composite, Flatten, image_norm, mlp, relu, vector_norm
+from mullzero.models.vector import vector_blocks
+
+
+class Heads:
+    """Builds the heads for states of one shape."""
+
+    def __init__(self, config: ModelConfig, state_shape: tuple[int, ...]) -> None:
+        self._config = config
+        self._width, *grid = state_shape
+        self._is_image = bool(grid)
+        self._features = config.head_channels * math.prod(grid) if grid else self._width
+
+    def torso(self) -> nn.Module:
+        """What value and policy share."""
+        blocks = self._config.head_blocks if self._is_image else 0
+        return nn.Sequential(*image_blocks(self._config, blocks, self._width))
+
+    def plain(self, outputs: int, *, zero: bool, size: int | None = None) -> nn.Module:
+        return nn.Sequential(*self._opening(), *self._ending(self._features, outputs, zero, size))
+
+    def reward(self, outputs: int) -> "RewardHead":
+        config = self._config
+        opening = nn.Sequential(*self._opening())
+        if not config.value_prefix:
+            return RewardHead(opening, None, self._ending(self._features, outputs, zero=True))
+        after_lstm = [vector_norm(config)(config.lstm_size), relu()] if self._is_image else []
+        ending = nn.Sequential(*after_lstm, *self._ending(config.lstm_size, outputs, zero=True))
+        return RewardHead(opening, nn.LSTMCell(self._features, config.lstm_size), ending)
+
+    def _opening(self) -> list[nn.Module]:
+        config, width = self._config, self._width
+        if self._is_image:
+            kept = config.head_channels
+            return [nn.Conv2d(width, kept, 1), image_norm(config, kept), relu(), Flatten()]
+        blocks = vector_blocks(config.head_blocks, width, width)
+        return [*blocks, nn.LayerNorm(width)] if blocks else []
+
+    def _ending(
+        self, inputs: int, outputs: int, zero: bool, size: int | None = None
+    ) -> nn.Sequential:
+        config = self._config
+        hidden = [size or config.head_size or config.hidden_size] * config.head_layers
+        layers = mlp(
+            inputs, hidden, outputs, vector_norm(config), nn.ELU if self._is_image else relu
+        )
+        if zero:
+            for parameter in layers[-1].parameters():
+                nn.init.zeros_(parameter)
+        return layers
+
+
+class RewardHead(Composite):
+    """opening, then the value prefix's LSTM if there is one, then ending."""
+
+    def __init__(self, opening: nn.Module, lstm: nn.LSTMCell | None, ending: nn.Module) -> None:
+        super().__init__()
+        self.opening = opening
+        self.lstm = lstm
+        self.ending = ending
+
+
+class Consistency(nn.Module):
+    """SimSiam's projector and predictor. Only the learner has them."""
+
+    def __init__(self, config: ModelConfig, state_shape: tuple[int, ...]) -> None:
+        super().__init__()
+        norm = vector_norm(config) if len(state_shape) > 1 else nn.LayerNorm
+        hidden = [config.projector_size or config.hidden_size] * config.projector_layers
+        size = config.projection_size or config.hidden_size
+        self.projector = nn.Sequential(
+            Flatten(), *mlp(math.prod(state_shape), hidden, size, norm), norm(size)
+        )
+        self.predictor = mlp(size, [config.predictor_size or config.hidden_size], size, norm)

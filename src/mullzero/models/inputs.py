@@ -1,0 +1,46 @@
+"""Raw frames to what an encoder takes."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Pixels(nn.Module):
+    """Images from 0 to 255 become channels-last floats from 0 to 1."""
+
+    def forward(self, images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        return images.to(dtype, memory_format=torch.channels_last, copy=True).div_(255)
+
+
+class Standardizer(nn.Module):
+    """Standardises vectors by the moments of all those merged so far.
+
+    It starts as if it had seen 1000 standard ones, so that the first batches cannot jolt it.
+    """
+
+    mean: Tensor
+    variance: Tensor
+    count: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
+        self.register_buffer("count", torch.tensor(1000, dtype=torch.float64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x - self.mean) * (self.variance + 1e-5).rsqrt()).float()
+
+    @staticmethod
+    def moments(x: Tensor) -> Tensor:
+        """Σ1, Σx and Σx² of a batch [B, D], as [3, D]. Those of several batches add up."""
+        x = x.double()
+        return torch.stack([torch.ones_like(x), x, x * x]).sum(1)
+
+    def merge(self, moments: Tensor) -> None:
+        count, total, squares = moments
+        self.count += count[0]
+        mean = self.mean + (total - count * self.mean) / self.count
+        # Welford's update: Σ(x - old mean)(x - new mean) is what the squared deviations grow by.
+        growth = squares - total * (self.mean + mean) + count * self.mean * mean
+        self.variance.add_((growth - count * self.variance) / self.count).clamp_min_(0)
+        self.mean.copy_(mean)

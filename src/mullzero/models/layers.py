@@ -1,0 +1,90 @@
+"""The few shapes from which all the built-in networks are put together."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from mullzero.config.model import ModelConfig
+
+Norm = Callable[[int], nn.Module]
+
+
+class Composite(nn.Module):
+    """A module with no weights but its children's, which inference may swap for faster ones."""
+
+
+class Residual(Composite):
+    def __init__(self, *layers: nn.Module, skip: nn.Module | None = None) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(*layers)
+        self.skip = skip
+
+    def forward(self, x: Tensor) -> Tensor:
+        change: Tensor = self.branch(x)
+        return change.add_(x if self.skip is None else self.skip(x))
+
+
+class Dynamics(Composite):
+    """refine(state + mix([state, action]))."""
+
+    def __init__(self, *, mix: list[nn.Module], refine: list[nn.Module]) -> None:
+        super().__init__()
+        self.mix = nn.Sequential(*mix)
+        self.refine = nn.Sequential(*refine)
+
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        change = self.mix(torch.cat([state, action], dim=1))
+        next_state: Tensor = self.refine(change.add_(state))
+        return next_state
+
+
+class ChannelsFirst(Composite):
+    """[B, H, W, C] seen as [B, C, H, W], which leaves it channels-last in memory."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.movedim(-1, 1)
+
+
+class Flatten(Composite):
+    """Flattens pixel by pixel, which for channels-last images needs no copy."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.movedim(1, -1).flatten(1)
+
+
+class MinMaxScale(Composite):
+    """Scales each state to [0, 1]."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        features = tuple(range(1, x.ndim))
+        low, high = x.amin(features, keepdim=True), x.amax(features, keepdim=True)
+        return (x - low) / (high - low).clamp_min(1e-5)
+
+
+def relu() -> nn.Module:
+    return nn.ReLU(inplace=True)
+
+
+def vector_norm(config: ModelConfig) -> Norm:
+    return nn.BatchNorm1d if config.normalization == "batch" else nn.LayerNorm
+
+
+def image_norm(config: ModelConfig, channels: int) -> nn.Module:
+    batch = config.normalization == "batch"
+    return nn.BatchNorm2d(channels) if batch else nn.GroupNorm(1, channels)
+
+
+def mlp(
+    inputs: int,
+    hidden: list[int],
+    outputs: int,
+    norm: Norm,
+    activation: Callable[[], nn.Module] = relu,
+) -> nn.Sequential:
+    """Linear, norm and activation for each hidden width, then a bare linear layer."""
+    layers: list[nn.Module] = []
+    for width in hidden:
+        layers += [nn.Linear(inputs, width), norm(width), activation()]
+        inputs = width
+    return nn.Sequential(*layers, nn.Linear(inputs, outputs))

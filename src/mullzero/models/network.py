@@ -1,0 +1,120 @@
+"""The whole network: a body, and heads that fit it."""
+
+import math
+import threading
+
+import torch
+from torch import Tensor, nn
+
+from mullzero.config.model import ModelConfig
+from mullzero.errors import UsageError
+from mullzero.models.body import Body, import_body
+from mullzero.models.convolutional import convolutional_body
+from mullzero.models.heads import Consistency, Heads
+from mullzero.models.inputs import Pixels, Standardizer
+from mullzero.models.layers import Composite, MinMaxScale
+from mullzero.models.scalars import value_and_reward
+from mullzero.models.vector import vector_body
+from mullzero.spec import EnvSpec
+
+_default_generator_lock = threading.Lock()
+
+
+class Network(Composite):
+    """Heads give raw outputs, which `value_scalar`, `reward_scalar` and the policy interpret."""
+
+    def __init__(self, spec: EnvSpec, config: ModelConfig, device: torch.device) -> None:
+        super().__init__()
+        self.spec = spec
+        self.config = config
+        self.value_scalar, self.reward_scalar = value_and_reward(config, device)
+
+        body = _make_body(spec, config)
+        self.state_shape = _state_shape(body, spec)
+        self.inputs = _input_layer(spec, config)
+        self.encoder = body.encoder
+        self.action_encoder = body.action_encoder
+        self.dynamics = body.dynamics
+        self.state_norm = MinMaxScale() if config.state_norm else None
+
+        heads = Heads(config, self.state_shape)
+        policy_size = spec.action_size * (2 if spec.continuous else 1)
+        self.torso = heads.torso()
+        self.reward = heads.reward(self.reward_scalar.size)
+        self.policy = heads.plain(policy_size, zero=True, size=config.policy_head_size)
+        self.values = nn.ModuleList(
+            heads.plain(self.value_scalar.size, zero=not spec.continuous)
+            for _ in range(config.value_heads)
+        )
+        self.consistency = Consistency(config, self.state_shape)
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        """Stacks of raw frames [B, *spec.input_shape] to states."""
+        return self._normalize(self.encoder(self.inputs(inputs)))
+
+    def encode_action(self, action: Tensor) -> Tensor:
+        """Actions, int64 [B] or float [B, D], to what `advance` takes."""
+        if not self.spec.continuous:
+            choices = torch.arange(self.spec.action_size, device=action.device)
+            action = (action.unsqueeze(1) == choices).float()
+        encoded: Tensor = self.action_encoder(action)
+        return encoded
+
+    def advance(self, state: Tensor, encoded_action: Tensor) -> Tensor:
+        return self._normalize(self.dynamics(state, encoded_action))
+
+    def predict(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs of all the value heads [V, B, size], and of the policy head."""
+        shared = self.torso(state)
+        return torch.stack([head(shared) for head in self.values]), self.policy(shared)
+
+    def step_cost(self) -> int:
+        """About how many multiplications one step of the dynamics takes."""
+        weights = sum(parameter.numel() for parameter in self.dynamics.parameters())
+        return weights * math.prod(self.state_shape[1:])
+
+    def inference_weights(self) -> dict[str, Tensor]:
+        """The live tensors that acting needs, by name."""
+        tensors = self.state_dict()
+        return {name: tensors[name] for name in tensors if not name.startswith("consistency.")}
+
+    def _normalize(self, state: Tensor) -> Tensor:
+        return state if self.state_norm is None else self.state_norm(state)
+
+
+def build_network(
+    spec: EnvSpec, config: ModelConfig, *, device: torch.device, seed: int
+) -> Network:
+    """A network whose weights depend on the seed alone, and not on the device."""
+    # Layers can only draw their weights from torch's default generator, so it is borrowed.
+    with _default_generator_lock, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return Network(spec, config, device).to(device)
+
+
+def _make_body(spec: EnvSpec, config: ModelConfig) -> Body:
+    if config.factory:
+        return import_body(config.factory, spec, config)
+    convolve = spec.is_image and not config.flatten_images
+    return convolutional_body(spec, config) if convolve else vector_body(spec, config)
+
+
+def _input_layer(spec: EnvSpec, config: ModelConfig) -> nn.Module:
+    if spec.is_image:
+        return Pixels()
+    return Standardizer(spec.input_shape[0]) if config.normalize_observations else nn.Identity()
+
+
+@torch.no_grad()
+def _state_shape(body: Body, spec: EnvSpec) -> tuple[int, ...]:
+    """Found by taking one step, which also checks a user's body."""
+    parts = nn.ModuleList([body.encoder, body.action_encoder, body.dynamics]).eval()
+    state = body.encoder(torch.zeros(2, *spec.input_shape))
+    next_state = body.dynamics(state, body.action_encoder(torch.eye(2, spec.action_size)))
+    parts.train()
+    if state.ndim not in (2, 4) or len(state) != 2 or next_state.shape != state.shape:
+        raise UsageError(
+            f"For 2 inputs, the encoder of model.factory gave {list(state.shape)} and its dynamics "
+            f"{list(next_state.shape)}. Both must give the same [2, L] or [2, C, H, W]."
+        )
+    return tuple(state.shape[1:])

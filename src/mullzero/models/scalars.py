@@ -1,0 +1,83 @@
+"""How a head's outputs stand for a value or a reward of any size."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from mullzero.config.model import ModelConfig
+
+EPSILON = 0.001
+
+
+def compress(x: Tensor) -> Tensor:
+    """h(x) = sign(x)(√(|x| + 1) - 1) + εx, in a form that does not cancel near 0."""
+    return x / ((x.abs() + 1).sqrt() + 1) + EPSILON * x
+
+
+def expand(y: Tensor) -> Tensor:
+    """The inverse of `compress`.
+
+    With w = √(|x| + 1) - 1, |y| = εw² + (1 + 2ε)w and |x| = w(w + 2). Solved for the signed w.
+    """
+    half = 0.5 + EPSILON
+    w = y / y.abs().mul_(EPSILON).add_(half**2).sqrt_().add_(half)
+    return w.abs().add_(2).mul_(w)
+
+
+class Scalar(Protocol):
+    """Outputs are [..., size]. Scalars are [...], and targets may broadcast."""
+
+    size: int
+    limit: float
+    """Targets beyond ± this are clipped."""
+
+    def decode(self, outputs: Tensor) -> Tensor: ...
+
+    def loss(self, outputs: Tensor, target: Tensor) -> Tensor: ...
+
+
+class Categorical:
+    """A distribution over atoms that are evenly spaced after `compress`."""
+
+    def __init__(self, limit: float, size: int, device: torch.device) -> None:
+        self.size = size
+        self.limit = limit
+        edge = compress(torch.tensor(limit, dtype=torch.float64)).item()
+        self.atoms = torch.linspace(-edge, edge, size, device=device)
+        self._atoms_per_unit = (size - 1) / (2 * edge)
+
+    def decode(self, outputs: Tensor) -> Tensor:
+        return expand(outputs.softmax(-1, dtype=torch.float32) @ self.atoms)
+
+    def encode(self, x: Tensor) -> Tensor:
+        """Unit mass split between the two atoms around x, so that it is their mean: [..., size]."""
+        last = self.size - 1
+        place = (compress(x) * self._atoms_per_unit + last / 2).clamp(0, last).unsqueeze(-1)
+        return (1 - (place - torch.arange(self.size, device=x.device)).abs_()).clamp_min_(0)
+
+    def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
+        return -(outputs.log_softmax(-1) * self.encode(target)).sum(-1)
+
+
+class Symlog:
+    """One number, sign(x)·ln(1 + |x|), fitted by squared error."""
+
+    size = 1
+    limit = float("inf")
+
+    def decode(self, outputs: Tensor) -> Tensor:
+        y = outputs.squeeze(-1).float()
+        return y.abs().expm1().copysign(y)
+
+    def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
+        return (outputs.squeeze(-1) - target.abs().log1p().copysign(target)).square() / 2
+
+
+def value_and_reward(config: ModelConfig, device: torch.device) -> tuple[Scalar, Scalar]:
+    if config.scalar_head == "symlog":
+        return Symlog(), Symlog()
+    return (
+        Categorical(config.value_limit, config.value_atoms, device),
+        Categorical(config.reward_limit, config.reward_atoms, device),
+    )

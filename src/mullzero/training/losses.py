@@ -1,0 +1,122 @@
+"""The unrolled loss. Tensors here have the unroll axis first: [K, B] or [K+1, B]."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from mullzero.config.training import LossConfig
+from mullzero.models.arrays import to_tensor
+from mullzero.models.gaussian import SquashedGaussian
+from mullzero.models.scalars import Scalar
+from mullzero.records import Targets
+from mullzero.training.unroll import Unrolled
+
+LEAST_PRIORITY = 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetTensors:
+    """`Targets` on a device, with the first two axes swapped."""
+
+    action: Tensor
+    reward: Tensor
+    value: Tensor
+    policy: Tensor
+    candidates: Tensor
+    chosen: Tensor
+    reward_mask: Tensor
+    consistency_mask: Tensor
+    value_mask: Tensor
+    policy_mask: Tensor
+
+    @classmethod
+    def of(cls, targets: Targets, device: torch.device) -> Self:
+        arrays = {field.name: getattr(targets, field.name) for field in fields(cls)}
+        return cls(**{name: to_tensor(x.swapaxes(0, 1), device) for name, x in arrays.items()})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    loss: Tensor  # the scalar to minimise
+    priorities: Tensor  # [B]
+    metrics: dict[str, Tensor]  # scalars
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loss:
+    config: LossConfig
+    value_scalar: Scalar
+    reward_scalar: Scalar
+    continuous: bool
+
+    def __call__(
+        self, outputs: Unrolled, targets: TargetTensors, weight: Tensor, generator: torch.Generator
+    ) -> Verdict:
+        """Each term is masked, summed over the unroll, weighted by sample and divided by K·B."""
+        config = self.config
+        share = weight / targets.reward.numel()
+
+        def total(term: Tensor, mask: Tensor) -> Tensor:
+            return (term * (mask * share)).sum()
+
+        policy_terms, entropies = self._policy(outputs.policy, targets, generator)
+        value = total(self._value(outputs.value, targets.value), targets.value_mask)
+        reward = total(self.reward_scalar.loss(outputs.reward, targets.reward), targets.reward_mask)
+        policy = total(policy_terms, targets.policy_mask)
+        consistency = -total(outputs.similarity, targets.consistency_mask)
+        loss = (
+            (config.value_weight * value)
+            .add(reward, alpha=config.reward_weight)
+            .add(policy, alpha=config.policy_weight)
+            .add(consistency, alpha=config.consistency_weight)
+        )
+        if self.continuous:
+            loss = loss.sub(total(entropies, targets.policy_mask), alpha=config.entropy_weight)
+
+        with torch.no_grad():
+            error = (self.value_scalar.decode(outputs.value[:, 0]).amin(0) - targets.value[0]).abs()
+            counted = targets.policy_mask
+            metrics = {
+                "loss": loss,
+                "value_loss": value,
+                "policy_loss": policy,
+                "reward_loss": reward,
+                "consistency_loss": consistency,
+                "policy_entropy": (entropies * counted).sum() / counted.sum().clamp_min(1),
+                "value_error": error.mean(),
+                "clipped_targets": self._count_clipped(targets),
+            }
+        return Verdict(loss=loss, priorities=error + LEAST_PRIORITY, metrics=metrics)
+
+    def _value(self, outputs: Tensor, target: Tensor) -> Tensor:
+        """The mean over the heads [V, K+1, B, size]."""
+        losses = self.value_scalar.loss(outputs, target)
+        tau = self.config.iql_weight
+        if tau is None:
+            return losses.sum(0) * (0.5 / len(outputs))
+        too_low = self.value_scalar.decode(outputs.detach()) <= target
+        return (losses * torch.where(too_low, tau, 1 - tau)).mean(0)
+
+    def _policy(
+        self, outputs: Tensor, targets: TargetTensors, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """The loss and the entropy at each position."""
+        if not self.continuous:
+            log_p = outputs.log_softmax(-1)
+            seen = log_p.detach()
+            return -(targets.policy * log_p).sum(-1), -(seen.exp() * seen).sum(-1)
+        policy = SquashedGaussian.from_outputs(outputs)
+        noise = torch.randn(self.config.entropy_draws, *policy.mean.shape, generator=generator)
+        entropy = policy.entropy(noise.to(outputs.device))
+        kind = self.config.continuous_policy
+        if kind == "chosen" or (kind == "auto" and policy.mean.shape[-1] > 1):
+            return -policy.log_prob(targets.chosen), entropy
+        log_p = policy.log_prob(targets.candidates.movedim(2, 0).contiguous())
+        return -(targets.policy.movedim(2, 0) * log_p).sum(0), entropy
+
+    def _count_clipped(self, targets: TargetTensors) -> Tensor:
+        values = (targets.value.abs() > self.value_scalar.limit) & targets.value_mask
+        rewards = (targets.reward.abs() > self.reward_scalar.limit) & targets.reward_mask
+        return (values.sum() + rewards.sum()).float()

@@ -1,0 +1,183 @@
+"""A network and all that it takes to train it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mullzero.config.model import ModelConfig
+from mullzero.config.training import LossConfig, OptimizerConfig
+from mullzero.errors import MullZeroError
+from mullzero.models import build_network
+from mullzero.models.arrays import export_arrays, import_arrays, to_tensor
+from mullzero.models.inputs import Standardizer
+from mullzero.models.precision import Precision, choose_dtype
+from mullzero.records import Array, Targets
+from mullzero.spec import EnvSpec
+from mullzero.training.augmentation import augment
+from mullzero.training.losses import Loss, TargetTensors, Verdict
+from mullzero.training.optimizer import FlatOptimizer
+from mullzero.training.schedule import RateSchedule
+from mullzero.training.unroll import unroll
+
+
+class DivergenceError(MullZeroError):
+    """The loss or its gradient is not finite. The weights and the optimiser are unchanged."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assessment:
+    """How the network did on a batch."""
+
+    priorities: Array  # float32 [B]
+    metrics: dict[str, float]
+
+
+class Trainer:
+    """An update is `backward`, then `step`.
+
+    All that passes from one to the other is `gradient` and `moments`. In between, they may be
+    combined in place with those of other trainers, or overwritten by them.
+    """
+
+    gradient: Tensor
+    """Flat. Each parameter's `.grad` is a view of it."""
+    moments: Tensor
+    """Sums over the batch's observations, for their standardisation. Empty if there is none."""
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        model: ModelConfig,
+        loss: LossConfig,
+        optimizer: OptimizerConfig,
+        *,
+        total_updates: int,
+        device: torch.device,
+        seed: int,
+        precision: Precision = "auto",
+    ) -> None:
+        self.network = network = build_network(spec, model, device=device, seed=seed)
+        self._device = device
+        self._dtype = choose_dtype(precision, network, device)
+        self._generator = torch.Generator().manual_seed(seed ^ 1)  # Apart from the weights' draws.
+        self._loss = Loss(
+            config=loss,
+            value_scalar=network.value_scalar,
+            reward_scalar=network.reward_scalar,
+            continuous=spec.continuous,
+        )
+        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self._optimizer = FlatOptimizer(trained, optimizer)
+        self._schedule = RateSchedule(
+            config=optimizer,
+            total_updates=total_updates,
+            warmup_updates=round(optimizer.rate_warmup * total_updates),
+        )
+        self._weights = network.inference_weights()
+        self._statistics = list(network.buffers())
+        self._standardizer = network.inputs if isinstance(network.inputs, Standardizer) else None
+        self.gradient = self._optimizer.gradient
+        standardized = spec.input_shape[0] if self._standardizer else 0
+        self.moments = torch.zeros(3, standardized, dtype=torch.float64, device=device)
+
+    @property
+    def updates(self) -> int:
+        return self._schedule.updates
+
+    def backward(self, frames: Array, targets: Targets, weight: Array) -> Assessment:
+        """Compute the gradient for frames [B, S+K, *frame_shape] with importance weights [B]."""
+        statistics = [buffer.clone() for buffer in self._statistics]
+        verdict = self._judge(frames, targets, weight)
+        self._optimizer.differentiate(verdict.loss)
+        with torch.no_grad():
+            scalars = torch.stack([self._optimizer.gradient_norm(), *verdict.metrics.values()])
+            # One transfer, so that a GPU is waited for once.
+            results = torch.cat([scalars, verdict.priorities]).numpy(force=True)
+        norm, *values = results[: len(scalars)].tolist()
+        metrics = dict(zip(verdict.metrics, values, strict=True))
+        if not np.isfinite(results).all():
+            for buffer, before in zip(self._statistics, statistics, strict=True):
+                buffer.copy_(before)
+            raise self._divergence(metrics | {"gradient_norm": norm})
+        return Assessment(priorities=results[len(scalars) :], metrics=metrics)
+
+    def step(self) -> dict[str, float]:
+        """Clip and apply the gradient, and merge the moments."""
+        norm, rate = self._optimizer.gradient_norm().item(), self._schedule.rate()
+        if not math.isfinite(norm):
+            raise self._divergence({"gradient_norm": norm})
+        self._optimizer.step(rate, self.updates + 1, norm)
+        self._schedule.advance()
+        if self._standardizer:
+            self._standardizer.merge(self.moments)
+            self.moments.zero_()
+        return {"gradient_norm": norm, "learning_rate": rate}
+
+    def weights(self) -> dict[str, Array]:
+        """A copy of all that a `Planner` needs."""
+        return export_arrays(self._weights)
+
+    def load_weights(self, weights: Mapping[str, Array]) -> None:
+        """Start from another trainer's `weights()`."""
+        import_arrays(self._weights, weights, "weights")
+
+    def state(self) -> dict[str, Array]:
+        """A copy of everything, from which `restore` goes on as if there had been no stop."""
+        return export_arrays(self._state_tensors())
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        tensors = self._state_tensors()
+        import_arrays(tensors, state, "checkpoint's arrays")
+        self._generator.set_state(tensors["generator"])
+        self._schedule.updates = int(tensors["schedule.updates"])
+        self._schedule.warmup_updates = int(tensors["schedule.warmup_updates"])
+        self._schedule.progress = float(tensors["schedule.progress"])
+
+    def _state_tensors(self) -> dict[str, Tensor]:
+        return {
+            **self.network.state_dict(prefix="network."),
+            **{f"optimizer.{name}": tensor for name, tensor in self._optimizer.state.items()},
+            "schedule.updates": torch.tensor(self._schedule.updates),
+            "schedule.warmup_updates": torch.tensor(self._schedule.warmup_updates),
+            "schedule.progress": torch.tensor(self._schedule.progress, dtype=torch.float64),
+            "generator": self._generator.get_state(),
+        }
+
+    def _judge(self, frames: Array, targets: Targets, weight: Array) -> Verdict:
+        device = self._device
+        inputs, later = self._stack(to_tensor(frames, device))
+        if self._standardizer:
+            self.moments.copy_(self._standardizer.moments(inputs))
+        wanted = TargetTensors.of(targets, device)
+        with torch.autocast(device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16):
+            outputs = unroll(self.network, inputs, wanted.action, later)
+        return self._loss(outputs, wanted, to_tensor(weight, device).float(), self._generator)
+
+    def _stack(self, frames: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The inputs at the sampled step, and at the K later ones if the loss compares states."""
+        stack = self.network.spec.frame_stack
+        size = self.network.spec.frame_shape[0]
+        inputs = self._augment(frames[:, :stack].flatten(1, 2))
+        if not self._loss.config.consistency_weight:
+            return inputs, None
+        # Augmented while the stacks still share their frames: one draw serves them all.
+        later = self._augment(frames[:, 1:].flatten(1, 2))
+        return inputs, later.unfold(1, stack * size, size).movedim((1, -1), (0, 2)).flatten(0, 1)
+
+    def _augment(self, inputs: Tensor) -> Tensor:
+        config = self._loss.config
+        if not (config.augmentation and self.network.spec.is_image):
+            return inputs
+        shift, intensity = config.augmentation_shift, config.augmentation_intensity
+        return augment(inputs, shift, intensity, self._generator)
+
+    def _divergence(self, figures: dict[str, float]) -> DivergenceError:
+        broken = ", ".join(f"{name}={x}" for name, x in figures.items() if not math.isfinite(x))
+        return DivergenceError(
+            f"Update {self.updates + 1} is not finite ({broken}) and was not applied. "
+            "Lower learner.learning_rate, or look for extreme observations and rewards."
+        )

@@ -1,0 +1,71 @@
+"""Runs the network along the actions that were played. Tensors here have the unroll axis first."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mullzero.models import Network
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unrolled:
+    """Raw float32 outputs of the heads."""
+
+    value: Tensor  # [V, K+1, B, size]
+    policy: Tensor  # [K+1, B, A or 2D]
+    reward: Tensor  # [K, B, size]
+    similarity: Tensor  # [K, B] cosine between predicted and observed states
+
+
+def unroll(network: Network, inputs: Tensor, action: Tensor, later: Tensor | None) -> Unrolled:
+    """From inputs [B, ...] along action [K, B, ...]. `later` [K·B, ...] is what was then seen.
+
+    Only the dynamics and the LSTM run step by step; all else sees the whole unroll in one call.
+    """
+    steps, batch = action.shape[:2]
+    states = [network.encode(inputs)]
+    for encoded in network.encode_action(action.flatten(0, 1)).split(batch):
+        states.append(network.advance(states[-1], encoded))
+        if states[-1].requires_grad:
+            states[-1].register_hook(_halve)
+    imagined = torch.cat(states[1:])
+    value, policy = network.predict(torch.cat([states[0], imagined]))
+    reward = _reward(network, imagined, batch)
+    if later is None:
+        similarity = torch.zeros(steps * batch, device=inputs.device)
+    else:
+        similarity = _similarity(network, imagined, later)
+    return Unrolled(
+        value=value.float().unflatten(1, (steps + 1, batch)),
+        policy=policy.float().unflatten(0, (steps + 1, batch)),
+        reward=reward.float().unflatten(0, (steps, batch)),
+        similarity=similarity.view(steps, batch),
+    )
+
+
+def _halve(gradient: Tensor) -> Tensor:
+    """Keeps the gradient that reaches the encoder from growing with the length of the unroll."""
+    return gradient * 0.5
+
+
+def _reward(network: Network, states: Tensor, batch: int) -> Tensor:
+    head = network.reward
+    features = head.opening(states)
+    if head.lstm is not None:
+        outputs, memory = [], None
+        for step, step_features in enumerate(features.split(batch)):
+            resets = step % network.config.prefix_horizon == 0
+            memory = head.lstm(step_features, None if resets else memory)
+            outputs.append(memory[0])
+        features = torch.cat(outputs)
+    reward: Tensor = head.ending(features)
+    return reward
+
+
+def _similarity(network: Network, imagined: Tensor, later: Tensor) -> Tensor:
+    projector, predictor = network.consistency.projector, network.consistency.predictor
+    with torch.no_grad():
+        observed = torch.nn.functional.normalize(projector(network.encode(later)).float())
+    predicted: Tensor = predictor(projector(imagined)).float()
+    return (predicted * observed).sum(1) * (predicted.square().sum(1) + 1e-12).rsqrt()
