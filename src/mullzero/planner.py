@@ -10,7 +10,7 @@ from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchConfig
 from mullzero.models import build_network
 from mullzero.models.inference import SearchModel
-from mullzero.models.precision import Precision, choose_dtype
+from mullzero.models.precision import Precision, inference_dtype
 from mullzero.records import Array, Record
 from mullzero.search import Prediction, SearchResult
 from mullzero.search import search as run_search
@@ -43,7 +43,7 @@ class Planner:
         batch_limit: int = 2048,
     ) -> None:
         network = build_network(spec, model, device=device, seed=0)
-        self.dtype = choose_dtype(precision, network, device)
+        self.dtype = inference_dtype(precision, network, device)
         self._model = SearchModel(network, self.dtype, device)
         self._spec = spec
         self._search_config = search

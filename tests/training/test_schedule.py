@@ -1,5 +1,4 @@
 import pytest
-
 from models.cases import VECTOR, make_trainer
 
 

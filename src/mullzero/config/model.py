@@ -20,7 +20,7 @@ class ModelConfig(Section):
     latent_size: PositiveInt = 64
     """Vector network: the width of a latent state."""
     hidden_size: PositiveInt = 64
-    """The width of hidden layers, and of every size below that is left null."""
+    """The width of hidden layers, and every `_size` below that is left null."""
     encoder_layers: NonNegativeInt = 1
     """Vector network: hidden layers between the observation and its latent state."""
     blocks: NonNegativeInt = 0
@@ -39,8 +39,8 @@ class ModelConfig(Section):
     action_planes: Literal["one_hot", "index"] = "one_hot"
     """Convolutional network: a discrete action as one plane per action, or as one plane a / A."""
 
-    action_embedding: PositiveInt = 16
-    """The width, or the channels, of an action as the dynamics receives it."""
+    action_embedding: PositiveInt | None = None
+    """The width, or the channels, of an action as the dynamics gets it. null: half a state's."""
     normalization: Literal["layer", "batch"] = "layer"
     """The norm in the heads and, in the convolutional network, everywhere else too."""
     state_norm: bool = False

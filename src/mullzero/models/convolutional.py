@@ -20,11 +20,12 @@ def convolutional_body(spec: EnvSpec, config: ModelConfig) -> Body:
         halvings = max(0, math.ceil(math.log2(max(height, width) / LONGEST_LATENT_SIDE)))
     grid = (math.ceil(height / 2**halvings), math.ceil(width / 2**halvings))
     channels = config.channels
+    action = config.action_embedding or math.ceil(channels / 2)
     return Body(
         encoder=_encoder(config, inputs, halvings),
-        action_encoder=_action_encoder(spec, config, grid),
+        action_encoder=_action_encoder(spec, config, grid, action),
         dynamics=Dynamics(
-            mix=[_conv(channels + config.action_embedding, channels), image_norm(config, channels)],
+            mix=[_conv(channels + action, channels), image_norm(config, channels)],
             refine=[relu(), *image_blocks(config, config.conv_blocks, channels)],
         ),
     )
@@ -46,14 +47,16 @@ def _encoder(config: ModelConfig, inputs: int, halvings: int) -> nn.Module:
     return nn.Sequential(*layers)
 
 
-def _action_encoder(spec: EnvSpec, config: ModelConfig, grid: tuple[int, int]) -> nn.Module:
+def _action_encoder(
+    spec: EnvSpec, config: ModelConfig, grid: tuple[int, int], channels: int
+) -> nn.Module:
     """Constant planes under a 1×1 convolution, computed as a linear layer and then spread out."""
     as_index = config.action_planes == "index" and not spec.continuous
     return nn.Sequential(
         *([_IndexFraction()] if as_index else []),
-        nn.Linear(1 if as_index else spec.action_size, config.action_embedding),
+        nn.Linear(1 if as_index else spec.action_size, channels),
         _Spread(grid),
-        nn.LayerNorm([*grid, config.action_embedding]),
+        nn.LayerNorm([*grid, channels]),
         relu(),
         ChannelsFirst(),
     )

@@ -6,7 +6,7 @@ from torch import nn
 
 from mullzero.config.model import ModelConfig
 from mullzero.models.convolutional import image_blocks
-from mullzero.models.layers import Composite, Flatten, image_norm, mlp, relu, vector_norm
+from mullzero.models.layers import Composite, Flatten, mlp, relu, vector_norm
 from mullzero.models.vector import vector_blocks
 
 
@@ -39,8 +39,10 @@ class Heads:
     def _opening(self) -> list[nn.Module]:
         config, width = self._config, self._width
         if self._is_image:
-            kept = config.head_channels
-            return [nn.Conv2d(width, kept, 1), image_norm(config, kept), relu(), Flatten()]
+            reduce = nn.Conv2d(width, config.head_channels, 1)
+            if config.normalization == "batch":
+                return [reduce, nn.BatchNorm2d(config.head_channels), relu(), Flatten()]
+            return [reduce, Flatten(), nn.LayerNorm(self._features), relu()]
         blocks = vector_blocks(config.head_blocks, width, width)
         return [*blocks, nn.LayerNorm(width)] if blocks else []
 

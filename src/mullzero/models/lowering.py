@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from mullzero.models import kernels
 from mullzero.models.inputs import Pixels, Standardizer
 from mullzero.models.layers import Composite
 from mullzero.models.network import Network
@@ -53,15 +53,13 @@ class Lowering:
 
     def _lower(self, module: nn.Module) -> Any:
         kind = type(module)
-        if kind is nn.Sequential:
+        if kind is nn.Sequential or _is_product(module):
             return _chain(list(self._lower_layers(_flatten(module))))
         if kind is nn.ModuleList:
             return [self._lower(child) for child in module.children()]
         if isinstance(module, Composite):
             lowered = self._lower_children(module)
             return lowered.forward if kind.forward is not nn.Module.forward else lowered
-        if _is_product(module):
-            return self._product(module, None)
         return self._simple(module) or self._unknown(module)
 
     def _lower_children(self, module: M) -> M:
@@ -74,19 +72,20 @@ class Lowering:
     def _lower_layers(self, layers: list[nn.Module]) -> Iterator[Function]:
         while layers:
             layer = layers.pop(0)
-            if _is_product(layer) and layers and _is_foldable(layers[0]):
-                yield self._product(layer, layers.pop(0))
+            if _is_product(layer):
+                norm = layers.pop(0) if layers and _is_foldable(layers[0]) else None
+                relu = layers.pop(0) if layers and type(layers[0]) is nn.ReLU else None
+                yield self._product(layer, norm, relu is not None)
             else:
                 yield self._lower(layer)
 
-    def _product(self, layer: Any, norm: Any) -> Function:
-        """A linear layer or a convolution, and the batch norm that follows it."""
+    def _product(self, layer: Any, norm: Any, relu: bool) -> Function:
+        """A linear layer or a convolution, with the batch norm and the ReLU that may follow it."""
         weight = self._derive(lambda: _fold_weight(layer, norm))
         bias = self._derive(lambda: _fold_bias(layer, norm))
         if isinstance(layer, nn.Linear):
-            return lambda x: functional.linear(x, weight, bias)
-        geometry = (layer.stride, layer.padding, layer.dilation, layer.groups)
-        return lambda x: functional.conv2d(x, weight, bias, *geometry)
+            return kernels.linear(weight, bias, relu)
+        return kernels.convolution(layer, weight, bias, relu)
 
     def _simple(self, layer: Any) -> Function | None:
         kind = type(layer)

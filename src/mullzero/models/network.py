@@ -1,6 +1,5 @@
 """The whole network: a body, and heads that fit it."""
 
-import math
 import threading
 
 import torch
@@ -67,11 +66,6 @@ class Network(Composite):
         """The outputs of all the value heads [V, B, size], and of the policy head."""
         shared = self.torso(state)
         return torch.stack([head(shared) for head in self.values]), self.policy(shared)
-
-    def step_cost(self) -> int:
-        """About how many multiplications one step of the dynamics takes."""
-        weights = sum(parameter.numel() for parameter in self.dynamics.parameters())
-        return weights * math.prod(self.state_shape[1:])
 
     def inference_weights(self) -> dict[str, Tensor]:
         """The live tensors that acting needs, by name."""

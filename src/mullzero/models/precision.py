@@ -1,5 +1,6 @@
 """When to compute in bfloat16."""
 
+import math
 from typing import Literal
 
 import torch
@@ -8,16 +9,21 @@ from mullzero.models.network import Network
 
 Precision = Literal["auto", "fp32", "bf16"]
 
-# Below this many multiplications a step, calls cost more than arithmetic, and bf16 adds to them.
-_LEAST_COST_FOR_BF16 = 100_000
+# Below these sizes, conversions and norms cost more than the faster products save.
+_LEAST_DYNAMICS_WEIGHTS = 100_000
+_LEAST_TRAINING_STEP_PRODUCTS = 4_000_000
 
 
-def choose_dtype(precision: Precision, network: Network, device: torch.device) -> torch.dtype:
-    """`auto` is bfloat16 if the hardware computes in it and the network is large enough to gain."""
-    if precision == "auto":
-        pays = network.step_cost() >= _LEAST_COST_FOR_BF16 and has_bf16(device)
-        return torch.bfloat16 if pays else torch.float32
-    return {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
+def inference_dtype(precision: Precision, network: Network, device: torch.device) -> torch.dtype:
+    """`auto` goes by the network alone, so that no value depends on what it was batched with."""
+    return _choose(precision, device, _dynamics_weights(network) >= _LEAST_DYNAMICS_WEIGHTS)
+
+
+def training_dtype(
+    precision: Precision, network: Network, device: torch.device, batch: int
+) -> torch.dtype:
+    products = batch * _dynamics_weights(network) * math.prod(network.state_shape[1:])
+    return _choose(precision, device, products >= _LEAST_TRAINING_STEP_PRODUCTS)
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -25,3 +31,13 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return bool(torch.cpu.get_capabilities().get("avx512_bf16", False))
+
+
+def _choose(precision: Precision, device: torch.device, is_large: bool) -> torch.dtype:
+    if precision == "auto":
+        precision = "bf16" if is_large and has_bf16(device) else "fp32"
+    return {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
+
+
+def _dynamics_weights(network: Network) -> int:
+    return sum(parameter.numel() for parameter in network.dynamics.parameters())

@@ -11,7 +11,8 @@ from mullzero.spec import EnvSpec
 
 
 def vector_body(spec: EnvSpec, config: ModelConfig) -> Body:
-    latent, hidden, action = config.latent_size, config.hidden_size, config.action_embedding
+    latent, hidden = config.latent_size, config.hidden_size
+    action = config.action_embedding or math.ceil(latent / 2)
     return Body(
         encoder=nn.Sequential(
             *([Flatten()] if spec.is_image else []),

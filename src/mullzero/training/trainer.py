@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from mullzero.errors import MullZeroError
 from mullzero.models import build_network
 from mullzero.models.arrays import export_arrays, import_arrays, to_tensor
 from mullzero.models.inputs import Standardizer
-from mullzero.models.precision import Precision, choose_dtype
+from mullzero.models.precision import Precision, training_dtype
 from mullzero.records import Array, Targets
 from mullzero.spec import EnvSpec
 from mullzero.training.augmentation import augment
@@ -62,7 +63,7 @@ class Trainer:
     ) -> None:
         self.network = network = build_network(spec, model, device=device, seed=seed)
         self._device = device
-        self._dtype = choose_dtype(precision, network, device)
+        self._precision = precision
         self._generator = torch.Generator().manual_seed(seed ^ 1)  # Apart from the weights' draws.
         self._loss = Loss(
             config=loss,
@@ -153,7 +154,8 @@ class Trainer:
         if self._standardizer:
             self.moments.copy_(self._standardizer.moments(inputs))
         wanted = TargetTensors.of(targets, device)
-        with torch.autocast(device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16):
+        dtype = training_dtype(self._precision, self.network, device, len(frames))
+        with torch.autocast(device.type, dtype) if dtype != torch.float32 else nullcontext():
             outputs = unroll(self.network, inputs, wanted.action, later)
         return self._loss(outputs, wanted, to_tensor(weight, device).float(), self._generator)
 

@@ -1,0 +1,146 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from models.cases import CPU, GRID, VARIANTS, VECTOR, make_trainer, random_inputs, scramble
+from torch import nn
+
+from mullzero.config.model import ModelConfig
+from mullzero.devices import resolve_device
+from mullzero.errors import UsageError
+from mullzero.models import Body, build_network
+from mullzero.models.inputs import Standardizer
+from mullzero.models.lowering import Lowering
+from mullzero.models.precision import has_bf16, inference_dtype, training_dtype
+from mullzero.spec import EnvSpec
+
+PAPER = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "inference.py"))
+
+
+def build(spec, seed=0, **model):
+    return build_network(spec, ModelConfig(**model), device=CPU, seed=seed)
+
+
+def test_the_papers_vector_network_has_its_published_size():
+    network = build_network(PAPER["DMC_SPEC"], PAPER["DMC_MODEL"], device=CPU, seed=0)
+    assert round(sum(p.numel() for p in network.parameters()) / 1e6, 1) == 1.3
+
+
+def test_the_papers_atari_network_has_its_states_and_integer_atoms():
+    network = build_network(PAPER["ATARI_SPEC"], PAPER["ATARI_MODEL"], device=CPU, seed=0)
+    convolutions = [
+        (layer.in_channels, layer.out_channels, layer.stride[0])
+        for layer in network.encoder.modules()
+        if isinstance(layer, nn.Conv2d)
+    ]
+    halving_block = [(32, 64, 2), (64, 64, 1), (32, 64, 2)]
+    assert convolutions == [(12, 32, 2), *[(32, 32, 1)] * 2, *halving_block, *[(64, 64, 1)] * 6]
+    assert network.state_shape == (64, 6, 6)
+    assert network.reward.lstm.weight_ih.shape == (4 * 512, 576)
+    torch.testing.assert_close(network.value_scalar.atoms, torch.arange(-300.0, 301))
+
+
+@pytest.mark.parametrize(
+    ("image", "downsample", "grid"),
+    [
+        ((1, 1), "auto", (1, 1)),
+        ((10, 10), "auto", (10, 10)),
+        ((16, 16), "auto", (8, 8)),
+        ((1, 41), "auto", (1, 6)),
+        ((84, 84), "auto", (6, 6)),
+        ((21, 17), 0, (21, 17)),
+        ((3, 5), 4, (1, 1)),
+    ],
+)
+def test_images_of_any_size_are_halved_to_a_small_grid(image, downsample, grid):
+    spec = EnvSpec(frame_shape=(1, *image), action_size=2)
+    assert build(spec, downsample=downsample).state_shape == (16, *grid)
+
+
+@pytest.mark.parametrize("spec", [VECTOR, GRID])
+def test_state_norm_scales_every_state_to_the_unit_range(spec):
+    network = build(spec, state_norm=True)
+    state = network.encode(torch.tensor(random_inputs(spec, 2)))
+    for x in (state, network.advance(state, network.encode_action(torch.tensor([0, 2])))):
+        assert x.flatten(1).amin(1).tolist() == [0, 0]
+        assert x.flatten(1).amax(1).tolist() == [1, 1]
+
+
+def test_the_standardizer_holds_the_moments_of_its_prior_and_all_batches():
+    batches = np.random.default_rng(0).normal([5, -300], [0.1, 20], (3, 40, 2))
+    standardizer = Standardizer(2)
+    for batch in batches:
+        standardizer.merge(Standardizer.moments(torch.tensor(batch)))
+    seen = np.concatenate([np.ones((500, 2)), -np.ones((500, 2)), *batches])
+    expected = (batches[0] - seen.mean(0)) / np.sqrt(seen.var(0) + 1e-5)
+    np.testing.assert_allclose(standardizer(torch.tensor(batches[0])), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.06)])
+@pytest.mark.parametrize("variant", VARIANTS)
+@torch.no_grad()
+def test_the_lowered_network_follows_its_source(variant, dtype, tolerance):
+    spec, model = VARIANTS[variant]
+    trainer = make_trainer(spec, model)
+    lowering = Lowering(trainer.network.eval(), dtype)
+    scramble(trainer)
+    lowering.refresh()
+    rows = 20 if spec.is_image else 1100  # enough for the kernels that serve large batches
+    inputs = torch.tensor(random_inputs(spec, rows))
+    action = torch.arange(rows) % spec.action_size
+    if spec.continuous:
+        action = torch.linspace(-1, 1, rows * spec.action_size).view(rows, -1)
+
+    def outputs(network):
+        state = network.advance(network.encode(inputs), network.encode_action(action))
+        features = network.reward.opening(state)
+        if network.reward.lstm:
+            features, _ = network.reward.lstm(features, (features.new_ones(rows, 8),) * 2)
+        return state, *network.predict(state), network.reward.ending(features)
+
+    for fast, exact in zip(outputs(lowering.network), outputs(trainer.network), strict=True):
+        assert fast.dtype == dtype
+        assert (fast - exact).norm() < tolerance * exact.norm()
+
+
+def test_bf16_is_chosen_only_for_large_work_on_hardware_that_has_it():
+    small, large = build(VECTOR), build(VECTOR, latent_size=256, hidden_size=256)
+    fastest = torch.bfloat16 if has_bf16(CPU) else torch.float32
+    assert inference_dtype("auto", small, CPU) == torch.float32
+    assert inference_dtype("auto", large, CPU) == fastest
+    assert inference_dtype("fp32", large, CPU) == torch.float32
+    assert training_dtype("auto", small, CPU, batch=64) == torch.float32
+    assert training_dtype("auto", small, CPU, batch=1024) == fastest
+
+
+def shrinking_body(spec, config):
+    return Body(encoder=nn.Linear(4, 8), dynamics=nn.Bilinear(8, 3, 7))
+
+
+def bare_module(spec, config):
+    return nn.Linear(4, 8)
+
+
+@pytest.mark.parametrize(
+    ("factory", "message"),
+    [
+        ("no_such_module:make", "cannot be imported"),
+        ("models.test_network:no_such_function", "cannot be imported"),
+        ("models.test_network:bare_module", "gave a Linear"),
+        ("models.test_network:shrinking_body", r"gave \[2, 8\] and its dynamics \[2, 7\]"),
+    ],
+)
+def test_a_faulty_factory_is_explained(factory, message):
+    with pytest.raises(UsageError, match=message):
+        build(VECTOR, factory=factory)
+
+
+def test_devices_resolve_by_name():
+    assert resolve_device("cpu") == CPU
+    assert resolve_device("auto").type == ("cuda" if torch.cuda.is_available() else "cpu")
+    with pytest.raises(UsageError, match="cuda:99 is missing"):
+        resolve_device("cuda:99")
+    with pytest.raises(UsageError, match="'gpu' is unknown"):
+        resolve_device("gpu")

@@ -1,0 +1,35 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from models.cases import GRID, make_trainer, random_batch
+from torch.nn.functional import pad
+
+from mullzero.training.augmentation import augment
+
+
+def test_each_row_is_a_crop_of_the_padded_image_and_every_crop_occurs():
+    image = torch.arange(2 * 5 * 7, dtype=torch.uint8).view(1, 2, 5, 7)
+    padded = pad(image.float(), (2, 2, 2, 2), mode="replicate")[0]
+    crops = [padded[:, y : y + 5, x : x + 7] for y, x in itertools.product(range(5), repeat=2)]
+    found = augment(image.expand(400, -1, -1, -1), 2, 0, torch.Generator().manual_seed(0))
+    assert torch.equal(found.unique(dim=0), torch.stack(crops).unique(dim=0))
+
+
+def test_brightness_is_a_clipped_normal():
+    gain = augment(torch.ones(5000, 1, 1, 1), 0, 0.05, torch.Generator().manual_seed(0))
+    assert (gain.min().item(), gain.max().item()) == pytest.approx((0.9, 1.1))
+    assert gain.std().item() == pytest.approx(0.048, abs=0.002)
+
+
+def test_a_sample_gets_one_draw_for_its_input_and_another_for_all_its_targets():
+    trainer = make_trainer(GRID, loss={"augmentation": True})
+    seen = []
+    trainer.network.inputs.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    frames, targets, weight = random_batch(GRID, batch=4, unroll=3)
+    trainer.backward(np.repeat(frames[:, :1], 5, axis=1), targets, weight)
+    inputs, later = seen[0], seen[1].unflatten(0, (3, 4))
+    assert torch.equal(inputs[:, :2], inputs[:, 2:])
+    assert torch.equal(later, later[:1].expand_as(later))
+    assert not any(map(torch.equal, inputs, later[0]))
