@@ -13,6 +13,7 @@ CASES = json.loads((Path(__file__).parents[1] / "data" / "search-cases.json").re
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+@pytest.mark.usefixtures("backend")
 def test_search_cases(case):
     model = TableModel(**case["model"])
     roots = {key: np.array([root[key] for root in case["roots"]]) for key in case["roots"][0]}

@@ -14,11 +14,15 @@ class SearchConfig(Section):
     """Gumbel search with sequential halving (EfficientZero V2), or MuZero's pUCT."""
 
     simulations: NonNegativeInt = 16
-    """Model calls per search. With 0 the policy acts alone."""
+    """Positions imagined per search. With 0 the policy acts alone."""
 
     candidates: PositiveInt = 16
     """Root actions that Gumbel search compares, or all the legal ones if they are fewer.
     If actions are continuous, the number sampled at the root."""
+
+    batch_rounds: bool = False
+    """Gumbel: make one model call for a whole round of sequential halving, with up to
+    `candidates` times as many rows. Much faster when there are few roots."""
 
     q_normalization: Literal["node", "tree"] = "node"
     """Scale Q values to [0, 1] by their range at each node, or by their range in the whole tree,

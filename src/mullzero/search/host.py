@@ -1,39 +1,57 @@
-"""Grows trees in the CPU's memory: one kernel call and one model call per simulation."""
+"""Grows trees in the CPU's memory, with one kernel call between calls of the model."""
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from mullzero.search.kernels import Exchange, advance
-from mullzero.search.model import Model, Prediction, check_shapes, not_finite, shapes_after
+from mullzero.records import Array
+from mullzero.search.halving import Schedule
+from mullzero.search.kernels import advance
+from mullzero.search.model import (
+    Model,
+    Prediction,
+    as_array,
+    check_shapes,
+    not_finite,
+    shapes_after,
+)
 from mullzero.search.states import StatePool
 from mullzero.search.tree import Rules, Tree
 
+_NO_ANSWER = (np.empty(0, np.float32), np.empty(0, np.float32), np.empty((0, 0), np.float32))
+_NO_QUESTION = (np.empty(0, np.int64), np.empty(0, np.int64), np.empty((0, 0), np.float32))
 
-def grow_on_host(tree: Tree, rules: Rules, model: Model, root: Prediction) -> None:
+
+def grow_on_host(
+    tree: Tree, rules: Rules, schedule: Schedule, model: Model, root: Prediction
+) -> None:
     batch, nodes, dimensions = tree.action.shape
-    exchange = Exchange(
-        row=np.empty(batch, np.int64),
-        edge=np.empty(batch, np.int64),
-        action=np.empty((batch, dimensions), np.float32),
-        reward=np.empty(batch, np.float32),
-        value=np.empty(batch, np.float32),
-        policy=np.empty(root.policy.shape, np.float32),
-    )
-    row, edge, action, reward, value, policy = map(torch.from_numpy, exchange)
-    pools = [StatePool(part, nodes - 1) for part in root.state]
-    shapes = shapes_after(root)
-
-    prediction = root
-    advance(tree, rules, exchange, 0)
-    for node in range(1, nodes):
-        for pool, part in zip(pools, prediction.state, strict=True):
-            pool.put(node - 1, part)
-        prediction = model(
-            tuple([pool.take(row) for pool in pools]), action if dimensions else edge
-        )
-        check_shapes(prediction, shapes)
-        reward.copy_(prediction.reward)
-        value.copy_(prediction.value)
-        policy.copy_(prediction.policy)
-        if (failed := advance(tree, rules, exchange, node)) >= 0:
+    fixed = tuple(tree), tuple(rules), schedule[:3]
+    pool = StatePool(root.state, schedule.calls[-1].start)
+    prediction, size = root, 0
+    answer: tuple[Array, ...] = _NO_ANSWER
+    for new in schedule.calls:
+        if size != len(new) * batch:
+            size = len(new) * batch
+            ask, rows, action = _question(size, dimensions)
+            shapes = shapes_after(root, size)
+        pool.append(prediction.state)  # first, as it may be a view of the last action
+        if (failed := advance(*fixed, answer, ask, new.start)) >= 0:
             raise not_finite(failed)
+        prediction = model(pool.take(rows), action)
+        check_shapes(prediction, shapes)
+        answer = (
+            as_array(prediction.reward),
+            as_array(prediction.value),
+            as_array(prediction.policy),
+        )
+    if (failed := advance(*fixed, answer, _NO_QUESTION, nodes)) >= 0:
+        raise not_finite(failed)
+
+
+def _question(size: int, dimensions: int) -> tuple[tuple[Array, ...], Tensor, Tensor]:
+    """Arrays for the kernel to fill in, and views of them: the states' rows and the actions."""
+    rows, edges = np.empty(size, np.int64), np.empty(size, np.int64)
+    actions = np.empty((size, dimensions), np.float32)
+    action = torch.from_numpy(actions if dimensions else edges)
+    return (rows, edges, actions), torch.from_numpy(rows), action

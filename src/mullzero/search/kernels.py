@@ -1,11 +1,12 @@
 """The search as compiled loops. `b` is the index of a tree, and `a` that of an edge.
 
 Every index is one that these loops made, so no number from a model can lead out of bounds.
+Kernels take named tuples as plain ones, which Numba recognises several times faster.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
@@ -15,6 +16,8 @@ from mullzero.records import Array
 from mullzero.search.roots import ACTION_LIMIT
 from mullzero.search.tree import PRIOR_FLOOR, Rules, Tree
 
+Fields = tuple[Any, ...]
+
 # Helpers allocate nothing, so they can skip counting references to each of a tree's arrays,
 # which would cost more than their work.
 helper: Callable[[Function], Function] = register_jitable(  # type: ignore[no-untyped-call]
@@ -22,252 +25,283 @@ helper: Callable[[Function], Function] = register_jitable(  # type: ignore[no-un
 )
 
 
-class Exchange(NamedTuple):
-    """What passes between the trees and the model in one simulation."""
+_LARGEST_EXPONENT = 600.0  # outweighs any prior, yet sums stay finite
 
-    row: Array  # [B] of the state to step from: parent * B + b
-    edge: Array  # [B] the action, if discrete
-    action: Array  # [B, D] the action, if continuous
-    reward: Array  # [B]
-    value: Array  # [B]
-    policy: Array  # [B, A] or [B, 2D]
+
+class Scale(NamedTuple):
+    """How one node scores Q values."""
+
+    mixed: float  # the Q of its untried edges
+    low: float
+    factor: float  # (Q - low) * factor is in [0, 1]
+    gain: float  # and this many times that is σ(Q), the bonus added to a logit
+    high: float  # the highest Q of its children
 
 
 @kernel
-def advance(tree: Tree, rules: Rules, exchange: Exchange, newest: int) -> int:
-    """Back up the prediction for node `newest`, and choose where the next node goes.
+def advance(
+    trees: Fields, settings: Fields, schedule: Fields, answer: Fields, ask: Fields, first: int
+) -> int:
+    """Back up the model's `answer` for the nodes before `first`, then add nodes from `first` on.
 
-    Returns the first tree whose prediction is not finite, or -1.
+    answer: rewards, values and policies.
+    ask: filled in with the rows of the states to step from, and the edges or actions to take.
+    Both hold B rows for each node. Returns a tree whose answer is not finite, or -1.
     """
-    batch, nodes = tree.parent.shape
-    scratch = np.empty(tree.child.shape[2])
+    tree, rules = Tree(*trees), Rules(*settings)
+    (plan, due, rerank), (rows, edges, actions) = schedule, ask
+    batch, _, dimensions = tree.action.shape
+    answered, asked = len(answer[0]) // batch, len(rows) // batch
     for b in range(batch):
-        if newest > 0:
-            if not _store(tree, exchange, b, newest):
+        for leaf in range(first - answered, first):
+            if not _store(tree, answer, (leaf - first + answered) * batch + b, b, leaf):
                 return b
-            _back_up(tree, rules, b, newest)
-        if newest + 1 < nodes:
-            _descend(tree, rules, b, newest + 1, scratch)
-            _request(tree, exchange, b, newest + 1)
+            _back_up(tree, rules, b, leaf)
+        for new in range(first, first + asked):
+            node, edge = _walk(tree, rules, b, new, due[plan[b], new - 1], rerank[plan[b], new - 1])
+            _attach(tree, b, node, edge, new)
+            i = (new - first) * batch + b
+            rows[i], edges[i] = node * batch + b, edge
+            for d in range(dimensions):
+                actions[i, d] = tree.action[b, new, d] = _action(tree, b, new, d)
     return -1
 
 
 @kernel
-def summarize(tree: Tree, rules: Rules, visits: Array, q: Array, policy: Array) -> None:
-    """Fill in each root's visits, completed Q and improved policy, [B, P], and rank it afresh."""
-    batch, width = tree.rank.shape
-    scratch = np.empty(width)
+def summarize(trees: Fields, settings: Fields, q: Array, policy: Array, chosen: Array) -> None:
+    """Fill in each root's completed Q, its improved policy and its best most visited edge."""
+    tree, rules = Tree(*trees), Rules(*settings)
     root = np.int64(0)  # not a literal, for which each helper would be compiled again
-    for b in range(batch):
-        if tree.visits[b, root] == 1:
+    for b in range(len(q)):
+        if not tree.youngest[b, root]:
             _open(tree, rules, b, root)
-        _complete_q(tree, rules, b, root, scratch)
-        for a in range(width):
-            visits[b, a] = _edge_visits(tree, b, root, a)
-            q[b, a] = scratch[a]
-        _q_to_bonus(tree, rules, b, root, scratch)
-        for a in range(width):
-            tree.rank[b, a] = tree.noisy_logits[b, a] + scratch[a]
-        _bonus_to_policy(tree, rules, b, root, scratch)
-        for a in range(width):
-            policy[b, a] = scratch[a]
+        scale = _gumbel_scale(tree, rules, b, root)
+        boost = _boost(scale, scale.mixed)
+        _, _, mass = _best_untried(tree, rules, b, root)
+        total = mass * boost + _tried_weight(tree, rules, b, root, scale)
+        for a in range(q.shape[1]):
+            q[b, a], policy[b, a] = scale.mixed, tree.untried[root, b, a] * boost / total
+        chosen[b], most, top = tree.order[b, 0], 0, -math.inf
+        child = tree.youngest[b, root]
+        while child:
+            a, child_q = tree.edge[b, child], _q(tree, rules, b, child)
+            q[b, a], policy[b, a] = child_q, tree.prior[b, child] * _boost(scale, child_q) / total
+            rank = tree.noisy_logits[b, a] + _bonus(scale, child_q)
+            if tree.turns[b, a] > most or (tree.turns[b, a] == most and rank >= top):
+                chosen[b], most, top = a, tree.turns[b, a], rank
+            child = tree.elder[b, child]
+
+
+@kernel
+def link_roots(trees: Fields, settings: Fields) -> None:
+    """List the roots' children in trees that were grown elsewhere, so they can be summarized."""
+    tree, rules, root = Tree(*trees), Rules(*settings), np.int64(0)
+    for b in range(len(tree.parent)):
+        _open(tree, rules, b, root)
+        for node in range(1, tree.parent.shape[1]):
+            if tree.parent[b, node] == root:
+                _attach(tree, b, root, tree.edge[b, node], node)
 
 
 @helper
-def _store(tree: Tree, exchange: Exchange, b: int, node: int) -> bool:
+def _store(tree: Tree, answer: Fields, row: int, b: int, node: int) -> bool:
     """Copy a prediction into its node, and tell whether it is finite."""
-    tree.reward[b, node] = exchange.reward[b]
-    tree.value[b, node] = tree.mean[b, node] = exchange.value[b]
-    finite = math.isfinite(exchange.reward[b]) and math.isfinite(exchange.value[b])
-    policy = tree.gaussian if tree.action.shape[2] else tree.prior
-    for i in range(exchange.policy.shape[1]):
-        policy[b, node, i] = exchange.policy[b, i]
-        finite &= math.isfinite(exchange.policy[b, i])
+    rewards, values, policies = answer
+    tree.reward[b, node], tree.value[b, node] = rewards[row], values[row]
+    finite = math.isfinite(rewards[row]) and math.isfinite(values[row])
+    target = tree.gaussian if tree.action.shape[2] else tree.untried
+    for a in range(policies.shape[1]):
+        target[node, b, a] = policies[row, a]
+        finite &= math.isfinite(policies[row, a])
     return finite
 
 
 @helper
 def _back_up(tree: Tree, rules: Rules, b: int, leaf: int) -> None:
-    node, value = leaf, tree.mean[b, leaf]
+    node, value = leaf, tree.value[b, leaf]
+    tree.mean[b, leaf], tree.visits[b, leaf] = value, 1
+    low, high = tree.bounds[b, 0], tree.bounds[b, 1]
     while True:
         value = tree.reward[b, node] + rules.discount * value
-        _stretch_bounds(tree, b, value)
+        low, high = min(low, value), max(high, value)
         if node == 0:
             break
         node = tree.parent[b, node]
         tree.visits[b, node] += 1
         tree.mean[b, node] += (value - tree.mean[b, node]) / tree.visits[b, node]
     if rules.tree_wide and not rules.gumbel:  # pUCT's bounds span only the current Q values
-        tree.bounds[b, 0], tree.bounds[b, 1] = math.inf, -math.inf
+        low, high = math.inf, -math.inf
         for other in range(1, leaf + 1):
-            _stretch_bounds(tree, b, tree.reward[b, other] + rules.discount * tree.mean[b, other])
+            q = _q(tree, rules, b, other)
+            low, high = min(low, q), max(high, q)
+    tree.bounds[b, 0], tree.bounds[b, 1] = low, high
 
 
 @helper
-def _stretch_bounds(tree: Tree, b: int, q: float) -> None:
-    tree.bounds[b, 0] = min(tree.bounds[b, 0], q)
-    tree.bounds[b, 1] = max(tree.bounds[b, 1], q)
-
-
-@helper
-def _descend(tree: Tree, rules: Rules, b: int, new: int, scratch: Array) -> None:
-    """Walk from the root to an untried edge, and hang node `new` there."""
+def _walk(tree: Tree, rules: Rules, b: int, new: int, due: int, rerank: bool) -> tuple[int, int]:
+    """Go down from the root, and return the node and the untried edge that are reached."""
     node, untried_q = np.int64(0), np.float64(0)
     while True:
-        fresh = tree.visits[b, node] == 1
-        edge = _open(tree, rules, b, node) if fresh else 0
-        if rules.gumbel and node == 0:
-            edge = _halving_edge(tree, rules, b, node, new - 1, scratch)
-        elif fresh:
-            pass  # with no Q to go by, either algorithm takes the likeliest edge
-        elif rules.gumbel:
-            edge = _gumbel_edge(tree, rules, b, node, scratch)
-        else:
-            edge, untried_q = _puct_edge(tree, rules, b, node, untried_q)
-        if tree.child[b, node, edge] == 0:
-            break
-        node = tree.child[b, node, edge]
-    tree.child[b, node, edge] = new
-    tree.parent[b, new], tree.edge[b, new] = node, edge
+        child, edge, bare = 0, 0, tree.youngest[b, node] == 0
+        if bare:  # with no Q to go by, either algorithm takes the likeliest edge
+            edge = _open(tree, rules, b, node)
+        if rules.gumbel and node == 0 and due == 0:
+            edge = tree.order[b, new - 1]
+        elif rules.gumbel and node == 0:
+            child, edge = _halving_step(tree, rules, b, node, due, rerank)
+        elif rules.gumbel and not bare:
+            child, edge = _gumbel_step(tree, rules, b, node)
+        elif not bare:
+            child, edge, untried_q = _puct_step(tree, rules, b, node, untried_q)
+        if node == 0:
+            tree.turns[b, edge] += 1
+        if child == 0:
+            return node, edge
+        node = child
 
 
 @helper
-def _request(tree: Tree, exchange: Exchange, b: int, new: int) -> None:
-    """Ask the model for node `new`. Below the root, an edge draws its action when first tried."""
-    parent, edge, dimensions = tree.parent[b, new], tree.edge[b, new], tree.action.shape[2]
-    exchange.row[b] = parent * len(exchange.row) + b
-    exchange.edge[b] = edge
-    for d in range(dimensions):
-        if parent == 0:
-            action = tree.candidates[b, edge, d]
-        else:
-            mean, std = tree.gaussian[b, parent, d], tree.gaussian[b, parent, dimensions + d]
-            action = math.tanh(mean + std * tree.action[b, new, d])
-            action = max(-ACTION_LIMIT, min(action, ACTION_LIMIT))
-        tree.action[b, new, d] = exchange.action[b, d] = action
+def _attach(tree: Tree, b: int, node: int, edge: int, new: int) -> None:
+    tree.parent[b, new], tree.edge[b, new] = node, edge
+    tree.elder[b, new], tree.youngest[b, node] = tree.youngest[b, node], new
+    tree.prior[b, new], tree.untried[node, b, edge] = tree.untried[node, b, edge], 0
+
+
+@helper
+def _action(tree: Tree, b: int, new: int, d: int) -> float:
+    """Below the root, an edge draws its continuous action only when it is first tried."""
+    parent, dimensions = tree.parent[b, new], tree.action.shape[2]
+    if parent == 0:
+        return float(tree.candidates[b, tree.edge[b, new], d])
+    mean, std = tree.gaussian[parent, b, d], tree.gaussian[parent, b, dimensions + d]
+    return max(-ACTION_LIMIT, min(math.tanh(mean + std * tree.action[b, new, d]), ACTION_LIMIT))
 
 
 @helper
 def _open(tree: Tree, rules: Rules, b: int, node: int) -> int:
-    """Turn a node's logits into priors, and return its likeliest edge."""
-    prior, width = tree.prior[b, node], _width(tree, rules, node)
-    best, top, total = 0, prior[0], 0.0
+    """Turn a node's logits into priors, which most nodes never need. Returns the likeliest edge."""
+    row, width = tree.untried[node, b], _width(tree, rules, node)
+    best, top, total = 0, row[0], 0.0
     for a in range(width):
-        if prior[a] > top:
-            best, top = a, prior[a]
+        if row[a] > top:
+            best, top = a, row[a]
     for a in range(width):
-        prior[a] = max(math.exp(prior[a] - top), PRIOR_FLOOR) if prior[a] > -math.inf else 0.0
-        total += prior[a]
+        row[a] = max(math.exp(row[a] - top), PRIOR_FLOOR) if row[a] > -math.inf else 0.0
+        total += row[a]
     for a in range(width):
-        prior[a] /= total
+        row[a] *= 1 / total
     return best
 
 
 @helper
-def _halving_edge(tree: Tree, rules: Rules, b: int, root: int, turn: int, bonus: Array) -> int:
-    width = tree.rank.shape[1]
-    if tree.rerank[b, turn]:
-        _complete_q(tree, rules, b, root, bonus)
-        _q_to_bonus(tree, rules, b, root, bonus)
-        for a in range(width):
-            tree.rank[b, a] = tree.noisy_logits[b, a] + bonus[a]
+def _halving_step(
+    tree: Tree, rules: Rules, b: int, root: int, due: int, rerank: bool
+) -> tuple[int, int]:
+    """Take the best-ranked child among those whose turn it is. Steps return a child and its edge."""
+    scale = _gumbel_scale(tree, rules, b, root)
     best, top = 0, -math.inf
-    for a in range(width):
-        score = (
-            tree.rank[b, a] if _edge_visits(tree, b, root, a) == tree.due[b, turn] else -math.inf
-        )
-        if score > top:
-            best, top = a, score
-    return best
+    child = tree.youngest[b, root]
+    while child:
+        a = tree.edge[b, child]
+        if tree.turns[b, a] == due:
+            if rerank:
+                tree.rank[b, a] = tree.noisy_logits[b, a] + _bonus(scale, _q(tree, rules, b, child))
+            if tree.rank[b, a] >= top:
+                best, top = child, tree.rank[b, a]
+        child = tree.elder[b, child]
+    return best, tree.edge[b, best]
 
 
 @helper
-def _gumbel_edge(tree: Tree, rules: Rules, b: int, node: int, policy: Array) -> int:
-    """The edge whose share of visits lags furthest behind the improved policy."""
-    _complete_q(tree, rules, b, node, policy)
-    _q_to_bonus(tree, rules, b, node, policy)
-    _bonus_to_policy(tree, rules, b, node, policy)
-    share = 1 / (tree.visits[b, node] + rules.tree_wide)
-    best, top = 0, -math.inf
-    for a in range(rules.inner_width):
-        score = policy[a] - share * _edge_visits(tree, b, node, a)
-        if score > top:
-            best, top = a, score
-    return best
+def _gumbel_step(tree: Tree, rules: Rules, b: int, node: int) -> tuple[int, int]:
+    """Take the edge whose share of visits lags furthest behind the improved policy."""
+    scale = _gumbel_scale(tree, rules, b, node)
+    edge, prior, mass = _best_untried(tree, rules, b, node)
+    boost = _boost(scale, scale.mixed)
+    total = mass * boost + _tried_weight(tree, rules, b, node, scale)
+    share = total / (tree.visits[b, node] + rules.tree_wide)
+    best, top = 0, prior * boost if prior else -math.inf
+    child = tree.youngest[b, node]
+    while child:
+        score = tree.prior[b, child] * _boost(scale, _q(tree, rules, b, child))
+        score -= share * tree.visits[b, child]
+        if score >= top:
+            best, top, edge = child, score, tree.edge[b, child]
+        child = tree.elder[b, child]
+    return best, edge
 
 
 @helper
-def _complete_q(tree: Tree, rules: Rules, b: int, node: int, q: Array) -> None:
-    """Fill in Q. Untried edges get a mix of the node's value and of the tried edges' Q."""
-    width = _width(tree, rules, node)
-    mass, weighted = 0.0, 0.0
-    for a in range(width):
-        prior = tree.prior[b, node, a] * (tree.child[b, node, a] > 0)
-        q[a] = _edge_q(tree, rules, b, node, a)
-        mass += prior
-        weighted += prior * q[a]
-    mixed = tree.mean[b, node] if rules.tree_wide else tree.value[b, node]
-    if mass > 0:
-        weight = tree.visits[b, node] - 1 + rules.tree_wide
-        mixed = (mixed + weight * weighted / mass) / (1 + weight)
-    for a in range(width):
-        q[a] = q[a] if tree.child[b, node, a] else mixed
+def _tried_weight(tree: Tree, rules: Rules, b: int, node: int, scale: Scale) -> float:
+    """The children's part of the improved policy, before it is normalized."""
+    total, child = 0.0, tree.youngest[b, node]
+    while child:
+        total += tree.prior[b, child] * _boost(scale, _q(tree, rules, b, child))
+        child = tree.elder[b, child]
+    return total
 
 
 @helper
-def _q_to_bonus(tree: Tree, rules: Rules, b: int, node: int, q: Array) -> None:
-    """Replace completed Q by σ(Q), the bonus that it adds to a logit."""
-    width = _width(tree, rules, node)
-    low, high, most = math.inf, -math.inf, 0
-    for a in range(width):
-        low, high = min(low, q[a]), max(high, q[a])
-        most = max(most, _edge_visits(tree, b, node, a))
-    low, scale = _q_scale(tree, rules, b, low, high)
-    gain = (rules.c_visit + most) * rules.c_scale
-    for a in range(width):
-        q[a] = gain * _unit((q[a] - low) * scale)
-
-
-@helper
-def _bonus_to_policy(tree: Tree, rules: Rules, b: int, node: int, bonus: Array) -> None:
-    """Replace σ(Q) by the improved policy, softmax(logits + σ(Q))."""
-    prior, width = tree.prior[b, node], _width(tree, rules, node)
-    top, total = 0.0, 0.0
-    for a in range(width):
-        top = max(top, bonus[a] * (prior[a] > 0))
-    for a in range(width):
-        bonus[a] = prior[a] * math.exp(np.float32(min(bonus[a] - top, 0.0)))
-        total += bonus[a]
-    for a in range(width):
-        bonus[a] /= total
-
-
-@helper
-def _puct_edge(tree: Tree, rules: Rules, b: int, node: int, above: float) -> tuple[int, float]:
-    """Return the best edge, and the Q assumed of untried edges, given the one assumed `above`."""
-    width, visits = _width(tree, rules, node), tree.visits[b, node]
+def _puct_step(tree: Tree, rules: Rules, b: int, node: int, above: float) -> tuple[int, int, float]:
+    """Also returns the Q assumed of untried edges, given the one assumed at the node `above`."""
     low = high = tree.mean[b, node]
     total, count = above, int(node > 0)
-    for a in range(width):
-        if tree.child[b, node, a]:
-            q = _edge_q(tree, rules, b, node, a)
-            low, high, total, count = min(low, q), max(high, q), total + q, count + 1
+    child = tree.youngest[b, node]
+    while child:
+        q = _q(tree, rules, b, child)
+        low, high, total, count = min(low, q), max(high, q), total + q, count + 1
+        child = tree.elder[b, child]
     untried_q = total / count if rules.tree_wide else low
-    low, scale = _q_scale(tree, rules, b, low, high)
+    low, factor = _unit_range(tree, rules, b, low, high)
+    scale = Scale(untried_q, low, factor, 1.0, high)
+    visits = tree.visits[b, node]
     growth = math.log((visits + rules.puct_c_base + 1) / rules.puct_c_base)
     curiosity = math.sqrt(visits) * (rules.puct_c_init + growth)
-    best, top = 0, -math.inf
-    for a in range(width):
-        prior, tries = tree.prior[b, node, a], _edge_visits(tree, b, node, a)
-        q = _edge_q(tree, rules, b, node, a) if tries else untried_q
-        score = _unit((q - low) * scale) + curiosity * prior / (1 + tries)
-        if score > top and prior > 0:
-            best, top = a, score
-    return best, untried_q
+    edge, prior, _ = _best_untried(tree, rules, b, node)
+    best, top = 0, _bonus(scale, untried_q) + curiosity * prior if prior else -math.inf
+    child = tree.youngest[b, node]
+    while child:
+        score = _bonus(scale, _q(tree, rules, b, child))
+        score += curiosity * tree.prior[b, child] / (1 + tree.visits[b, child])
+        if score >= top:
+            best, top, edge = child, score, tree.edge[b, child]
+        child = tree.elder[b, child]
+    return best, edge, untried_q
 
 
 @helper
-def _q_scale(tree: Tree, rules: Rules, b: int, low: float, high: float) -> tuple[float, float]:
+def _best_untried(tree: Tree, rules: Rules, b: int, node: int) -> tuple[int, float, float]:
+    """Untried edges share one Q, so only the likeliest matters: it, its prior and their total."""
+    best, top, mass = 0, 0.0, 0.0
+    for a in range(_width(tree, rules, node)):
+        prior = tree.untried[node, b, a]
+        mass += prior
+        if prior > top:
+            best, top = a, prior
+    return best, top, mass
+
+
+@helper
+def _gumbel_scale(tree: Tree, rules: Rules, b: int, node: int) -> Scale:
+    """Untried edges get a mix of the node's value and of its children's Q."""
+    low, high, mass, weighted, most, count = math.inf, -math.inf, 0.0, 0.0, 0, 0
+    child = tree.youngest[b, node]
+    while child:
+        q, prior = _q(tree, rules, b, child), tree.prior[b, child]
+        low, high, mass, weighted = min(low, q), max(high, q), mass + prior, weighted + prior * q
+        most, count = max(most, tree.visits[b, child]), count + 1
+        child = tree.elder[b, child]
+    mixed = tree.mean[b, node] if rules.tree_wide else tree.value[b, node]
+    if count > 0:
+        weight = tree.visits[b, node] - 1 + rules.tree_wide
+        mixed = (mixed + weight * weighted / mass) / (1 + weight)
+    extra = mixed if count < _width(tree, rules, node) else high
+    low, factor = _unit_range(tree, rules, b, min(low, extra), max(high, extra))
+    return Scale(mixed, low, factor, (rules.c_visit + most) * rules.c_scale, high)
+
+
+@helper
+def _unit_range(tree: Tree, rules: Rules, b: int, low: float, high: float) -> tuple[float, float]:
     """The offset and factor that map Q to [0, 1], given its range at the node."""
     if rules.tree_wide:
         low, high = tree.bounds[b, 0], tree.bounds[b, 1]
@@ -277,8 +311,14 @@ def _q_scale(tree: Tree, rules: Rules, b: int, low: float, high: float) -> tuple
 
 
 @helper
-def _unit(x: float) -> float:
-    return min(max(0.0, x), 1.0)
+def _boost(scale: Scale, q: float) -> float:
+    """exp(σ(Q)), the factor by which Q raises a prior, relative to the best child's."""
+    return math.exp(min(_bonus(scale, q) - _bonus(scale, scale.high), _LARGEST_EXPONENT))
+
+
+@helper
+def _bonus(scale: Scale, q: float) -> float:
+    return scale.gain * min(max(0.0, (q - scale.low) * scale.factor), 1.0)
 
 
 @helper
@@ -287,14 +327,5 @@ def _width(tree: Tree, rules: Rules, node: int) -> int:
 
 
 @helper
-def _edge_visits(tree: Tree, b: int, node: int, a: int) -> int:
-    child = tree.child[b, node, a]
-    visits: int = tree.visits[b, child] * (child > 0)
-    return visits
-
-
-@helper
-def _edge_q(tree: Tree, rules: Rules, b: int, node: int, a: int) -> float:
-    child = tree.child[b, node, a]
-    q: float = tree.reward[b, child] + rules.discount * tree.mean[b, child]
-    return q
+def _q(tree: Tree, rules: Rules, b: int, node: int) -> float:
+    return float(tree.reward[b, node] + rules.discount * tree.mean[b, node])

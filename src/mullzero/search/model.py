@@ -3,7 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from torch import Size, Tensor
+import numpy as np
+import torch
+from torch import Tensor
+
+from mullzero.records import Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,20 +24,27 @@ Model = Callable[[tuple[Tensor, ...], Tensor], Prediction]
 """Takes a state and an action, int64 [B] or float32 [B, D] in (-1, 1), one step forward."""
 
 
-def shapes_after(root: Prediction) -> list[Size]:
-    """The shapes of reward, value, policy and state in every prediction that follows `root`."""
-    return [part.shape for part in (root.value, root.value, root.policy, *root.state)]
+def shapes_after(root: Prediction, rows: int) -> list[tuple[int, ...]]:
+    """The shapes of reward, value, policy and state in a prediction that follows `root`."""
+    return [(rows,), (rows,), *[(rows, *part.shape[1:]) for part in (root.policy, *root.state)]]
 
 
-def check_shapes(prediction: Prediction, expected: list[Size]) -> None:
+def check_shapes(prediction: Prediction, expected: list[tuple[int, ...]]) -> None:
     """Refuse what a copy would silently broadcast."""
     parts = (prediction.reward, prediction.value, prediction.policy, *prediction.state)
     found = [part.shape for part in parts]
     if found != expected:
         raise ValueError(
             f"The model's reward, value, policy and state have shapes {[*map(tuple, found)]}, "
-            f"but must match the root's: {[*map(tuple, expected)]}."
+            f"but the root's call for {expected}."
         )
+
+
+def as_array(output: Tensor) -> Array:
+    """A model's output in the one form that the kernels are compiled for. Usually not a copy."""
+    if output.dtype is not torch.float32 or output.requires_grad or not output.is_cpu:
+        output = output.detach().float().cpu()
+    return np.asarray(output.numpy(), order="C")
 
 
 def not_finite(root: int) -> ValueError:

@@ -33,11 +33,11 @@ class SearchResult:
 
     def principal_line(self, root: int) -> PrincipalLine:
         tree, line = self._tree, []
-        node = tree.child[root, 0, self._chosen[root]]
-        while node:
-            line.append(node)
-            visits = np.where(tree.parent[root] == node, tree.visits[root], 0)
-            node = visits.argmax()  # 0 if it has no children
+        children = (tree.parent[root] == 0) & (tree.edge[root] == self._chosen[root])
+        children[0] = False
+        while children.any():
+            line.append((tree.visits[root] * children).argmax())
+            children = tree.parent[root] == line[-1]
         continuous = tree.action.shape[2] > 0
         return PrincipalLine(
             actions=tree.action[root, line] if continuous else tree.edge[root, line].astype(int),
@@ -49,16 +49,13 @@ class SearchResult:
 def read_result(
     tree: Tree, rules: Rules, rng: np.random.Generator, temperature: float
 ) -> SearchResult:
-    visits = np.empty(tree.rank.shape, np.int64)
+    visits, simulations = tree.turns, tree.parent.shape[1] - 1
     q_values, policy = np.empty(visits.shape, np.float32), np.empty(visits.shape, np.float32)
-    summarize(tree, rules, visits, q_values, policy)
-    simulations = tree.due.shape[1]
+    chosen = np.empty(len(visits), np.int64)
+    summarize(tuple(tree), tuple(rules), q_values, policy, chosen)
     if not rules.gumbel and simulations > 0:
         policy = (visits / simulations).astype(np.float32)
-
-    if rules.gumbel or temperature == 0:
-        chosen = np.where(visits == visits.max(1, keepdims=True), tree.rank, -np.inf).argmax(1)
-    else:
+    if not rules.gumbel and temperature > 0:
         with np.errstate(divide="ignore"):
             chosen = (np.log(policy) + temperature * rng.gumbel(size=policy.shape)).argmax(1)
     continuous = tree.action.shape[2] > 0

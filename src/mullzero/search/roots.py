@@ -1,24 +1,25 @@
 """Checks the roots of a search and draws all of its randomness, so the rest is deterministic."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mullzero.config.search import SearchConfig
 from mullzero.records import Array
-from mullzero.search.model import Prediction, not_finite
+from mullzero.search.model import Prediction, as_array, not_finite
 
 ACTION_LIMIT = 0.999  # keeps the inverse tanh of a continuous action finite
 
 
-@dataclass(frozen=True, kw_only=True)
-class Roots:
+class Roots(NamedTuple):
     """Where B searches start."""
 
     value: Array  # [B]
     logits: Array  # [B, P] -inf where illegal
-    gumbel: Array  # [B, P]
+    noisy_logits: Array  # [B, P] plus Gumbel noise
+    order: Array  # [B, P] the actions, from the highest of those down
+    choices: Array | int  # [B] the number of legal actions; one number if none is masked
     candidates: Array  # [B, P, D]
     draws: Array  # [B, 1 + simulations, D] normal draws, for sampling actions below the root
 
@@ -34,28 +35,29 @@ def prepare_roots(
     explore: bool,
 ) -> Roots:
     value, policy = _checked_outputs(root, continuous)
+    nodes = (len(value), 1 + config.simulations)
     if continuous:
         candidates = _sample_candidates(policy, config, rng, explore)
         logits = np.zeros(candidates.shape[:2], np.float32)
+        draws = rng.standard_normal((*nodes, candidates.shape[2]), np.float32)
     else:
         candidates = np.empty((*policy.shape, 0), np.float32)
-        logits = policy
+        logits, draws = policy, np.empty((*nodes, 0), np.float32)
+    choices: Array | int = logits.shape[1]
     if legal is not None:
-        logits = np.where(_checked_legal(legal, logits.shape), logits, -np.inf)
+        mask, choices = _checked_legal(legal, logits.shape)
+        logits = np.where(mask, logits, -np.inf)
     if explore and config.algorithm == "puct" and config.simulations > 0:
         logits = _with_dirichlet_noise(logits, config, rng)
 
     uses_gumbel = config.algorithm == "gumbel" and not continuous
-    if noise is not None:
-        gumbel = _checked_noise(noise, logits.shape, uses_gumbel)
-    elif explore and uses_gumbel:
-        gumbel = -np.log(rng.standard_exponential(logits.shape))
+    if noise is None and explore and uses_gumbel:
+        noisy_logits = logits - np.log(rng.standard_exponential(logits.shape))
+        order = np.argsort(-noisy_logits)  # drawn noise leaves no ties, so the faster sort will do
     else:
-        gumbel = np.zeros(logits.shape)
-    draws = rng.standard_normal(
-        (len(value), 1 + config.simulations, candidates.shape[2]), np.float32
-    )
-    return Roots(value=value, logits=logits, gumbel=gumbel, candidates=candidates, draws=draws)
+        noisy_logits = logits + _checked_noise(noise, logits.shape, uses_gumbel)
+        order = np.argsort(-noisy_logits, kind="stable")
+    return Roots(value, logits, noisy_logits, order, choices, candidates, draws)
 
 
 def _sample_candidates(
@@ -68,8 +70,7 @@ def _sample_candidates(
         draws[:, config.candidates - widened :] *= config.std_magnification
     elif config.simulations == 0:
         draws[:, 0] = 0  # with nothing to compare, the first candidate is played
-    candidates: Array = np.tanh(mean + std * draws).clip(-ACTION_LIMIT, ACTION_LIMIT)
-    return candidates
+    return np.asarray(np.tanh(mean + std * draws).clip(-ACTION_LIMIT, ACTION_LIMIT))
 
 
 def _with_dirichlet_noise(logits: Array, config: SearchConfig, rng: np.random.Generator) -> Array:
@@ -83,7 +84,7 @@ def _with_dirichlet_noise(logits: Array, config: SearchConfig, rng: np.random.Ge
 
 
 def _checked_outputs(root: Prediction, continuous: bool) -> tuple[Array, Array]:
-    value, policy = (part.float().numpy(force=True) for part in (root.value, root.policy))
+    value, policy = as_array(root.value), as_array(root.policy)
     if policy.ndim != 2 or policy.shape[1] == 0 or value.shape != policy.shape[:1]:
         raise ValueError(
             f"The root's value must be [B] and its policy [B, A], "
@@ -98,19 +99,22 @@ def _checked_outputs(root: Prediction, continuous: bool) -> tuple[Array, Array]:
     return value, policy
 
 
-def _checked_legal(legal: ArrayLike, shape: tuple[int, ...]) -> Array:
-    mask = np.asarray(legal, bool)
+def _checked_legal(legal: ArrayLike, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    mask = np.ascontiguousarray(legal, bool)
     if mask.shape != shape:
         raise ValueError(f"legal has shape {mask.shape}, but the roots' actions have {shape}.")
-    if not mask.any(1).all():
-        raise ValueError(f"Root {mask.any(1).argmin()} has no legal action to search.")
-    return mask
+    choices = mask.sum(1)
+    if not choices.all():
+        raise ValueError(f"Root {choices.argmin()} has no legal action to search.")
+    return mask, choices
 
 
-def _checked_noise(noise: ArrayLike, shape: tuple[int, ...], uses_gumbel: bool) -> Array:
+def _checked_noise(noise: ArrayLike | None, shape: tuple[int, ...], uses_gumbel: bool) -> Array:
+    if noise is None:
+        return np.zeros(shape)
     if not uses_gumbel:
         raise ValueError("noise is only for Gumbel search over discrete actions. Pass rng instead.")
-    gumbel = np.asarray(noise, np.float64)
+    gumbel = np.ascontiguousarray(noise, np.float64)
     if gumbel.shape != shape or not np.isfinite(gumbel).all():
         raise ValueError(f"noise must be finite and of shape {shape}; its shape is {gumbel.shape}.")
     return gumbel

@@ -7,6 +7,8 @@ import torch
 from numpy.typing import ArrayLike
 
 from mullzero.config.search import SearchConfig
+from mullzero.search.device import grow_on_device
+from mullzero.search.halving import make_schedule
 from mullzero.search.host import grow_on_host
 from mullzero.search.model import Model, Prediction
 from mullzero.search.result import SearchResult, read_result
@@ -27,7 +29,7 @@ def search(
     temperature: float = 1.0,
     noise: ArrayLike | None = None,
 ) -> SearchResult:
-    """Search B roots at once, calling `model` once per simulation.
+    """Search B roots at once, on the device of their tensors.
 
     discount: per step; negative for a two-player game.
     continuous: whether policies are Gaussians, from which actions are sampled.
@@ -48,8 +50,10 @@ def search(
         root, config, continuous=continuous, legal=legal, noise=noise, rng=rng, explore=explore
     )
     rules = make_rules(config, roots, discount)
-    tree = plant(config, roots, rules)
+    tree = plant(roots, rules)
     if config.simulations > 0 and len(roots.value) > 0:
+        schedule = make_schedule(config, len(roots.value), roots.choices)
+        grow = grow_on_host if root.value.is_cpu else grow_on_device
         with torch.no_grad():
-            grow_on_host(tree, rules, model, root)
+            grow(tree, rules, schedule, model, root)
     return read_result(tree, rules, rng, temperature if explore else 0)

@@ -12,10 +12,10 @@ import numpy as np
 
 from mullzero.config.search import SearchConfig
 from mullzero.records import Array
-from mullzero.search.halving import halving_schedule
 from mullzero.search.roots import Roots
 
 PRIOR_FLOOR = 1e-37  # so that a prior of 0 can mean "no such action"
+_NO_BOUNDS = np.array([np.inf, -np.inf])
 
 
 class Rules(NamedTuple):
@@ -31,23 +31,27 @@ class Rules(NamedTuple):
 
 
 class Tree(NamedTuple):
+    """A node lists only the children it has, which are far fewer than its edges."""
+
     parent: Array  # [B, N]
+    youngest: Array  # [B, N] the node's newest child, or 0
+    elder: Array  # [B, N] the sibling added before the node, or 0
     edge: Array  # [B, N] by which of its parent's edges the node is reached
+    visits: Array  # [B, N] of that edge; at the root, 1 + the simulations
+    prior: Array  # [B, N] of that edge
     reward: Array  # [B, N] earned on that edge
     value: Array  # [B, N] as the model predicted it
     mean: Array  # [B, N] of that value and of every return backed up through the node
-    visits: Array  # [B, N] the terms in that mean
-    child: Array  # [B, N, W] 0 where the edge is untried
-    prior: Array  # [B, N, W] logits until a simulation passes through, as most never need more
+    untried: Array  # [N, B, W] logits until the node has a child; then priors, 0 once tried
     bounds: Array  # [B, 2] the lowest and highest Q of the tree
 
     noisy_logits: Array  # [B, P] the root's logits plus Gumbel noise
-    rank: Array  # [B, P] those plus the Q bonus, as of the last ranking
-    due: Array  # [B, N-1] the halving schedule
-    rerank: Array  # [B, N-1]
+    order: Array  # [B, P] the root's edges, from the highest of those down
+    rank: Array  # [B, P] noisy logits plus the Q bonus, as of the last ranking
+    turns: Array  # [B, P] the simulations sent down each root edge, finished or not
 
     candidates: Array  # [B, P, D]
-    gaussian: Array  # [B, N, 2D] the node's policy
+    gaussian: Array  # [N, B, 2D] the node's policy
     action: Array  # [B, N, D] that leads to the node; until then, the normal draw that will pick it
 
 
@@ -66,34 +70,35 @@ def make_rules(config: SearchConfig, roots: Roots, discount: float) -> Rules:
     )
 
 
-def plant(config: SearchConfig, roots: Roots, rules: Rules) -> Tree:
+def plant(roots: Roots, rules: Rules) -> Tree:
     """Trees that hold only their roots."""
-    batch, width, dimensions = roots.candidates.shape
-    nodes = (batch, 1 + config.simulations)
-    edges = (*nodes, max(width, rules.inner_width))
-    most = min(config.candidates, width)
-    row = np.minimum((roots.logits > -np.inf).sum(1), most) - 1
-    due, rerank = halving_schedule(most, config.simulations, not rules.tree_wide)
-    noisy_logits = np.add(roots.logits, roots.gumbel, order="C")
+    batch, nodes, dimensions = roots.draws.shape
+    width = roots.logits.shape[1]
+    links, numbers = np.zeros((5, batch, nodes), np.uint32), np.zeros((3, batch, nodes), np.float32)
+    # Sampled actions all have logit 0; a model writes those of discrete ones.
+    blank = np.zeros if dimensions else np.empty
     tree = Tree(
-        parent=np.zeros(nodes, np.uint32),
-        edge=np.zeros(nodes, np.uint32),
-        reward=np.zeros(nodes, np.float32),
-        value=np.zeros(nodes, np.float32),
-        mean=np.zeros(nodes, np.float64),
-        visits=np.ones(nodes, np.int32),
-        child=np.zeros(edges, np.uint32),
-        prior=np.zeros(edges, np.float32),
-        bounds=np.empty((batch, 2), np.float64),
-        noisy_logits=noisy_logits,
-        rank=noisy_logits.copy(),
-        due=due[row],
-        rerank=rerank[row],
-        candidates=np.ascontiguousarray(roots.candidates),
-        gaussian=np.zeros((*nodes, 2 * dimensions), np.float32),
+        parent=links[0],
+        youngest=links[1],
+        elder=links[2],
+        edge=links[3],
+        visits=links[4],
+        prior=numbers[0],
+        reward=numbers[1],
+        value=numbers[2],
+        mean=np.empty((batch, nodes)),
+        untried=blank((nodes, batch, max(width, rules.inner_width)), np.float32),
+        bounds=np.empty((batch, 2)),
+        noisy_logits=roots.noisy_logits,
+        order=roots.order,
+        rank=roots.noisy_logits.copy(),
+        turns=np.zeros((batch, width), np.int64),
+        candidates=roots.candidates,
+        gaussian=np.empty((nodes, batch, 2 * dimensions), np.float32),
         action=roots.draws,
     )
     tree.value[:, 0] = tree.mean[:, 0] = roots.value
-    tree.prior[:, 0, :width] = roots.logits
-    tree.bounds[:] = np.inf, -np.inf
+    tree.visits[:, 0] = 1
+    tree.untried[0, :, :width] = roots.logits
+    tree.bounds[:] = _NO_BOUNDS
     return tree

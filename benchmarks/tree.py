@@ -1,0 +1,110 @@
+"""The speed of the Gumbel tree alone, against jitted mctx: `pip install mctx`, then run this.
+
+Both search the same model, which costs next to nothing: simulation n is answered with row n of
+tables of random outputs. They take turns on one core, and the best CPU time of each counts.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from itertools import cycle
+
+import numpy as np
+import torch
+
+from mullzero.search import Prediction, SearchConfig, search
+
+ACTIONS, CANDIDATES, DISCOUNT = 18, 16, 0.997
+# Roots, simulations, and the least speed as a multiple of mctx's.
+WORKLOADS = [(1536, 16, 5), (1536, 50, 10), (8, 16, 2)]
+
+Run = Callable[[], object]
+
+
+def our_search(reward: np.ndarray, value: np.ndarray, logits: np.ndarray, **settings) -> Run:
+    nodes, batch = reward.shape
+    config = SearchConfig(
+        simulations=nodes - 1, candidates=CANDIDATES, q_range_floor=1e-8, **settings
+    )
+    tables = [torch.from_numpy(table).flatten(0, 1) for table in (reward, value, logits)]
+    served: list[Prediction] = []
+
+    def next_rows(_state, action) -> Prediction:
+        first = sum(len(prediction.value) for prediction in served)
+        r, v, p = (table[first : first + len(action)] for table in tables)
+        served.append(Prediction(state=(action.int(),), reward=r, value=v, policy=p))
+        return served[-1]
+
+    # A first search lays the answers out, so that the timed ones only hand them over.
+    root, rng = next_rows((), torch.zeros(batch)), np.random.default_rng(0)
+    search(next_rows, root, config, discount=DISCOUNT, rng=rng)
+    answers = cycle(served[1:])
+    return lambda: search(lambda *_: next(answers), root, config, discount=DISCOUNT, rng=rng)
+
+
+def mctx_search(reward: np.ndarray, value: np.ndarray, logits: np.ndarray) -> Run:
+    import jax
+    import jax.numpy as jnp
+    import mctx
+
+    nodes, batch = reward.shape
+
+    def step(tables, _key, action, state):
+        # A jitted model cannot count its calls, so it finds its row from the step instead.
+        state = (state * ACTIONS + action + 1) % nodes
+        reward, value, logits = (table[state[0]] for table in tables)
+        output = mctx.RecurrentFnOutput(
+            reward=reward, value=value, prior_logits=logits, discount=jnp.full(batch, DISCOUNT)
+        )
+        return output, state
+
+    @jax.jit
+    def run(tables, key):
+        _, value, logits = (table[0] for table in tables)
+        state = jnp.zeros(batch, jnp.int32)
+        root = mctx.RootFnOutput(prior_logits=logits, value=value, embedding=state)
+        found = mctx.gumbel_muzero_policy(
+            tables, key, root, step, nodes - 1, max_num_considered_actions=CANDIDATES
+        )
+        return found.action, found.action_weights, found.search_tree.node_values[:, 0]
+
+    tables, key = jax.device_put((reward, value, logits), jax.devices("cpu")[0]), jax.random.key(0)
+    return lambda: jax.block_until_ready(run(tables, key))
+
+
+def best_seconds(runs: list[Run], calls: int, rounds: int = 7) -> list[float]:
+    """The CPU time of one call of each, in its best round. The first round compiles."""
+    best = [np.inf] * len(runs)
+    for _ in range(rounds):
+        for i, run in enumerate(runs):
+            start = time.process_time()
+            for _ in range(calls):
+                run()
+            best[i] = min(best[i], (time.process_time() - start) / calls)
+    return best
+
+
+def measure() -> list[dict]:
+    rows = []
+    for roots, simulations, mark in WORKLOADS:
+        rng, shape = np.random.default_rng(0), (1 + simulations, roots)
+        tables = [rng.standard_normal(s, np.float32) for s in (shape, shape, (*shape, ACTIONS))]
+        runs = {"": our_search(*tables), ", batch_rounds": our_search(*tables, batch_rounds=True)}
+        theirs, *ours = best_seconds([mctx_search(*tables), *runs.values()], calls=1536 // roots)
+        for variant, seconds in zip(runs, ours, strict=True):
+            name = f"tree, {roots} roots, {simulations} simulations{variant}"
+            rate = roots * simulations / seconds / 1e6
+            rows += [
+                {"name": name, "value": rate, "unit": "M simulations/s", "mark": None},
+                {"name": name, "value": theirs / seconds, "unit": "× mctx", "mark": mark},
+            ]
+    return rows
+
+
+if __name__ == "__main__":
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    torch.set_num_threads(1)
+    for row in measure():
+        mark = f"  (mark: {row['mark']})" if row["mark"] else ""
+        print(f"{row['name']:<48}{row['value']:8.2f} {row['unit']}{mark}")
