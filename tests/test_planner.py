@@ -7,6 +7,7 @@ from models.cases import (
     ARM,
     CPU,
     GRID,
+    PREFIX,
     VARIANTS,
     VECTOR,
     assert_same_arrays,
@@ -54,7 +55,7 @@ def test_the_search_sees_what_the_learner_unrolls(variant):
 
     model = SearchModel(build_network(spec, network.config, device=CPU, seed=1), torch.float32, CPU)
     model.load(trainer.weights())
-    seen = [model.root(inputs)]
+    seen = [model.root(inputs, rng())]
     for action in actions:
         seen.append(model(seen[-1].state, action))
 
@@ -90,24 +91,28 @@ def test_the_tree_recovers_rewards_from_prefixes_that_reset():
     network = build_network(corridor, config, device=CPU, seed=0)
     network.reward.ending = Recite([1.0, 1, 3, 1, 4])
     model = SearchModel(network, torch.float32, CPU)
-    root = model.root(random_inputs(corridor, 1))
+    root = model.root(random_inputs(corridor, 1), rng())
     found = search(model, root, SearchConfig(simulations=5), discount=0.9, rng=rng())
     # With one action and no values, simulation n returns the first n rewards.
     returns = np.cumsum(np.array([1, 0, 2, 1, 3]) * 0.9 ** np.arange(5))
     assert found.root_value[0] == pytest.approx(returns.sum() / 6)
 
 
-def test_a_large_ensemble_gives_the_lower_of_two_heads_drawn_for_each_call():
-    config = ModelConfig(scalar_head="symlog", value_heads=3)
-    network = build_network(VECTOR, config, device=CPU, seed=0)
+@pytest.mark.parametrize(("spec", "actions"), [(VECTOR, (0, 1)), (ARM, ([0.1, 0], [-0.7, 0]))])
+def test_a_large_ensemble_gives_the_lower_of_two_heads_drawn_for_each_node(spec, actions):
+    network = build_network(
+        spec, ModelConfig(scalar_head="symlog", value_heads=3), device=CPU, seed=0
+    )
     for head, value in zip(network.values, (1.0, 2.0, 3.0), strict=True):
+        head[-1].weight.data.zero_()
         head[-1].bias.data.fill_(np.log1p(value))
-    model, generator, values = SearchModel(network, torch.float32, CPU), rng(), []
-    for _ in range(30):
-        model.draw_value_heads(generator)
-        values.append([round(model.root(random_inputs(VECTOR, 1)).value.item()) for _ in range(20)])
-    assert all(set(row) == {1, 2} for row in values)
-    assert np.mean(np.equal(values, 1)) == pytest.approx(2 / 3, abs=0.06)
+    model = SearchModel(network, torch.float32, CPU)
+    root = model.root(random_inputs(spec, 3000), rng())
+    children = [model(root.state, torch.tensor([action] * 3000)) for action in actions]
+    values = np.round([node.value.numpy() for node in (root, *children)])
+    assert set(values.flat) == {1, 2}
+    np.testing.assert_allclose((values == 1).mean(axis=1), 2 / 3, atol=0.03)
+    np.testing.assert_allclose(np.corrcoef(values), np.eye(3), atol=0.07)
 
 
 @pytest.mark.parametrize("count", [0, 5])
@@ -135,6 +140,38 @@ def test_mini_batches_change_nothing_and_keep_to_their_legal_actions():
     torch.testing.assert_close(vars(pieces), vars(whole), rtol=1e-3, atol=1e-3)
     assert legal[np.arange(7), pieces.action].all()
     assert not pieces.policy[~legal].any()
+
+
+def test_padding_for_a_gpu_shows_the_search_few_sizes_and_changes_nothing(monkeypatch):
+    planner = make_planner(scramble(make_trainer(VECTOR, PREFIX)), batch_limit=600)
+    inputs, legal = random_inputs(VECTOR, 37), np.arange(37)[:, None] % 3 != np.arange(3)
+    plain = planner.plan(inputs, legal, rng(), explore=False)
+    sizes, inner = [], planner._search
+
+    def watched(root, **options):
+        sizes.append(len(root.value))
+        return inner(root, **options)
+
+    monkeypatch.setattr(planner, "_pads_batches", True)
+    monkeypatch.setattr(planner, "_search", watched)
+    padded = planner.plan(inputs, legal, rng(), explore=False)
+    torch.testing.assert_close(vars(padded), vars(plain), rtol=1e-3, atol=1e-3)
+    for count in (1, 128, 257, 513):
+        planner.plan(random_inputs(VECTOR, count), None, rng())
+    assert sizes == [64, 8, 128, 512, 600]
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_step_never_reads_its_data_on_the_host(variant):
+    """Meta tensors have no data, and refuse to mix with a CPU's: as a CUDA graph needs it."""
+    (spec, settings), meta = VARIANTS[variant], torch.device("meta")
+    network = build_network(spec, ModelConfig(**settings | {"value_heads": 3}), device=meta, seed=0)
+    model = SearchModel(network, torch.bfloat16, meta)
+    root = model.root(random_inputs(spec, 2), rng())
+    action = torch.zeros(2, spec.action_size) if spec.continuous else torch.tensor([0, 1])
+    child = model(root.state, action.to(meta))
+    layouts = [[(x.shape, x.dtype, x.device) for x in node.state] for node in (root, child)]
+    assert layouts[0] == layouts[1]
 
 
 def test_many_large_images_are_encoded_in_order():

@@ -1,7 +1,9 @@
 """From observations to decisions: a network and the search, behind NumPy arrays."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ import torch
 from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchConfig
 from mullzero.models import build_network
+from mullzero.models.arrays import to_tensor
 from mullzero.models.inference import SearchModel
 from mullzero.models.precision import Precision, inference_dtype
 from mullzero.records import Array, Record
@@ -45,10 +48,14 @@ class Planner:
         network = build_network(spec, model, device=device, seed=0)
         self.dtype = inference_dtype(precision, network, device)
         self._model = SearchModel(network, self.dtype, device)
+        self._search = partial(
+            run_search, self._model, config=search, discount=discount, continuous=spec.continuous
+        )
         self._spec = spec
-        self._search_config = search
-        self._discount = discount
+        self._sampled_actions = search.candidates
         self._batch_limit = batch_limit
+        # A GPU records a graph for every size of batch, so it is only shown a few sizes.
+        self._pads_batches = device.type == "cuda"
 
     def load(self, weights: Mapping[str, Array]) -> None:
         """Take a trainer's `weights()`, in place, so that a captured CUDA graph stays valid."""
@@ -62,6 +69,7 @@ class Planner:
             values[rows] = self._root(inputs[rows], rng).value.numpy(force=True)
         return values
 
+    @torch.inference_mode()
     def plan(
         self,
         inputs: Array,
@@ -74,16 +82,19 @@ class Planner:
         """Search from each input. `legal` is bool [N, P], or None if every action is."""
         plan = self._blank_plan(len(inputs))
         for rows in self._mini_batches(len(inputs)):
-            allowed = None if legal is None else legal[rows]
-            found, network_value = self.search(
-                inputs[rows], allowed, rng, explore=explore, temperature=temperature
+            root, allowed = self._root(inputs[rows], rng), None if legal is None else legal[rows]
+            count = len(root.value)
+            if self._pads_batches:
+                root, allowed = _pad(root, allowed, min(_round_up(count), self._batch_limit))
+            found = self._search(
+                root, legal=allowed, rng=rng, explore=explore, temperature=temperature
             )
             plan[rows] = Plan(
-                action=found.action,
-                policy=found.policy,
-                candidates=found.candidates,
-                root_value=found.root_value,
-                network_value=network_value,
+                action=found.action[:count],
+                policy=found.policy[:count],
+                candidates=found.candidates[:count],
+                root_value=found.root_value[:count],
+                network_value=root.value[:count].numpy(force=True),
             )
         return plan
 
@@ -99,40 +110,39 @@ class Planner:
     ) -> tuple[SearchResult, Array]:
         """All that the search found for one mini-batch, and the network's own values."""
         root = self._root(inputs, rng)
-        found = run_search(
-            self._model,
-            root,
-            self._search_config,
-            discount=self._discount,
-            continuous=self._spec.continuous,
-            legal=None if self._spec.continuous else legal,
-            rng=rng,
-            explore=explore,
-            temperature=temperature,
-        )
+        found = self._search(root, legal=legal, rng=rng, explore=explore, temperature=temperature)
         return found, root.value.numpy(force=True)
 
     def _root(self, inputs: Array, rng: np.random.Generator) -> Prediction:
         if inputs.shape[1:] != self._spec.input_shape:
             raise ValueError(f"Inputs are {inputs.shape}, not N of {self._spec.input_shape}.")
-        self._model.draw_value_heads(rng)
-        return self._model.root(inputs.astype(self._spec.frame_dtype, copy=False))
+        return self._model.root(inputs.astype(self._spec.frame_dtype, copy=False), rng)
 
     def _mini_batches(self, count: int) -> list[slice]:
         return [slice(i, i + self._batch_limit) for i in range(0, count, self._batch_limit)]
 
     def _blank_plan(self, count: int) -> Plan:
-        size = self._spec.action_size
-        if self._spec.continuous:
-            action = np.empty((count, size), np.float32)
-            width, dimensions = self._search_config.candidates, size
-        else:
-            action = np.empty(count, np.int64)
-            width, dimensions = size, 0
+        continuous, size = self._spec.continuous, self._spec.action_size
+        width, dimensions = (self._sampled_actions, size) if continuous else (size, 0)
         return Plan(
-            action=action,
+            action=np.empty((count, size), np.float32) if continuous else np.empty(count, np.int64),
             policy=np.empty((count, width), np.float32),
             candidates=np.empty((count, width, dimensions), np.float32),
             root_value=np.empty(count, np.float32),
             network_value=np.empty(count, np.float32),
         )
+
+
+def _round_up(count: int) -> int:
+    """To a power of two from 8 to 256, and beyond that to a multiple of 256."""
+    step = min(256, max(8, 1 << (count - 1).bit_length()))
+    return math.ceil(count / step) * step
+
+
+def _pad(root: Prediction, legal: Array | None, size: int) -> tuple[Prediction, Array | None]:
+    """Repeat the last root until there are `size`."""
+    rows = np.minimum(np.arange(size), len(root.value) - 1)
+    index = to_tensor(rows, root.value.device)
+    value, policy, *state = (part[index] for part in (root.value, root.policy, *root.state))
+    padded = Prediction(state=tuple(state), value=value, policy=policy, reward=root.reward[index])
+    return padded, None if legal is None else legal[rows]

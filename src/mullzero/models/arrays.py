@@ -14,7 +14,7 @@ def to_tensor(array: Array, device: torch.device) -> Tensor:
     """The array on the device, perhaps sharing its memory. A GPU's copy does not block."""
     shareable = array.flags.writeable and array.flags.c_contiguous and array.flags.aligned
     tensor = torch.from_numpy(array if shareable else np.array(array, order="C"))
-    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def export_arrays(tensors: Mapping[str, Tensor]) -> dict[str, Array]:

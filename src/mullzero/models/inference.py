@@ -14,16 +14,21 @@ from mullzero.records import Array
 from mullzero.search import Prediction
 
 State = tuple[Tensor, ...]
-"""The latent, channels last. With a value prefix: also the LSTM's memory, the prefix, the depth."""
 
 # A CPU encodes images in groups of this many input values, whose activations stay in its cache.
 _CACHED_INPUT_VALUES = 2_000_000
-# Pairs of value heads drawn at once. Successive calls take them in turn.
-_HEAD_PAIRS = 64
+# A prime whose square fits an int64.
+_DICE_MODULUS = 2**31 - 1
 
 
 class SearchModel:
-    """Call `root` for real observations, and the model itself for imagined steps."""
+    """Call `root` for real observations, and the model itself for imagined steps.
+
+    A step is a pure function of state and action, so a CUDA graph can replay it. The state holds:
+    - the latent;
+    - with a value prefix: the LSTM's two memories, the prefix and the depth;
+    - with more than two value heads: dice, the random integer that picks two of them.
+    """
 
     def __init__(self, network: Network, dtype: torch.dtype, device: torch.device) -> None:
         network.eval().requires_grad_(False)
@@ -31,47 +36,49 @@ class SearchModel:
         self._lowering = Lowering(network, dtype)
         self._network = self._lowering.network
         self._config = network.config
+        self._draws_heads = network.config.value_heads > 2
         self._device = device
-        self._head_pairs = torch.zeros(_HEAD_PAIRS, 2, dtype=torch.int64, device=device)
-        self._head_pairs[:, 1] = 1
 
     def load(self, weights: Mapping[str, Array]) -> None:
         import_arrays(self._weights, weights, "weights")
         self._lowering.refresh()
 
-    def draw_value_heads(self, rng: np.random.Generator) -> None:
-        """Choose the two heads that each coming call takes the lower of, if there are more."""
-        if self._config.value_heads > 2:
-            order = rng.random((_HEAD_PAIRS, self._config.value_heads)).argsort(axis=1)
-            self._head_pairs.copy_(to_tensor(order[:, :2], self._device))
-
-    def root(self, inputs: Array) -> Prediction:
+    def root(self, inputs: Array, rng: np.random.Generator) -> Prediction:
         latent = self._encode(to_tensor(inputs, self._device))
-        zero = torch.zeros(len(latent), device=self._device)
-        if not self._config.value_prefix:
-            return self._predict(latent, zero, ())
-        memory = latent.new_zeros(len(latent), self._config.lstm_size)
-        return self._predict(latent, zero, (memory, memory, zero, zero.long()))
-
-    def __call__(self, state: State, action: Tensor) -> Prediction:
-        network = self._network
-        latent = state[0] if state[0].ndim == 2 else state[0].movedim(-1, 1)
-        latent = network.advance(latent, network.encode_action(action))
-        features = network.reward.opening(latent)
+        zero = torch.zeros(len(inputs), device=self._device)
+        state: State = (latent,)
         if self._config.value_prefix:
-            return self._predict(latent, *self._reward_from_prefix(features, state[1:]))
-        reward = network.reward_scalar.decode(network.reward.ending(features))
-        return self._predict(latent, reward, ())
+            memory = latent.new_zeros(len(inputs), self._config.lstm_size)
+            state += (memory, memory, zero, zero.long())
+        if self._draws_heads:
+            state += (to_tensor(rng.integers(_DICE_MODULUS, size=len(inputs)), self._device),)
+        return self._predict(state, zero)
+
+    def __call__(self, parent: State, action: Tensor) -> Prediction:
+        network = self._network
+        latent = network.advance(parent[0], network.encode_action(action))
+        features = network.reward.opening(latent)
+        state: State = (latent,)
+        if self._config.value_prefix:
+            reward, prefix_state = self._reward_from_prefix(features, *parent[1:5])
+            state += prefix_state
+        else:
+            reward = network.reward_scalar.decode(network.reward.ending(features))
+        if self._draws_heads:
+            state += (_roll(parent[-1], action),)
+        return self._predict(state, reward)
 
     def _encode(self, inputs: Tensor) -> Tensor:
-        group = max(1, _CACHED_INPUT_VALUES // inputs[0].numel())
-        if self._device.type != "cpu" or len(inputs) <= group:
+        groups = 1 + inputs.numel() // _CACHED_INPUT_VALUES if inputs.is_cpu else 1
+        if groups == 1:
             return self._network.encode(inputs)
-        return torch.cat([self._network.encode(part) for part in inputs.split(group)])
+        return torch.cat([self._network.encode(group) for group in inputs.chunk(groups)])
 
-    def _reward_from_prefix(self, features: Tensor, parent: State) -> tuple[Tensor, State]:
+    def _reward_from_prefix(
+        self, features: Tensor, hidden: Tensor, cell: Tensor, parent_prefix: Tensor, depth: Tensor
+    ) -> tuple[Tensor, State]:
         """The reward is what the prefix grew by. A node on the horizon hands on zeros."""
-        head, (hidden, cell, parent_prefix, depth) = self._network.reward, parent
+        head = self._network.reward
         assert head.lstm is not None
         hidden, cell = head.lstm(features, (hidden, cell))
         prefix = self._network.reward_scalar.decode(head.ending(hidden))
@@ -80,21 +87,24 @@ class SearchModel:
         kept = goes_on.unsqueeze(1).to(hidden.dtype)
         return prefix - parent_prefix, (hidden * kept, cell * kept, prefix * goes_on, depth)
 
-    def _predict(self, latent: Tensor, reward: Tensor, prefix_state: State) -> Prediction:
-        values, policy = self._network.predict(latent)
+    def _predict(self, state: State, reward: Tensor) -> Prediction:
+        heads, policy = self._network.predict(state[0])
         if self._network.spec.continuous:
             gaussian = SquashedGaussian.from_outputs(policy)
             policy = torch.cat([gaussian.mean, gaussian.std], dim=1)
-        return Prediction(
-            state=(latent if latent.ndim == 2 else latent.movedim(1, -1), *prefix_state),
-            value=self._lower_value(values),
-            policy=policy.float(),
-            reward=reward,
-        )
+        value = self._network.value_scalar.decode(heads)
+        if self._draws_heads:
+            value = value.gather(0, _two_of(len(heads), dice=state[-1]))
+        return Prediction(state=state, value=value.amin(0), policy=policy.float(), reward=reward)
 
-    def _lower_value(self, outputs: Tensor) -> Tensor:
-        if len(outputs) > 2:
-            # The pairs turn over on the device, so that a captured CUDA graph varies them too.
-            outputs = outputs[self._head_pairs[0]]
-            self._head_pairs.copy_(self._head_pairs.roll(-1, dims=0))
-        return self._network.value_scalar.decode(outputs).amin(0)
+
+def _roll(dice: Tensor, action: Tensor) -> Tensor:
+    """A child's dice, by modular squaring. The action goes in, so that siblings draw apart."""
+    salt = action[:, 0].view(torch.int32) if action.is_floating_point() else action
+    return ((dice + salt) % _DICE_MODULUS).square() % _DICE_MODULUS
+
+
+def _two_of(count: int, dice: Tensor) -> Tensor:
+    """Two different numbers below `count` for each of the dice, [2, B]."""
+    first = dice % count
+    return torch.stack([first, (first + 1 + dice // count % (count - 1)) % count])

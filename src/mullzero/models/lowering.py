@@ -5,7 +5,7 @@ layer before. A module of an unknown kind, such as a user's, is called as it is.
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,13 +13,17 @@ import torch
 from torch import Tensor, nn
 
 from mullzero.models import kernels
-from mullzero.models.inputs import Pixels, Standardizer
+from mullzero.models.heads import Consistency
+from mullzero.models.inputs import Pixels
 from mullzero.models.layers import Composite
 from mullzero.models.network import Network
 
 Function = Callable[..., Any]
 M = TypeVar("M", bound=nn.Module)
+Recipe = Callable[[], Sequence[Any]]
 BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d
+
+_DTYPE_NEUTRAL = (nn.Tanh, nn.ELU, nn.AvgPool2d, nn.Identity)
 
 
 class Lowering:
@@ -27,14 +31,16 @@ class Lowering:
 
     def __init__(self, source: Network, dtype: torch.dtype) -> None:
         self._dtype = dtype
-        self._derived: list[tuple[Tensor, Callable[[], Tensor]]] = []
+        self._derived: list[tuple[list[Any], Recipe]] = []
         self.network = self._lower_children(source)
         self._adapt_inputs(source)
 
     def refresh(self) -> None:
         """Follow a change in the source's weights. Every tensor keeps its address."""
-        for tensor, derive in self._derived:
-            tensor.copy_(derive())
+        for tensors, recipe in self._derived:
+            for tensor, fresh in zip(tensors, recipe(), strict=True):
+                if tensor is not None:
+                    tensor.copy_(fresh)
 
     def _adapt_inputs(self, source: Network) -> None:
         """Frames and actions are where data enters, and so where it takes on the dtype."""
@@ -49,7 +55,8 @@ class Lowering:
         else:
             device = next(source.parameters()).device
             actions = torch.arange(source.spec.action_size, device=device)
-            parts["encode_action"] = self._derive(lambda: source.encode_action(actions)).__getitem__
+            [table] = self._derive(lambda: [source.encode_action(actions)])
+            parts["encode_action"] = table.__getitem__
 
     def _lower(self, module: nn.Module) -> Any:
         kind = type(module)
@@ -65,7 +72,7 @@ class Lowering:
     def _lower_children(self, module: M) -> M:
         lowered = copy.copy(module)
         for name, child in module.named_children():
-            if name != "consistency":
+            if not isinstance(child, Consistency):
                 vars(lowered)[name] = self._lower(child)
         return lowered
 
@@ -81,29 +88,26 @@ class Lowering:
 
     def _product(self, layer: Any, norm: Any, relu: bool) -> Function:
         """A linear layer or a convolution, with the batch norm and the ReLU that may follow it."""
-        weight = self._derive(lambda: _fold_weight(layer, norm))
-        bias = self._derive(lambda: _fold_bias(layer, norm))
+        weight, bias = self._derive(lambda: _fold(layer, norm))
         if isinstance(layer, nn.Linear):
             return kernels.linear(weight, bias, relu)
         return kernels.convolution(layer, weight, bias, relu)
 
-    def _simple(self, layer: Any) -> Function | None:
+    def _simple(self, layer: Any) -> Any:
+        """A function for any other layer of a known kind, or None."""
         kind = type(layer)
         if kind is nn.ReLU:
             return torch.relu_ if layer.inplace else torch.relu
-        if kind in (nn.Tanh, nn.ELU, nn.AvgPool2d, nn.Identity, Pixels, Standardizer):
+        if kind in _DTYPE_NEUTRAL or _is_foldable(layer):
             return layer.forward
-        if kind is nn.LayerNorm:
-            shape, affine = layer.normalized_shape, self._cast(layer.weight, layer.bias)
-            return lambda x: torch.layer_norm(x, shape, *affine, layer.eps)
-        if kind is nn.GroupNorm:
-            affine = self._cast(layer.weight, layer.bias)
-            return lambda x: torch.group_norm(x, layer.num_groups, *affine, layer.eps)
+        if kind in (nn.LayerNorm, nn.GroupNorm):
+            norm: Function = torch.layer_norm if kind is nn.LayerNorm else torch.group_norm
+            over = layer.normalized_shape if kind is nn.LayerNorm else layer.num_groups
+            weight, bias = self._derive(lambda: (layer.weight, layer.bias))
+            return lambda x: norm(x, over, weight, bias, layer.eps)
         if kind is nn.LSTMCell:
-            weights = self._cast(layer.weight_ih, layer.weight_hh, layer.bias_ih, layer.bias_hh)
+            weights = self._derive(lambda: list(layer.parameters()))
             return lambda x, memory: torch.lstm_cell(x, memory, *weights)
-        if _is_foldable(layer):
-            return layer.forward
         return None
 
     def _unknown(self, module: nn.Module) -> Function:
@@ -118,16 +122,15 @@ class Lowering:
 
         return autocast
 
-    def _cast(self, *weights: Tensor | None) -> list[Any]:
-        return [None if weight is None else self._derive(weight.detach) for weight in weights]
+    def _derive(self, recipe: Recipe) -> list[Any]:
+        """Tensors computed from the source's weights, now and at each refresh. None stays None."""
+        tensors = [None if exact is None else self._convert(exact) for exact in recipe()]
+        self._derived.append((tensors, recipe))
+        return tensors
 
-    def _derive(self, derive: Callable[[], Tensor]) -> Tensor:
-        """A tensor computed from the source's weights, now and at each refresh."""
-        exact = derive()
+    def _convert(self, exact: Tensor) -> Tensor:
         layout = torch.channels_last if exact.ndim == 4 else torch.contiguous_format
-        tensor = exact.to(self._dtype, memory_format=layout, copy=True)
-        self._derived.append((tensor, derive))
-        return tensor
+        return exact.to(self._dtype, memory_format=layout, copy=True)
 
 
 def _chain(functions: list[Function]) -> Function:
@@ -153,16 +156,12 @@ def _is_foldable(layer: nn.Module) -> bool:
     return isinstance(layer, BatchNorm) and layer.affine and layer.track_running_stats
 
 
-def _gain(norm: Any) -> Tensor:
-    return norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-
-
-def _fold_weight(layer: Any, norm: Any) -> Tensor:
-    return (
-        layer.weight if norm is None else (layer.weight.movedim(0, -1) * _gain(norm)).movedim(-1, 0)
-    )
-
-
-def _fold_bias(layer: Any, norm: Any) -> Tensor:
-    bias = layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
-    return bias if norm is None else (bias - norm.running_mean) * _gain(norm) + norm.bias
+def _fold(layer: Any, norm: Any) -> tuple[Tensor, Tensor]:
+    """The weight and bias of one layer that does the work of both."""
+    weight = layer.weight
+    bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.bias
+    if norm is None:
+        return weight, bias
+    gain = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
+    folded = (weight.movedim(0, -1) * gain).movedim(-1, 0)
+    return folded, (bias - norm.running_mean) * gain + norm.bias

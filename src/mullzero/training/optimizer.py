@@ -24,7 +24,12 @@ class FlatOptimizer:
         self.weights = torch.cat([parameter.detach().flatten() for parameter in parameters])
         self.gradient = torch.zeros_like(self.weights)
         sizes = [parameter.numel() for parameter in parameters]
-        views = zip(parameters, self.weights.split(sizes), self.gradient.split(sizes), strict=True)
+        views = zip(
+            parameters,
+            torch.split(self.weights, sizes),
+            torch.split(self.gradient, sizes),
+            strict=True,
+        )
         for parameter, weights, gradient in views:
             parameter.data = weights.view_as(parameter)
             parameter.grad = gradient.view_as(parameter)

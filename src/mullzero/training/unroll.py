@@ -25,21 +25,21 @@ def unroll(network: Network, inputs: Tensor, action: Tensor, later: Tensor | Non
     """
     steps, batch = action.shape[:2]
     states = [network.encode(inputs)]
-    for encoded in network.encode_action(action.flatten(0, 1)).split(batch):
+    for encoded in network.encode_action(action.flatten(0, 1)).chunk(steps):
         states.append(network.advance(states[-1], encoded))
         if states[-1].requires_grad:
-            states[-1].register_hook(_halve)
+            states[-1].register_hook(_halve)  # type: ignore[no-untyped-call]
     imagined = torch.cat(states[1:])
     value, policy = network.predict(torch.cat([states[0], imagined]))
-    reward = _reward(network, imagined, batch)
+    reward = _reward(network, imagined, steps)
     if later is None:
         similarity = torch.zeros(steps * batch, device=inputs.device)
     else:
         similarity = _similarity(network, imagined, later)
     return Unrolled(
-        value=value.float().unflatten(1, (steps + 1, batch)),
-        policy=policy.float().unflatten(0, (steps + 1, batch)),
-        reward=reward.float().unflatten(0, (steps, batch)),
+        value=value.float().view(len(value), steps + 1, batch, -1),
+        policy=policy.float().view(steps + 1, batch, -1),
+        reward=reward.float().view(steps, batch, -1),
         similarity=similarity.view(steps, batch),
     )
 
@@ -49,12 +49,12 @@ def _halve(gradient: Tensor) -> Tensor:
     return gradient * 0.5
 
 
-def _reward(network: Network, states: Tensor, batch: int) -> Tensor:
+def _reward(network: Network, states: Tensor, steps: int) -> Tensor:
     head = network.reward
     features = head.opening(states)
     if head.lstm is not None:
         outputs, memory = [], None
-        for step, step_features in enumerate(features.split(batch)):
+        for step, step_features in enumerate(features.chunk(steps)):
             resets = step % network.config.prefix_horizon == 0
             memory = head.lstm(step_features, None if resets else memory)
             outputs.append(memory[0])
