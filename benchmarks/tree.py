@@ -1,7 +1,7 @@
 """The speed of the Gumbel tree alone, against jitted mctx: `pip install mctx`, then run this.
 
-Both search the same model, which costs next to nothing: simulation n is answered with row n of
-tables of random outputs. They take turns on one core, and the best CPU time of each counts.
+The model costs next to nothing: it hands over rows of tables of random outputs, the same tables
+for both searches. They take turns on one core, and the best CPU time of each counts.
 """
 
 import os
@@ -50,7 +50,7 @@ def mctx_search(reward: np.ndarray, value: np.ndarray, logits: np.ndarray) -> Ru
     nodes, batch = reward.shape
 
     def step(tables, _key, action, state):
-        # A jitted model cannot count its calls, so it finds its row from the step instead.
+        # A jitted model cannot count its calls, so the first root's path picks the row.
         state = (state * ACTIONS + action + 1) % nodes
         reward, value, logits = (table[state[0]] for table in tables)
         output = mctx.RecurrentFnOutput(
@@ -85,12 +85,14 @@ def best_seconds(runs: list[Run], calls: int, rounds: int = 7) -> list[float]:
 
 
 def measure() -> list[dict]:
+    """Rows with a name, a value, a unit, and the mark that the value should reach or None."""
     rows = []
     for roots, simulations, mark in WORKLOADS:
         rng, shape = np.random.default_rng(0), (1 + simulations, roots)
         tables = [rng.standard_normal(s, np.float32) for s in (shape, shape, (*shape, ACTIONS))]
         runs = {"": our_search(*tables), ", batch_rounds": our_search(*tables, batch_rounds=True)}
-        theirs, *ours = best_seconds([mctx_search(*tables), *runs.values()], calls=1536 // roots)
+        calls = max(4, 1536 // roots)
+        theirs, *ours = best_seconds([mctx_search(*tables), *runs.values()], calls)
         for variant, seconds in zip(runs, ours, strict=True):
             name = f"tree, {roots} roots, {simulations} simulations{variant}"
             rate = roots * simulations / seconds / 1e6

@@ -43,9 +43,9 @@ def grow_on_device(
         outputs = _graph(growth, layout, autocast, torch.is_inference_mode_enabled())(inputs)
     else:
         outputs = growth(inputs)
-    *grown, finite = (output.cpu().numpy() for output in outputs)
+    *grown, finite = (output[: len(root.value)].cpu().numpy() for output in outputs)
     if not finite.all():
-        raise not_finite(finite.argmin())
+        raise not_finite(int(finite.argmin()))
     for name, array in zip(Grown._fields, grown, strict=True):
         getattr(tree, name)[:] = array
     link_roots(tuple(tree), tuple(rules))
@@ -69,7 +69,17 @@ def upload(
     # A bound method is a new object each time it is looked up.
     identity = id(getattr(model, "__self__", model)), getattr(model, "__func__", None)
     inputs = (*(_send(seed, root.value) for seed in seeds), root.value, root.policy, *root.state)
-    return Growth(model, identity, rules, calls), inputs
+    return Growth(model, identity, rules, calls), _padded(inputs)
+
+
+def _padded(inputs: Tensors) -> Tensors:
+    """Repeat the last root up to 2ⁿ or 1.5 * 2ⁿ, so that a few recordings serve every batch."""
+    batch = len(inputs[0])
+    step = 1 << max(0, batch.bit_length() - 2)
+    if batch % step == 0:
+        return inputs
+    rows = torch.arange(batch + -batch % step, device=inputs[0].device).clamp(max=batch - 1)
+    return tuple(tensor[rows] for tensor in inputs)
 
 
 def _send(array: Array, like: Tensor) -> Tensor:
@@ -79,7 +89,7 @@ def _send(array: Array, like: Tensor) -> Tensor:
     return tensor.to(like.device)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=32)
 def _graph(growth: Growth, *_conditions: Hashable) -> CheckedGraph:
     """The cache keeps the model alive, so no other can take on its identity."""
     return CheckedGraph(growth)

@@ -46,7 +46,7 @@ def _tables(
     rerank = (due > 0) & (opens_phase > 0 if tree_wide or batch_rounds else True)
     # A round's simulations enter different subtrees, which only tree-wide bounds connect.
     waits = (opens_round > 0) | (tree_wide & (due > 0)) | (not batch_rounds)
-    firsts = [*(waits.any(0).nonzero()[0] + 1).tolist(), simulations + 1]
+    firsts = [*(np.flatnonzero(waits.any(0)) + 1).tolist(), simulations + 1]
     calls = tuple(range(*ends) for ends in pairwise(firsts))
     return due.copy(), np.ascontiguousarray(rerank), calls
 

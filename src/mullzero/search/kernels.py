@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 from numba.extending import register_jitable
 
 from mullzero.compiled import Function, kernel
@@ -20,11 +19,11 @@ Fields = tuple[Any, ...]
 
 # Helpers allocate nothing, so they can skip counting references to each of a tree's arrays,
 # which would cost more than their work.
-helper: Callable[[Function], Function] = register_jitable(  # type: ignore[no-untyped-call]
+helper: Callable[[Function], Function] = register_jitable(
     _nrt=False, forceinline=True, error_model="numpy"
 )
 
-
+ROOT = 0
 _LARGEST_EXPONENT = 600.0  # outweighs any prior, yet sums stay finite
 
 
@@ -68,39 +67,44 @@ def advance(
 
 
 @kernel
-def summarize(trees: Fields, settings: Fields, q: Array, policy: Array, chosen: Array) -> None:
-    """Fill in each root's completed Q, its improved policy and its best most visited edge."""
+def summarize(trees: Fields, settings: Fields, q: Array, weights: Array, chosen: Array) -> None:
+    """Fill in each root's completed Q, its improved policy up to a factor, and its best edge."""
     tree, rules = Tree(*trees), Rules(*settings)
-    root = np.int64(0)  # not a literal, for which each helper would be compiled again
     for b in range(len(q)):
-        if not tree.youngest[b, root]:
-            _open(tree, rules, b, root)
-        scale = _gumbel_scale(tree, rules, b, root)
-        boost = _boost(scale, scale.mixed)
-        _, _, mass = _best_untried(tree, rules, b, root)
-        total = mass * boost + _tried_weight(tree, rules, b, root, scale)
-        for a in range(q.shape[1]):
-            q[b, a], policy[b, a] = scale.mixed, tree.untried[root, b, a] * boost / total
-        chosen[b], most, top = tree.order[b, 0], 0, -math.inf
-        child = tree.youngest[b, root]
-        while child:
-            a, child_q = tree.edge[b, child], _q(tree, rules, b, child)
-            q[b, a], policy[b, a] = child_q, tree.prior[b, child] * _boost(scale, child_q) / total
-            rank = tree.noisy_logits[b, a] + _bonus(scale, child_q)
-            if tree.turns[b, a] > most or (tree.turns[b, a] == most and rank >= top):
-                chosen[b], most, top = a, tree.turns[b, a], rank
-            child = tree.elder[b, child]
+        chosen[b] = _summarize(tree, rules, b, q, weights)
 
 
 @kernel
 def link_roots(trees: Fields, settings: Fields) -> None:
     """List the roots' children in trees that were grown elsewhere, so they can be summarized."""
-    tree, rules, root = Tree(*trees), Rules(*settings), np.int64(0)
+    tree, rules = Tree(*trees), Rules(*settings)
     for b in range(len(tree.parent)):
-        _open(tree, rules, b, root)
+        _open(tree, rules, b, ROOT)
         for node in range(1, tree.parent.shape[1]):
-            if tree.parent[b, node] == root:
-                _attach(tree, b, root, tree.edge[b, node], node)
+            if tree.parent[b, node] == ROOT:
+                _attach(tree, b, ROOT, tree.edge[b, node], node)
+
+
+@helper
+def _summarize(tree: Tree, rules: Rules, b: int, q: Array, weights: Array) -> int:
+    """The best edge is the best-ranked of the most visited."""
+    child = tree.youngest[b, ROOT]
+    if not child:
+        _open(tree, rules, b, ROOT)
+    scale = _gumbel_scale(tree, rules, b, ROOT)
+    boost = _boost(scale, scale.mixed)
+    for a in range(q.shape[1]):
+        q[b, a], weights[b, a] = scale.mixed, tree.untried[ROOT, b, a] * boost
+    best: int = tree.order[b, 0]
+    most, top = 0, -math.inf
+    while child:
+        a, child_q = tree.edge[b, child], _q(tree, rules, b, child)
+        q[b, a], weights[b, a] = child_q, tree.prior[b, child] * _boost(scale, child_q)
+        rank = tree.noisy_logits[b, a] + _bonus(scale, child_q)
+        if tree.turns[b, a] > most or (tree.turns[b, a] == most and rank >= top):
+            best, most, top = a, tree.turns[b, a], rank
+        child = tree.elder[b, child]
+    return best
 
 
 @helper
@@ -124,7 +128,7 @@ def _back_up(tree: Tree, rules: Rules, b: int, leaf: int) -> None:
     while True:
         value = tree.reward[b, node] + rules.discount * value
         low, high = min(low, value), max(high, value)
-        if node == 0:
+        if node == ROOT:
             break
         node = tree.parent[b, node]
         tree.visits[b, node] += 1
@@ -139,21 +143,25 @@ def _back_up(tree: Tree, rules: Rules, b: int, leaf: int) -> None:
 
 @helper
 def _walk(tree: Tree, rules: Rules, b: int, new: int, due: int, rerank: bool) -> tuple[int, int]:
-    """Go down from the root, and return the node and the untried edge that are reached."""
-    node, untried_q = np.int64(0), np.float64(0)
+    """Go down from the root, and return the node and the untried edge that are reached.
+
+    A step returns a child, or 0 for an untried edge, and the edge. It meets the newest child
+    first and takes equal scores as better, so that ties go to the oldest.
+    """
+    node, untried_q = ROOT, 0.0
     while True:
         child, edge, bare = 0, 0, tree.youngest[b, node] == 0
         if bare:  # with no Q to go by, either algorithm takes the likeliest edge
             edge = _open(tree, rules, b, node)
-        if rules.gumbel and node == 0 and due == 0:
+        if rules.gumbel and node == ROOT and due == 0:  # the first round
             edge = tree.order[b, new - 1]
-        elif rules.gumbel and node == 0:
-            child, edge = _halving_step(tree, rules, b, node, due, rerank)
+        elif rules.gumbel and node == ROOT:
+            child, edge = _halving_step(tree, rules, b, due, rerank)
         elif rules.gumbel and not bare:
             child, edge = _gumbel_step(tree, rules, b, node)
         elif not bare:
             child, edge, untried_q = _puct_step(tree, rules, b, node, untried_q)
-        if node == 0:
+        if node == ROOT:
             tree.turns[b, edge] += 1
         if child == 0:
             return node, edge
@@ -171,7 +179,7 @@ def _attach(tree: Tree, b: int, node: int, edge: int, new: int) -> None:
 def _action(tree: Tree, b: int, new: int, d: int) -> float:
     """Below the root, an edge draws its continuous action only when it is first tried."""
     parent, dimensions = tree.parent[b, new], tree.action.shape[2]
-    if parent == 0:
+    if parent == ROOT:
         return float(tree.candidates[b, tree.edge[b, new], d])
     mean, std = tree.gaussian[parent, b, d], tree.gaussian[parent, b, dimensions + d]
     return max(-ACTION_LIMIT, min(math.tanh(mean + std * tree.action[b, new, d]), ACTION_LIMIT))
@@ -180,7 +188,7 @@ def _action(tree: Tree, b: int, new: int, d: int) -> float:
 @helper
 def _open(tree: Tree, rules: Rules, b: int, node: int) -> int:
     """Turn a node's logits into priors, which most nodes never need. Returns the likeliest edge."""
-    row, width = tree.untried[node, b], _width(tree, rules, node)
+    row, width = tree.untried[node, b], _width(tree, rules, b, node)
     best, top, total = 0, row[0], 0.0
     for a in range(width):
         if row[a] > top:
@@ -194,13 +202,11 @@ def _open(tree: Tree, rules: Rules, b: int, node: int) -> int:
 
 
 @helper
-def _halving_step(
-    tree: Tree, rules: Rules, b: int, root: int, due: int, rerank: bool
-) -> tuple[int, int]:
-    """Take the best-ranked child among those whose turn it is. Steps return a child and its edge."""
-    scale = _gumbel_scale(tree, rules, b, root)
+def _halving_step(tree: Tree, rules: Rules, b: int, due: int, rerank: bool) -> tuple[int, int]:
+    """Take the root's best-ranked child among those whose turn it is."""
+    scale = _gumbel_scale(tree, rules, b, ROOT)
     best, top = 0, -math.inf
-    child = tree.youngest[b, root]
+    child = tree.youngest[b, ROOT]
     while child:
         a = tree.edge[b, child]
         if tree.turns[b, a] == due:
@@ -218,7 +224,10 @@ def _gumbel_step(tree: Tree, rules: Rules, b: int, node: int) -> tuple[int, int]
     scale = _gumbel_scale(tree, rules, b, node)
     edge, prior, mass = _best_untried(tree, rules, b, node)
     boost = _boost(scale, scale.mixed)
-    total = mass * boost + _tried_weight(tree, rules, b, node, scale)
+    total, child = mass * boost, tree.youngest[b, node]
+    while child:
+        total += tree.prior[b, child] * _boost(scale, _q(tree, rules, b, child))
+        child = tree.elder[b, child]
     share = total / (tree.visits[b, node] + rules.tree_wide)
     best, top = 0, prior * boost if prior else -math.inf
     child = tree.youngest[b, node]
@@ -232,20 +241,10 @@ def _gumbel_step(tree: Tree, rules: Rules, b: int, node: int) -> tuple[int, int]
 
 
 @helper
-def _tried_weight(tree: Tree, rules: Rules, b: int, node: int, scale: Scale) -> float:
-    """The children's part of the improved policy, before it is normalized."""
-    total, child = 0.0, tree.youngest[b, node]
-    while child:
-        total += tree.prior[b, child] * _boost(scale, _q(tree, rules, b, child))
-        child = tree.elder[b, child]
-    return total
-
-
-@helper
 def _puct_step(tree: Tree, rules: Rules, b: int, node: int, above: float) -> tuple[int, int, float]:
     """Also returns the Q assumed of untried edges, given the one assumed at the node `above`."""
     low = high = tree.mean[b, node]
-    total, count = above, int(node > 0)
+    total, count = above, 0 if node == ROOT else 1
     child = tree.youngest[b, node]
     while child:
         q = _q(tree, rules, b, child)
@@ -273,7 +272,7 @@ def _puct_step(tree: Tree, rules: Rules, b: int, node: int, above: float) -> tup
 def _best_untried(tree: Tree, rules: Rules, b: int, node: int) -> tuple[int, float, float]:
     """Untried edges share one Q, so only the likeliest matters: it, its prior and their total."""
     best, top, mass = 0, 0.0, 0.0
-    for a in range(_width(tree, rules, node)):
+    for a in range(_width(tree, rules, b, node)):
         prior = tree.untried[node, b, a]
         mass += prior
         if prior > top:
@@ -295,7 +294,7 @@ def _gumbel_scale(tree: Tree, rules: Rules, b: int, node: int) -> Scale:
     if count > 0:
         weight = tree.visits[b, node] - 1 + rules.tree_wide
         mixed = (mixed + weight * weighted / mass) / (1 + weight)
-    extra = mixed if count < _width(tree, rules, node) else high
+    extra = mixed if count < _width(tree, rules, b, node) else high
     low, factor = _unit_range(tree, rules, b, min(low, extra), max(high, extra))
     return Scale(mixed, low, factor, (rules.c_visit + most) * rules.c_scale, high)
 
@@ -322,8 +321,8 @@ def _bonus(scale: Scale, q: float) -> float:
 
 
 @helper
-def _width(tree: Tree, rules: Rules, node: int) -> int:
-    return rules.inner_width if node else len(tree.rank[0])
+def _width(tree: Tree, rules: Rules, b: int, node: int) -> int:
+    return len(tree.rank[b]) if node == ROOT else rules.inner_width
 
 
 @helper

@@ -50,5 +50,6 @@ def as_array(output: Tensor) -> Array:
 def not_finite(root: int) -> ValueError:
     return ValueError(
         f"The model predicted a NaN or an infinity in the search of root {root}. "
-        "If it is being trained, it has diverged: try a lower learning rate."
+        "If it is being trained, it has diverged: try a lower learning rate. "
+        "To rule actions out, pass `legal` and leave their logits finite."
     )

@@ -50,11 +50,12 @@ def read_result(
     tree: Tree, rules: Rules, rng: np.random.Generator, temperature: float
 ) -> SearchResult:
     visits, simulations = tree.turns, tree.parent.shape[1] - 1
-    q_values, policy = np.empty(visits.shape, np.float32), np.empty(visits.shape, np.float32)
+    q_values, weights = np.empty(visits.shape, np.float32), np.empty(visits.shape)
     chosen = np.empty(len(visits), np.int64)
-    summarize(tuple(tree), tuple(rules), q_values, policy, chosen)
+    summarize(tuple(tree), tuple(rules), q_values, weights, chosen)
     if not rules.gumbel and simulations > 0:
-        policy = (visits / simulations).astype(np.float32)
+        weights = visits
+    policy = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
     if not rules.gumbel and temperature > 0:
         with np.errstate(divide="ignore"):
             chosen = (np.log(policy) + temperature * rng.gumbel(size=policy.shape)).argmax(1)

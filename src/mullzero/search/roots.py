@@ -36,10 +36,11 @@ def prepare_roots(
 ) -> Roots:
     value, policy = _checked_outputs(root, continuous)
     nodes = (len(value), 1 + config.simulations)
+    logits: Array
     if continuous:
         candidates = _sample_candidates(policy, config, rng, explore)
         logits = np.zeros(candidates.shape[:2], np.float32)
-        draws = rng.standard_normal((*nodes, candidates.shape[2]), np.float32)
+        draws = rng.standard_normal((*nodes, policy.shape[1] // 2), np.float32)
     else:
         candidates = np.empty((*policy.shape, 0), np.float32)
         logits, draws = policy, np.empty((*nodes, 0), np.float32)

@@ -54,7 +54,7 @@ def grow_tensors(
         check_shapes(prediction, shapes_after(root, len(new) * batch))
         outputs = (prediction.reward, prediction.value, prediction.policy)
         for leaf, *output in zip(
-            new, *(part.float().split(batch) for part in outputs), strict=True
+            new, *(part.float().chunk(len(new)) for part in outputs), strict=True
         ):
             tree.store(leaf, *output)
             tree.back_up(leaf)
@@ -166,7 +166,7 @@ class _TensorTree:
 
     def _gumbel_scores(self, edges: _Edges, bonus: Tensor) -> Tensor:
         visits = self.visits[:, : bonus.shape[1], None] + self.rules.tree_wide
-        scores = (edges.prior.log() + bonus).softmax(2) - edges.visits / visits
+        scores = (edges.prior.log() + bonus).softmax(2).sub(edges.visits / visits)
         return scores.masked_fill(edges.prior == 0, -math.inf)
 
     def _puct_scores(self, edges: _Edges) -> Tensor:
@@ -186,7 +186,7 @@ class _TensorTree:
         nodes = edges.q.shape[1]
         terms = edges.tried.sum(2)
         terms[:, 1:] += 1
-        share = 1 / terms.clamp(min=1)
+        share = terms.clamp(min=1).reciprocal()
         q, above = edges.q.sum(2) * share, self.parent[:, :nodes]
         share[:, 0].fill_(0)
         for _ in range(nodes.bit_length()):

@@ -3,7 +3,8 @@
     N nodes: 0 is the root, and simulation n adds node n
     W edges of a node    P edges of the root    D dimensions of an action; 0 if discrete
 
-Both are named tuples, which compiled kernels can read.
+The kernels read both by position, and their cache misses edits here: after changing a field,
+touch kernels.py.
 """
 
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from mullzero.config.search import SearchConfig
 from mullzero.records import Array
 from mullzero.search.roots import Roots
 
-PRIOR_FLOOR = 1e-37  # so that a prior of 0 can mean "no such action"
+PRIOR_FLOOR = 1e-30  # so that a prior of 0 can mean "no such action"
 _NO_BOUNDS = np.array([np.inf, -np.inf])
 
 
