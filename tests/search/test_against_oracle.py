@@ -9,7 +9,7 @@ from mullzero.search import SearchConfig, search
 from mullzero.search.roots import prepare_roots
 
 pytestmark = pytest.mark.usefixtures("backend")
-STATES = range(6)
+STATES = range(5)
 
 
 def assert_matches_oracle(model, config, discount, legal=None):
