@@ -93,7 +93,9 @@ def measure() -> list[Row]:
         plan_time, update_time = least_seconds([plan, updating(spec, ModelConfig())], repeats=30)
         rows.append(_row(f"{name}: plan 8 roots, 8 simulations", 1000 * plan_time, "ms"))
         rows.append(_row(f"{name}: update, batch 64", 1000 * update_time, "ms"))
-    return rows
+    wide = updating(SMALL_SPECS["vector"], ModelConfig(latent_size=128, hidden_size=128), batch=128)
+    [update_time] = least_seconds([wide], repeats=30)
+    return [*rows, _row("vector, width 128: update, batch 128", 1000 * update_time, "ms")]
 
 
 def least_seconds(works: list[Work], repeats: int) -> list[float]:

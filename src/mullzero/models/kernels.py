@@ -31,7 +31,7 @@ def convolution(
     layer: nn.Conv2d, weight: Tensor, bias: Tensor, relu: bool
 ) -> Callable[[Tensor], Tensor]:
     stride, padding, dilation, groups = layer.stride, layer.padding, layer.dilation, layer.groups
-    fused = relu and not isinstance(padding, str) and _onednn("_convolution_pointwise", weight)
+    fused = relu and _onednn("_convolution_pointwise", weight)
 
     def run(x: Tensor) -> Tensor:
         if fused:

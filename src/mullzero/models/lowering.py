@@ -1,7 +1,7 @@
 """Turns a network into a faster form of itself, for inference only.
 
 Modules become plain functions over weights in the chosen dtype, with batch norms folded into the
-layer before. A module of an unknown kind, such as a user's, is called as it is.
+layer before. A user's body, and any layer of a kind not known here, is called as it is.
 """
 
 import copy
@@ -20,10 +20,9 @@ from mullzero.models.network import Network
 
 Function = Callable[..., Any]
 M = TypeVar("M", bound=nn.Module)
-Recipe = Callable[[], Sequence[Any]]
+Recipe = Callable[[], Sequence[Tensor]]
 BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d
-
-_DTYPE_NEUTRAL = (nn.Tanh, nn.ELU, nn.AvgPool2d, nn.Identity)
+AnyDtype = BatchNorm | nn.Tanh | nn.ELU | nn.AvgPool2d | nn.Identity
 
 
 class Lowering:
@@ -31,7 +30,9 @@ class Lowering:
 
     def __init__(self, source: Network, dtype: torch.dtype) -> None:
         self._dtype = dtype
-        self._derived: list[tuple[list[Any], Recipe]] = []
+        body = [source.encoder, source.action_encoder, source.dynamics]
+        self._foreign = body if source.config.factory else []
+        self._derived: list[tuple[list[Tensor], Recipe]] = []
         self.network = self._lower_children(source)
         self._adapt_inputs(source)
 
@@ -39,8 +40,7 @@ class Lowering:
         """Follow a change in the source's weights. Every tensor keeps its address."""
         for tensors, recipe in self._derived:
             for tensor, fresh in zip(tensors, recipe(), strict=True):
-                if tensor is not None:
-                    tensor.copy_(fresh)
+                tensor.copy_(fresh)
 
     def _adapt_inputs(self, source: Network) -> None:
         """Frames and actions are where data enters, and so where it takes on the dtype."""
@@ -60,14 +60,16 @@ class Lowering:
 
     def _lower(self, module: nn.Module) -> Any:
         kind = type(module)
-        if kind is nn.Sequential or _is_product(module):
+        if module in self._foreign:
+            return self._as_it_is(module)
+        if kind in (nn.Sequential, nn.Linear, nn.Conv2d):
             return _chain(list(self._lower_layers(_flatten(module))))
         if kind is nn.ModuleList:
             return [self._lower(child) for child in module.children()]
         if isinstance(module, Composite):
             lowered = self._lower_children(module)
             return lowered.forward if kind.forward is not nn.Module.forward else lowered
-        return self._simple(module) or self._unknown(module)
+        return self._simple(module) or self._as_it_is(module)
 
     def _lower_children(self, module: M) -> M:
         lowered = copy.copy(module)
@@ -79,8 +81,8 @@ class Lowering:
     def _lower_layers(self, layers: list[nn.Module]) -> Iterator[Function]:
         while layers:
             layer = layers.pop(0)
-            if _is_product(layer):
-                norm = layers.pop(0) if layers and _is_foldable(layers[0]) else None
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                norm = layers.pop(0) if layers and isinstance(layers[0], BatchNorm) else None
                 relu = layers.pop(0) if layers and type(layers[0]) is nn.ReLU else None
                 yield self._product(layer, norm, relu is not None)
             else:
@@ -97,8 +99,8 @@ class Lowering:
         """A function for any other layer of a known kind, or None."""
         kind = type(layer)
         if kind is nn.ReLU:
-            return torch.relu_ if layer.inplace else torch.relu
-        if kind in _DTYPE_NEUTRAL or _is_foldable(layer):
+            return torch.relu_
+        if isinstance(layer, AnyDtype):
             return layer.forward
         if kind in (nn.LayerNorm, nn.GroupNorm):
             norm: Function = torch.layer_norm if kind is nn.LayerNorm else torch.group_norm
@@ -110,7 +112,7 @@ class Lowering:
             return lambda x, memory: torch.lstm_cell(x, memory, *weights)
         return None
 
-    def _unknown(self, module: nn.Module) -> Function:
+    def _as_it_is(self, module: nn.Module) -> Function:
         dtype = self._dtype
         if dtype == torch.float32:
             return module
@@ -122,9 +124,9 @@ class Lowering:
 
         return autocast
 
-    def _derive(self, recipe: Recipe) -> list[Any]:
-        """Tensors computed from the source's weights, now and at each refresh. None stays None."""
-        tensors = [None if exact is None else self._convert(exact) for exact in recipe()]
+    def _derive(self, recipe: Recipe) -> list[Tensor]:
+        """Tensors computed from the source's weights, now and at each refresh."""
+        tensors = [self._convert(exact) for exact in recipe()]
         self._derived.append((tensors, recipe))
         return tensors
 
@@ -146,14 +148,6 @@ def _flatten(module: nn.Module) -> list[nn.Module]:
     if type(module) is not nn.Sequential:
         return [module]
     return [layer for child in module for layer in _flatten(child)]
-
-
-def _is_product(layer: nn.Module) -> bool:
-    return type(layer) is nn.Linear or (type(layer) is nn.Conv2d and layer.padding_mode == "zeros")
-
-
-def _is_foldable(layer: nn.Module) -> bool:
-    return isinstance(layer, BatchNorm) and layer.affine and layer.track_running_stats
 
 
 def _fold(layer: Any, norm: Any) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -63,7 +64,7 @@ class Trainer:
     ) -> None:
         self.network = network = build_network(spec, model, device=device, seed=seed)
         self._device = device
-        self._precision = precision
+        self._dtype_for_batch = cache(partial(training_dtype, precision, network, device))
         self._generator = torch.Generator().manual_seed(seed ^ 1)  # Apart from the weights' draws.
         self._loss = Loss(
             config=loss,
@@ -154,7 +155,7 @@ class Trainer:
         if self._standardizer:
             self.moments.copy_(self._standardizer.moments(inputs))
         wanted = TargetTensors.of(targets, device)
-        dtype = training_dtype(self._precision, self.network, device, len(frames))
+        dtype = self._dtype_for_batch(len(frames))
         with torch.autocast(device.type, dtype) if dtype != torch.float32 else nullcontext():
             outputs = unroll(self.network, inputs, wanted.action, later)
         return self._loss(outputs, wanted, to_tensor(weight, device).float(), self._generator)
