@@ -1,0 +1,147 @@
+"""From a source and `key=value` overrides to a valid config."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from mullzero.config.derived import derived_keys
+from mullzero.config.env import EnvConfig
+from mullzero.config.schema import Config
+from mullzero.config.text import MAX_DEPTH, parse_yaml, read_yaml
+from mullzero.errors import UsageError
+from mullzero.presets import PRESETS
+
+Keys = dict[str, Any]
+Model = TypeVar("Model", bound=BaseModel)
+
+_ENVIRONMENT_ID = re.compile(r".*(-v\d+|:[\w.]+)|dmc/.+")
+
+
+def load_config(source: str | Path, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Config:
+    """Resolve a preset, a YAML file, a Gymnasium id or a `module:factory`, and then overrides.
+
+    Overrides are `key=value` strings, or a mapping from dotted keys to values. Where no preset is
+    involved, the defaults follow from the environment's spaces.
+    """
+    keys = _source_keys(source)
+    pairs = overrides.items() if isinstance(overrides, Mapping) else _parse_overrides(overrides)
+    for key, value in pairs:
+        keys = _merge(keys, _nest({key: value}))
+    if "preset" in keys:
+        return _validate(Config, _with_preset(keys))
+    if not isinstance(keys.get("env"), dict) or "id" not in keys["env"]:
+        raise UsageError(f"{source} names no environment. Set `env.id`, or start from a `preset`.")
+    env = _validate(EnvConfig, keys["env"], "env")
+    return _validate(Config, _merge(_nest(derived_keys(env)), keys))
+
+
+def flatten(keys: Keys, prefix: str = "") -> Keys:
+    """Nested keys as dotted ones."""
+    flat = {}
+    for key, value in keys.items():
+        nested = isinstance(value, dict) and value
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat
+
+
+def _source_keys(source: str | Path) -> Keys:
+    name = str(source)
+    if isinstance(source, str) and source in PRESETS:
+        return {"preset": source}
+    if isinstance(source, Path) or name.endswith((".yaml", ".yml")) or Path(name).is_file():
+        return _nest(read_yaml(Path(name)))
+    if _ENVIRONMENT_ID.fullmatch(name) or not _nearest(name, PRESETS):
+        return {"env": {"id": name}}
+    raise _unknown_preset(name)
+
+
+def _with_preset(keys: Keys) -> Keys:
+    if "preset" not in keys:
+        return keys
+    name = keys.pop("preset")
+    if not isinstance(name, str) or name not in PRESETS:
+        raise _unknown_preset(str(name))
+    return _merge(_with_preset(_nest(read_yaml(PRESETS[name]))), keys)
+
+
+def _unknown_preset(name: str) -> UsageError:
+    return UsageError(
+        f"There is no preset {name!r}.{_nearest(name, PRESETS)} The presets are "
+        f"{', '.join(PRESETS)}; a YAML file, a Gymnasium id or `module:factory` will do too."
+    )
+
+
+def _parse_overrides(overrides: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals or not key.strip() or not value.strip():
+            raise UsageError(f"{override!r} is no override. Write key=value, such as seed=1.")
+        yield key.strip(), parse_yaml(value, override[:80])
+
+
+def _nest(keys: Keys) -> Keys:
+    """Dotted keys as nested ones, so that a file may use either form."""
+    nested: Keys = {}
+    for key, value in keys.items():
+        *parents, last = str(key).split(".", MAX_DEPTH)
+        branch = {last: value}
+        for parent in reversed(parents):
+            branch = {parent: branch}
+        if twice := flatten(branch).keys() & flatten(nested).keys():
+            raise UsageError(f"The key {min(twice)} is given twice. Remove one.")
+        nested = _merge(nested, branch)
+    return nested
+
+
+def _merge(base: Keys, changes: Keys) -> Keys:
+    merged = dict(base)
+    for key, value in changes.items():
+        if value is None and key in Config.model_fields and key not in ("seed", "tls"):
+            continue  # a section whose lines are all commented out
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if both else value
+    return merged
+
+
+def _validate(model: type[Model], keys: Keys, *section: str) -> Model:
+    try:
+        return model.model_validate(keys)
+    except ValidationError as error:
+        raise UsageError("\n".join(_explain(each, section) for each in error.errors())) from None
+
+
+def _explain(error: ErrorDetails, section: tuple[str, ...]) -> str:
+    key = ".".join(map(str, (*section, *error["loc"])))
+    if error["type"] == "extra_forbidden":
+        if isinstance(error["input"], dict) and error["input"]:
+            key = next(iter(flatten(error["input"], f"{key}.")))
+        hint = _nearest(key, _known_keys(Config)) or " `mullzero config cartpole` lists them all."
+        return f"There is no key {key}.{hint}"
+    if error["type"] == "missing":
+        return f"{key} is missing. Set it."
+    if not key:
+        return error["msg"].removeprefix("Value error, ")
+    return (
+        f"{key}={error['input']!r:.80} will not do. {error['msg'].removeprefix('Value error, ')}."
+    )
+
+
+def _known_keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield prefix + name
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                yield from _known_keys(kind, f"{prefix}{name}.")
+
+
+def _nearest(word: str, known: Iterable[str]) -> str:
+    names = list(known)
+    # The right name in the wrong section is a likelier slip than any misspelling.
+    misplaced = [name for name in names if name.endswith("." + word.rpartition(".")[2])]
+    matches = difflib.get_close_matches(word, misplaced or names, 1, 0 if misplaced else 0.7)
+    return f" Did you mean {matches[0]}?" if matches else ""

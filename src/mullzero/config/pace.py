@@ -1,0 +1,40 @@
+"""Settings of how long a run is, and of how acting and learning wait for each other."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from mullzero.config.section import Section
+
+
+class BudgetConfig(Section):
+    """How long the run is."""
+
+    env_steps: NonNegativeInt = 100_000
+    """The agent's decisions to collect, counted after action repeat."""
+    target_return: float | None = None
+    """Stop once evaluation confirms this mean return. `null`: no early stop."""
+    updates_per_step: PositiveFloat = 0.25
+    """Updates for each step after the warm-up."""
+    warmup_steps: NonNegativeInt = 400
+    """Steps before the first update. The warm-up goes on until a batch can be drawn."""
+    offline_updates: NonNegativeInt = 0
+    """Further updates after the last step."""
+
+
+class PaceConfig(Section):
+    """How acting and learning wait for each other."""
+
+    scheme: Literal["paced", "free", "rounds"] = "paced"
+    """`paced` holds the ratio of updates to steps, `free` lets nobody wait, and `rounds` takes
+    turns."""
+    slack: Annotated[int, Field(ge=2)] = 16
+    """With `paced`: the updates by which either side may run ahead."""
+    round_steps: PositiveInt = 200
+    """With `rounds`: the steps of a round. Its updates follow from `budget.updates_per_step`."""
+    round_offset: NonNegativeInt = 0
+    """With `rounds`: the rounds by which actors may run ahead of the learner."""
+    round_sweep: bool = False
+    """With `rounds`: train on every step of the newest round, in place of sampling."""
+    publish_seconds: PositiveFloat | None = None
+    """With `free`: give actors fresh weights by the clock, in place of by update count."""

@@ -1,0 +1,124 @@
+"""The whole config, and the rules that span its sections."""
+
+from typing import Self
+
+from pydantic import NonNegativeInt, model_validator
+
+from mullzero.config.env import EnvConfig
+from mullzero.config.model import ModelConfig
+from mullzero.config.pace import BudgetConfig, PaceConfig
+from mullzero.config.search import SearchConfig
+from mullzero.config.section import Section
+from mullzero.config.services import (
+    ActorConfig,
+    EvaluatorConfig,
+    LearnerConfig,
+    ReanalyzerConfig,
+    ReplayConfig,
+    TlsConfig,
+    WatchdogConfig,
+)
+from mullzero.config.start import StartConfig
+from mullzero.config.targets import TargetsConfig
+from mullzero.config.training import LossConfig
+
+
+class Config(Section):
+    """Everything that decides a run."""
+
+    seed: NonNegativeInt = 0
+    """Every random stream of the run derives from it."""
+    env: EnvConfig
+    start: StartConfig = StartConfig()
+    budget: BudgetConfig = BudgetConfig()
+    pace: PaceConfig = PaceConfig()
+    model: ModelConfig = ModelConfig()
+    search: SearchConfig = SearchConfig()
+    targets: TargetsConfig = TargetsConfig()
+    loss: LossConfig = LossConfig()
+    actor: ActorConfig = ActorConfig()
+    replay: ReplayConfig = ReplayConfig()
+    reanalyzer: ReanalyzerConfig = ReanalyzerConfig()
+    learner: LearnerConfig = LearnerConfig()
+    evaluator: EvaluatorConfig = EvaluatorConfig()
+    watchdog: WatchdogConfig = WatchdogConfig()
+    tls: TlsConfig | None = None
+
+    @property
+    def steps_for_a_batch(self) -> int:
+        """Steps that surely hold a batch, though the newest of each episode cannot be drawn."""
+        environments = self.actor.replicas * self.actor.environments
+        return self.learner.batch_size + environments * (self.targets.look_ahead - 1)
+
+    @model_validator(mode="after")
+    def _check_budget(self) -> Self:
+        budget, batch_size = self.budget, self.learner.batch_size
+        if budget.env_steps < batch_size and not self.start.data:
+            raise ValueError(
+                f"budget.env_steps={budget.env_steps} cannot fill one batch of "
+                f"learner.batch_size={batch_size}. Raise the budget or lower the batch size."
+            )
+        online = max(0, budget.env_steps - budget.warmup_steps) * budget.updates_per_step
+        if online < 1 and not budget.offline_updates:
+            raise ValueError(
+                f"budget.env_steps={budget.env_steps} leaves no update after "
+                f"budget.warmup_steps={budget.warmup_steps}. Raise the one or lower the other."
+            )
+        if self.search.simulations == 0:
+            raise ValueError("search.simulations=0 gives the policy no target. Use 1 or more.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_replay(self) -> Self:
+        for key, steps in (("capacity", self.replay.capacity), ("window", self.replay.window)):
+            if steps is not None and steps < self.steps_for_a_batch:
+                raise ValueError(
+                    f"replay.{key}={steps} may never hold a batch of steps with their look-ahead. "
+                    f"Raise it to {self.steps_for_a_batch}, or lower learner.batch_size."
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _check_pace(self) -> Self:
+        pace, ratio = self.pace, self.budget.updates_per_step
+        if pace.scheme == "paced" and pace.slack < ratio:
+            raise ValueError(
+                f"pace.slack={pace.slack} is less than the {ratio:g} updates of one step, so both "
+                "sides would wait for ever. Raise it or lower budget.updates_per_step."
+            )
+        if pace.scheme != "rounds" and (pace.round_offset or pace.round_sweep):
+            raise ValueError("pace.round_offset and pace.round_sweep need pace.scheme=rounds.")
+        if pace.scheme != "free" and pace.publish_seconds:
+            raise ValueError("pace.publish_seconds needs pace.scheme=free.")
+        if pace.scheme == "rounds":
+            self._check_rounds()
+        return self
+
+    def _check_rounds(self) -> None:
+        steps, warmup = self.pace.round_steps, self.budget.warmup_steps
+        updates = steps * self.budget.updates_per_step
+        if round(updates) < 1 or abs(updates - round(updates)) > 1e-9:
+            raise ValueError(
+                f"pace.round_steps={steps} times budget.updates_per_step gives {updates:g} updates "
+                "a round. Choose them so that it is a whole number."
+            )
+        if (self.budget.env_steps - warmup) % steps:
+            raise ValueError(
+                f"The {self.budget.env_steps - warmup} steps after the warm-up are no multiple of "
+                f"pace.round_steps={steps}. Change that or budget.env_steps."
+            )
+        if warmup + steps < self.steps_for_a_batch:
+            raise ValueError(
+                "The first round may end before a batch can be drawn. "
+                f"Raise budget.warmup_steps to {self.steps_for_a_batch - steps}."
+            )
+        if self.pace.round_sweep and round(updates) * self.learner.batch_size < steps:
+            raise ValueError(
+                f"The {updates:g} batches of a round cannot hold its {steps} steps, as "
+                "pace.round_sweep needs. Raise learner.batch_size or budget.updates_per_step."
+            )
+        if self.pace.round_sweep and self.replay.capacity < steps * (self.pace.round_offset + 1):
+            raise ValueError(
+                f"replay.capacity={self.replay.capacity} would evict a round before "
+                f"pace.round_sweep reaches it. Raise it to {steps * (self.pace.round_offset + 1)}."
+            )

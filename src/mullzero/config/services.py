@@ -1,0 +1,123 @@
+"""Settings of each service."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from mullzero.config.section import Fraction, Section
+from mullzero.config.training import OptimizerConfig
+
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
+Replicas = Annotated[int, Field(ge=1, le=256)]
+
+
+class InferenceConfig(Section):
+    """What the services that search have in common."""
+
+    device: Device = "auto"
+    """`auto`, `cpu` or `cuda:N`."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Of inference. `auto` takes bf16 where the hardware has it and the network gains by it."""
+    batch_limit: PositiveInt = 2048
+    """The most positions that are searched at once, which bounds memory."""
+
+
+class ActorConfig(InferenceConfig):
+    """Actors play."""
+
+    replicas: Replicas = 1
+    """The actors that `train` starts."""
+    environments: Annotated[int, Field(ge=1, le=4096)] = 8
+    """The environments of each actor, all searched in one batch."""
+    weights_interval: PositiveInt = 20
+    """Updates between fresh weights for the actors."""
+    random_warmup: bool = True
+    """Act at random during the warm-up, in place of searching with untrained weights."""
+    temperatures: Annotated[tuple[tuple[Fraction, PositiveFloat], ...], Field(min_length=1)] = (
+        (0.0, 1.0),
+        (0.5, 0.5),
+        (0.75, 0.25),
+    )
+    """With pUCT: pairs of a fraction of all updates, and the temperature from then on."""
+
+
+class ReanalyzerConfig(InferenceConfig):
+    """Reanalyzers turn stored steps into batches with fresh targets."""
+
+    replicas: Replicas = 1
+    """The reanalyzers that `train` starts."""
+    ratio: Fraction = 1.0
+    """The share of each batch that is searched with current weights. The rest keeps the newest
+    search result that replay has."""
+    reuse: bool = True
+    """Search a position once for each version of the weights. `false` searches every time."""
+    weights_interval: PositiveInt = 100
+    """Updates between fresh weights for the reanalyzers."""
+    weights_lag: bool = True
+    """Hand out the weights of the previous refresh, as a steadier target network."""
+
+
+class EvaluatorConfig(InferenceConfig):
+    """The evaluator scores weights, keeps the best and stops the run at its target."""
+
+    weights_interval: PositiveInt = 500
+    """Updates between evaluations. A busy evaluator skips to the newest weights."""
+    episodes: PositiveInt = 10
+    """The episodes of one evaluation."""
+    confirm_episodes: Annotated[int, Field(ge=2)] = 100
+    """The fresh episodes that must confirm `budget.target_return` before the run stops."""
+
+
+class LearnerConfig(OptimizerConfig):
+    """The learner updates the model."""
+
+    device: Device = "auto"
+    """`auto`, `cpu` or `cuda:N`."""
+    batch_size: PositiveInt = 64
+    """Samples in an update."""
+    credits: Annotated[int, Field(ge=1, le=1024)] = 8
+    """The batches in flight, over all reanalyzers. Each needs two to stay busy."""
+    checkpoint_updates: PositiveInt = 10_000
+    """Updates between checkpoints, unless `checkpoint_seconds` pass first."""
+    checkpoint_seconds: PositiveFloat = 10.0
+    """Seconds between checkpoints: the most training that a crash costs."""
+    checkpoints_kept: Annotated[int, Field(ge=2)] = 3
+    """The newest checkpoints that stay on disk."""
+
+
+class ReplayConfig(Section):
+    """Replay stores steps and draws batches from them."""
+
+    capacity: PositiveInt = 200_000
+    """The steps that are kept. The oldest are evicted."""
+    window: PositiveInt | None = None
+    """Draw only from this many newest steps. `null`: from all."""
+    alpha: NonNegativeFloat = 0.6
+    """Steps are drawn in proportion to priority to this power. 0 is uniform."""
+    beta: Fraction = 0.4
+    """The exponent of the importance weights at the start. It rises to 1 over the run."""
+    min_weight: Fraction = 0.1
+    """The floor of the importance weights."""
+    lease_seconds: PositiveFloat = 10.0
+    """How long an actor may be silent before its steps go to others."""
+
+
+class WatchdogConfig(Section):
+    """What counts as stuck, and when to give up."""
+
+    stall_seconds: PositiveFloat = 300.0
+    """A service is restarted when one piece of work, such as an environment's step, takes this
+    long, or when it is silent for this long."""
+    max_restarts: NonNegativeInt = 5
+    """`train` ends the run when one service has crashed more often than this in a row."""
+
+
+class TlsConfig(Section):
+    """TLS for all services. The paths are those on each service's own machine."""
+
+    certificate: str
+    """The PEM certificate that every service presents. It must name `mullzero`."""
+    key: str
+    """Its PEM private key."""
+    authority: str
+    """The PEM certificate that signed it, or the certificate itself if it is self-signed."""

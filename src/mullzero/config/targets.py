@@ -1,0 +1,50 @@
+"""Settings of the targets that reanalysis builds."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from mullzero.config.section import Section
+
+
+class TargetsConfig(Section):
+    """What the learner is asked to predict."""
+
+    discount: Annotated[float, Field(gt=0, le=1)] = 0.99
+    """γ for one decision of the agent, whatever the action repeat."""
+    unroll_steps: Annotated[int, Field(ge=1, le=100)] = 5
+    """K: the model steps that each sample is unrolled for."""
+    value: Literal["sarsa", "search", "max", "mixed"] = "sarsa"
+    """The bootstrapped return, the search's root value, the larger of the two, or `mixed`: the
+    return early in the run and for young steps, and the root value otherwise."""
+    returns: Literal["n_step", "gae"] = "n_step"
+    """How the bootstrapped return is formed."""
+    td_steps: Annotated[int, Field(ge=1, le=1000)] = 10
+    """n: the real rewards in an n-step return."""
+    gae_lambda: Annotated[float, Field(ge=0, lt=1)] = 0.95
+    """λ of GAE returns."""
+    gae_max_steps: Annotated[int, Field(ge=1, le=1000)] = 15
+    """The most steps that a GAE return looks ahead, unless the unroll needs more."""
+    aging_steps: PositiveInt | None = None
+    """With `sarsa` alone: for every this many steps of age, n falls by 1 and λ by 0.1, since old
+    rewards came from an old policy. `null`: they stay."""
+    mixed_start_updates: NonNegativeInt = 30_000
+    """With `mixed`: the updates before any root value is used."""
+    mixed_min_age: NonNegativeInt = 5_000
+    """With `mixed`: the age, in steps, from which a step's root value is used."""
+    absorbing: bool = True
+    """After termination, go on teaching the model rewards and values of 0. The search can run
+    past a terminal state, so this matters wherever survival is the reward."""
+
+    @property
+    def gae_window(self) -> int:
+        # 1 / (1 - 0.95) is a hair under 20 in floating point.
+        horizon = int(1 / (1 - self.gae_lambda) + 1e-9)
+        return max(self.unroll_steps + 1, min(horizon, self.gae_max_steps))
+
+    @property
+    def look_ahead(self) -> int:
+        """L: the steps that the targets of one sample can depend on, its own included."""
+        if self.value == "search":
+            return self.unroll_steps + 1
+        return self.gae_window if self.returns == "gae" else self.unroll_steps + self.td_steps

@@ -1,0 +1,5 @@
+"""The shipped presets. Each holds only what differs from the defaults."""
+
+from pathlib import Path
+
+PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
