@@ -19,3 +19,17 @@ class EnvError(MullZeroError):
 
 class InvalidMessageError(MullZeroError):
     """A message breaks its contract. Its receiver changed nothing."""
+
+
+class FatalError(MullZeroError):
+    """A restart would only fail again, so the whole run stops, with its last good state intact."""
+
+    exit_code = 3
+
+
+class DivergenceError(FatalError):
+    """The loss, its gradient or the weights are not finite. Nothing of that was stored or sent."""
+
+
+class StaleError(MullZeroError):
+    """The sender's lease or epoch is over. The receiver changed nothing."""

@@ -9,41 +9,63 @@ Every field declares its type and shape, and the wire format is checked against 
 An "action" is one int64, or D float32s in [-1, 1]. A "frame" is the `bytes` of one observation.
 """
 
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field
+from math import inf
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from mullzero.versions import ABSENT
+
 Array = NDArray[Any]
 
+_UNSIGNED = (0, inf)
+_VERSION = (ABSENT, inf)
+_UNIT = (0, 1)
 
-def shaped(kind: str | type, shape: str = "") -> Any:
-    """Declare a field: a dtype's name, "action", "frame" or a record, and its leading axes."""
-    return field(metadata={"kind": kind, "shape": shape.split()})
+
+def shaped(kind: str | type, shape: str = "", within: tuple[float, float] | None = None) -> Any:
+    """Declare a field: a dtype's name, "action", "frame" or a record; its axes; its range."""
+    return field(metadata={"kind": kind, "shape": shape.split(), "within": within})
 
 
 class Record:
     """A frozen dataclass of arrays. If they share their leading axes, it indexes like one."""
 
     def __getitem__(self, index: Any) -> Self:
-        assert is_dataclass(self)
-        return replace(self, **{f.name: getattr(self, f.name)[index] for f in fields(self)})
+        return type(self)(**{name: value[index] for name, value in vars(self).items()})
 
     def __setitem__(self, index: Any, other: Self) -> None:
-        assert is_dataclass(self)
-        for f in fields(self):
-            getattr(self, f.name)[index] = getattr(other, f.name)
+        for name, value in vars(self).items():
+            value[index] = getattr(other, name)
+
+    def take(self, indices: Array) -> Self:
+        """The same as indexing with an array of integers, and several times as fast."""
+        return type(self)(**{name: a.take(indices, axis=0) for name, a in vars(self).items()})
+
+    def copy(self) -> Self:
+        return type(self)(**{name: value.copy() for name, value in vars(self).items()})
+
+    def arrays(self) -> dict[str, Array]:
+        """Every array in it, by dotted name."""
+        found = {}
+        for name, value in vars(self).items():
+            if isinstance(value, Record):
+                found |= {f"{name}.{inner}": array for inner, array in value.arrays().items()}
+            else:
+                found[name] = value
+        return found
 
 
 @dataclass(frozen=True, kw_only=True)
 class Searches(Record):
     """What the search found at some positions."""
 
-    policy: Array = shaped("float32", "P")
-    candidates: Array = shaped("float32", "P D")
+    policy: Array = shaped("float32", "P", _UNIT)
+    candidates: Array = shaped("float32", "P D", (-1, 1))
     chosen: Array = shaped("action")
     root_value: Array = shaped("float32")
-    version: Array = shaped("int64")  # of the weights; ABSENT where there was no search
+    version: Array = shaped("int64", "", _VERSION)  # ABSENT where there was no search
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +73,7 @@ class Values(Record):
     """What the network said some positions are worth."""
 
     value: Array = shaped("float32")
-    version: Array = shaped("int64")  # of the weights; ABSENT where it was not asked
+    version: Array = shaped("int64", "", _VERSION)  # ABSENT where it was not asked
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +87,7 @@ class Steps(Record):
     terminated: Array = shaped("bool")
     truncated: Array = shaped("bool")
     next_frame: Array = shaped("frame")
-    version: Array = shaped("int64")  # of the weights that played; ABSENT for imported steps
+    version: Array = shaped("int64", "", _VERSION)  # of the weights that played; ABSENT if imported
     values: Values = shaped(Values)
     searches: Searches = shaped(Searches)
 
@@ -86,11 +108,11 @@ class Context(Record):
     Each row is a short episode of its own: `length` steps, then padding.
     """
 
-    weight: Array = shaped("float32", "B")  # importance weight
-    age: Array = shaped("int64", "B")  # steps stored since this one
-    length: Array = shaped("int64", "B")  # 1 to L
+    weight: Array = shaped("float32", "B", _UNIT)  # importance weight
+    age: Array = shaped("int64", "B", _UNSIGNED)  # steps stored since this one
+    length: Array = shaped("int64", "B", (1, inf))  # 1 to L
     terminated: Array = shaped("bool", "B")  # whether position `length` is terminal
-    position: Array = shaped("int64", "B L+1")  # 2·id before a step, 2·id + 1 after a last step
+    position: Array = shaped("int64", "B L+1", _UNSIGNED)  # 2·id before a step, 2·id + 1 after it
     frames: Array = shaped("frame", "B S+L")  # position j stacks frames[j : j+S]
     action: Array = shaped("action", "B K")
     reward: Array = shaped("float32", "B L")  # scaled; 0 from `length` on
@@ -103,9 +125,9 @@ class Context(Record):
 class Refresh(Record):
     """What a reanalyzer computed afresh, for replay to hand to the next one."""
 
-    searched: Array = shaped("int64", "N")  # positions
+    searched: Array = shaped("int64", "N", _UNSIGNED)  # positions
     searches: Searches = shaped(Searches, "N")
-    valued: Array = shaped("int64", "M")  # positions
+    valued: Array = shaped("int64", "M", _UNSIGNED)  # positions
     values: Values = shaped(Values, "M")
 
 
@@ -116,8 +138,8 @@ class Targets(Record):
     action: Array = shaped("action", "B K")
     reward: Array = shaped("float32", "B K")  # the value prefix, if the model predicts that
     value: Array = shaped("float32", "B K+1")
-    policy: Array = shaped("float32", "B K+1 P")
-    candidates: Array = shaped("float32", "B K+1 P D")
+    policy: Array = shaped("float32", "B K+1 P", _UNIT)
+    candidates: Array = shaped("float32", "B K+1 P D", (-1, 1))
     chosen: Array = shaped("action", "B K+1")
     reward_mask: Array = shaped("bool", "B K")
     consistency_mask: Array = shaped("bool", "B K")
@@ -129,8 +151,8 @@ class Targets(Record):
 class Batch(Record):
     """One update's worth of training data."""
 
-    step_id: Array = shaped("int64", "B")
-    weight: Array = shaped("float32", "B")
+    step_id: Array = shaped("int64", "B", _UNSIGNED)
+    weight: Array = shaped("float32", "B", _UNIT)
     frames: Array = shaped("frame", "B S+K")
     targets: Targets = shaped(Targets)
 
@@ -139,5 +161,16 @@ class Batch(Record):
 class Priorities(Record):
     """How wrong the learner was about the value of some steps."""
 
-    step_id: Array = shaped("int64", "N")
-    priority: Array = shaped("float32", "N")
+    step_id: Array = shaped("int64", "N", _UNSIGNED)
+    priority: Array = shaped("float32", "N", _UNSIGNED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lease:
+    """Replay's leave to play some steps."""
+
+    token: int  # changes when replay has closed the actor's episodes
+    steps: int
+    weights_update: int  # play with weights of at least this many updates
+    progress: float  # of the run's schedules, from 0 to 1
+    warmup: bool

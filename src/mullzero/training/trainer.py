@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mullzero.config.model import ModelConfig
 from mullzero.config.training import LossConfig, OptimizerConfig
-from mullzero.errors import MullZeroError
+from mullzero.errors import DivergenceError
 from mullzero.models import build_network
 from mullzero.models.arrays import export_arrays, import_arrays, to_tensor
 from mullzero.models.inputs import Standardizer
@@ -24,10 +24,6 @@ from mullzero.training.losses import Loss, TargetTensors, Verdict
 from mullzero.training.optimizer import FlatOptimizer
 from mullzero.training.schedule import RateSchedule
 from mullzero.training.unroll import unroll
-
-
-class DivergenceError(MullZeroError):
-    """The loss or its gradient is not finite. The weights and the optimiser are unchanged."""
 
 
 @dataclass(frozen=True, kw_only=True)

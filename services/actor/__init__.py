@@ -1,0 +1,1 @@
+"""Actors: play environments and send the steps to replay."""

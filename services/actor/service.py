@@ -1,0 +1,95 @@
+"""An actor over gRPC."""
+
+import asyncio
+import logging
+import uuid
+
+import grpc
+
+from mullzero.records import Lease
+from mullzero.rpc.channels import DEADLINE_SECONDS, Peer
+from mullzero.rpc.codec import encode
+from mullzero.rpc.membership import PARAM_SERVER
+from mullzero.rpc.weights import Subscription
+from mullzero.rpc.worker import Service, Worker
+from mullzero.v1 import param_server_pb2 as run_pb
+from mullzero.v1 import replay_pb2 as pb
+from mullzero.v1.replay_pb2_grpc import ReplayServiceStub
+from mullzero.versions import update_of
+from mullzero.waiting import first_of
+
+from .actor import Actor
+
+log = logging.getLogger(__name__)
+
+_CHUNK_SECONDS = 1.0
+
+
+class ActorService(Service):
+    """Lease, play, append."""
+
+    role = "actor"
+    leaves_at = run_pb.PHASE_FINAL_EVALUATION
+
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker)
+        self._actor = Actor(worker.config, worker.spec, worker.number)
+        self._weights = Subscription(run_pb.SLOT_SELF_PLAY)
+        self._id, self._sequence = uuid.uuid4().hex, 0
+        # Outlasts a broken connection, so that its chunk is sent again and never skipped.
+        self._playing: asyncio.Task[pb.AppendRequest] | None = None
+
+    async def run(self) -> None:
+        with_peers = self.worker.membership.with_peers
+        await first_of(
+            with_peers(self._weights.follow, PARAM_SERVER), with_peers(self._act, "replay")
+        )
+
+    async def close(self) -> None:
+        await self.worker.compute(self._actor.close)
+
+    async def _act(self, replay: Peer) -> None:
+        await self._weights.wait_for(lambda _: True)
+        while True:
+            if self._playing is None:
+                lease = await self._lease(replay, self._actor.wanted)
+                if not lease.steps:
+                    continue
+                self._playing = asyncio.create_task(self._play(lease))
+            renewal = self.worker.config.replay.lease_seconds / 3
+            while not (await asyncio.wait([self._playing], timeout=renewal))[0]:
+                await self._lease(replay, wanted=0)
+            await self._append(replay, self._playing.result())
+            self._playing = None
+
+    async def _lease(self, replay: Peer, wanted: int) -> Lease:
+        response = await ReplayServiceStub(replay.channel).Lease(
+            pb.LeaseRequest(actor_id=self._id, wanted=wanted),
+            metadata=replay.metadata,
+            timeout=DEADLINE_SECONDS,
+        )
+        return Lease(**{name: getattr(response, name) for name in Lease.__annotations__})
+
+    async def _play(self, lease: Lease) -> pb.AppendRequest:
+        weights = await self._weights.wait_for(lambda v: update_of(v) >= lease.weights_update)
+        self._sequence += 1
+        request = pb.AppendRequest(actor_id=self._id, token=lease.token, sequence=self._sequence)
+
+        def play() -> None:
+            self._actor.player.use(weights)
+            chunk, figures = self._actor.play(lease, _CHUNK_SECONDS)
+            self.worker.meter.record(figures)
+            encode(chunk, request.chunk)
+
+        await self.worker.compute(play)
+        return request
+
+    async def _append(self, replay: Peer, request: pb.AppendRequest) -> None:
+        try:
+            await ReplayServiceStub(replay.channel).Append(
+                request, metadata=replay.metadata, timeout=DEADLINE_SECONDS
+            )
+        except grpc.aio.AioRpcError as error:
+            if error.code() != grpc.StatusCode.ABORTED:
+                raise
+            log.info("The lease ended before its steps were stored. They will be played anew.")

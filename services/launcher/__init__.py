@@ -1,0 +1,1 @@
+"""The launcher: runs all the other services on one machine."""

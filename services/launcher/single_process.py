@@ -1,0 +1,123 @@
+"""The same classes that the services wrap, called in turn. One seed gives one result."""
+
+import time
+from contextlib import ExitStack, closing
+
+from mullzero.config import Config
+from mullzero.errors import MullZeroError
+from mullzero.frames import unpack_frames
+from mullzero.run_folder import RunFolder
+from mullzero.spec import EnvSpec
+from mullzero.telemetry import Meter
+from mullzero.v1 import param_server_pb2 as pb
+from mullzero.versions import version_of
+from mullzero.weights import Published
+
+from ..actor.actor import Actor
+from ..evaluator.evaluator import Evaluator
+from ..learner.learner import Learner
+from ..learner.slots import LATEST, REANALYZE, SELF_PLAY
+from ..param_server.run import Run
+from ..reanalyzer.reanalyzer import Reanalyzer
+from ..replay.replay import Replay
+from .interrupts import Interrupts
+from .progress import Progress
+
+_REPORT_SECONDS = 1.0
+
+
+def run_in_turn(
+    config: Config, spec: EnvSpec, folder: RunFolder, progress: Progress, interrupts: Interrupts
+) -> None:
+    with Turns(config, spec, folder) as turns:
+        reported_at = time.monotonic()
+        while not (turns.run.outcome or interrupts.happened):
+            turns.take_turn(interrupts)
+            if time.monotonic() - reported_at >= _REPORT_SECONDS:
+                reported_at = time.monotonic()
+                progress.show(turns.report())
+        turns.finish()
+
+
+class Turns(ExitStack):
+    """In each turn the actor plays what the pace allows, then the learner makes one update."""
+
+    def __init__(self, config: Config, spec: EnvSpec, folder: RunFolder) -> None:
+        super().__init__()
+        with ExitStack() as opened:
+            self.run = run = opened.enter_context(closing(Run(config, spec, folder)))
+            run_id = run.record.run_id
+            self._replay = Replay(config, spec, folder.of("replay"), run_id)
+            opened.enter_context(closing(self._replay))
+            self._learner = Learner(config, spec, folder.of("learner"), run_id)
+            opened.enter_context(closing(self._learner))
+            self._actor = opened.enter_context(Actor(config, spec, number := run.admit("actor")))
+            self._reanalyzer = Reanalyzer(config, spec, run.admit("reanalyzer"))
+            self._evaluator = opened.enter_context(closing(Evaluator(config, spec)))
+            self.push(opened.pop_all())
+        self._spec, self._meter = spec, Meter("all")
+        self._actor_id, self._sequence = f"in turn {number}", 0
+        self._epoch = run.begin_epoch()
+        self._replay.note_updates(self._epoch, self._learner.updates, None)
+        self._judged = version_of(self._epoch, 0)
+
+    def take_turn(self, interrupts: Interrupts) -> None:
+        played, learned = self._play(), self._learn()
+        self.run.observe({"env_steps": self._replay.env_steps, "updates": self._learner.updates})
+        if (latest := self._weights(LATEST)).version != self._judged:
+            self._judge(latest, interrupts)
+        elif not (played or learned):
+            raise MullZeroError("Neither side can go on, because replay cannot fill a batch.")
+
+    def report(self) -> pb.WatchStatusResponse:
+        self._meter.record(self._replay.figures())
+        self.run.log(metrics := self._meter.snapshot())
+        return self.run.status(metrics.get("train_return"))
+
+    def finish(self) -> None:
+        self._learner.finish()
+        self._publish(pb.SLOT_LATEST, self._weights(LATEST))
+        self.report()
+
+    def _play(self) -> bool:
+        lease = self._replay.lease(self._actor_id, self._actor.wanted, now=0)
+        if lease.steps:
+            self._actor.player.use(self._weights(SELF_PLAY))
+            chunk, figures = self._actor.play(lease)
+            self._sequence += 1
+            self._replay.append(self._actor_id, lease.token, self._sequence, chunk)
+            self._meter.record(figures)
+        return bool(lease.steps)
+
+    def _learn(self) -> bool:
+        if (ticket := self._learner.updates) >= self._replay.updates_allowed:
+            return False
+        self._reanalyzer.player.use(self._weights(REANALYZE))
+        result = self._reanalyzer.reanalyze(self._replay.sample(ticket), ticket)
+        if result.refresh is not None:
+            self._replay.refresh(result.refresh)
+        observations = unpack_frames(result.batch.frames, self._spec)
+        priorities, figures = self._learner.update(result.batch, observations)
+        self._replay.note_updates(self._epoch, self._learner.updates, priorities)
+        self._meter.record(result.figures | figures)
+        return True
+
+    def _judge(self, weights: Published, interrupts: Interrupts) -> None:
+        self._judged = weights.version
+        self._publish(pb.SLOT_LATEST, weights)
+        for judgement in self._evaluator.judge(weights):
+            if judgement:
+                if judgement.beats(self.run.record.best_return):
+                    self._publish(pb.SLOT_BEST, weights, judgement.score.mean)
+                returns = judgement.score.returns
+                self.run.report_evaluation(weights.version, returns, judgement.target_reached)
+            if interrupts.happened:
+                return
+
+    def _publish(self, slot: int, weights: Published, score: float = 0.0) -> None:
+        self.run.observe(self._replay.figures())
+        self.run.store(slot, weights)
+        self.run.publish(slot, weights, score)
+
+    def _weights(self, slot: str) -> Published:
+        return self._learner.slots[slot].published(self._epoch)

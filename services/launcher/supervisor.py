@@ -1,0 +1,148 @@
+"""Runs every service as a local process, until the run ends one way or another."""
+
+import asyncio
+import shlex
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import grpc
+
+from mullzero.config import Config
+from mullzero.errors import MullZeroError
+from mullzero.machine import available_cores
+from mullzero.rpc.access import client_access, ensure_token
+from mullzero.rpc.status import watch_status
+from mullzero.run_folder import RunFolder
+from mullzero.v1 import param_server_pb2 as pb
+from mullzero.waiting import Changes, first_of
+
+from .child import Child
+from .cores import share_cores
+from .progress import Progress
+
+_RETRY_SECONDS = 0.1
+_WORKERS_STOP_SECONDS = 7.5
+_SERVER_STOP_SECONDS = 1.5
+
+
+class Supervisor:
+    """The parameter server starts first and stops last, so that it hears the final counts."""
+
+    def __init__(self, config: Config, folder: RunFolder, progress: Progress, address: str) -> None:
+        self._config, self._folder, self._progress, self._address = (
+            config,
+            folder,
+            progress,
+            address,
+        )
+        ensure_token(folder.token)
+        authority = Path(config.tls.authority) if config.tls else None
+        self._access = client_access(folder.token, authority)
+        self._joining = ["--join", address, "--token-file", str(folder.token)]
+        self._joining += ["--tls-authority", str(authority)] if authority else []
+        self.status, self._changes = pb.WatchStatusResponse(), Changes()
+        folder.logs.mkdir(exist_ok=True)
+        self._server = self._child(
+            "param_server", ["param_server", str(folder.config), "--listen", address]
+        )
+        replicas = {"actor": config.actor.replicas, "reanalyzer": config.reanalyzer.replicas}
+        threads = share_cores(available_cores(), **replicas)
+        self._workers = {
+            self._child(
+                f"{role}-{number}" if role in replicas else role,
+                [role, *self._joining],
+                threads[role],
+            ): role
+            for role in threads
+            for number in range(replicas.get(role, 1))
+        }
+
+    async def run(self, interrupted: asyncio.Event) -> None:
+        """Returns when the run is over or `interrupted` is set. Raises the cause of a failure."""
+        children = [self._server, *self._workers]
+        tasks = [
+            asyncio.create_task(child.keep_running(self._config.watchdog, self._reached))
+            for child in children
+        ]
+        watching = asyncio.create_task(self._keep_watching())
+        self._progress.tell(
+            f"To add a reanalyzer: mullzero serve reanalyzer {shlex.join(self._joining)}"
+        )
+        try:
+            over = self._changes.until(lambda: self.status.phase == pb.PHASE_DONE)
+            await first_of(over, interrupted.wait(), self._first_failure(tasks), self._keep_guard())
+        finally:
+            await self._stop(list(self._workers), _WORKERS_STOP_SECONDS)
+            await self._stop([self._server], _SERVER_STOP_SECONDS)
+            watching.cancel()
+            await asyncio.gather(watching, *tasks, return_exceptions=True)
+        if self.status.cause:
+            raise MullZeroError(self.status.cause)
+
+    def _child(self, name: str, arguments: list[str], threads: int = 1) -> Child:
+        arguments = [*arguments, "--run-dir", str(self._folder.path), "--threads", str(threads)]
+        return Child(name, arguments, self._folder.logs / f"{name}.log", self._progress.tell)
+
+    def _reached(self) -> tuple[int, int]:
+        return self.status.env_steps, self.status.updates
+
+    async def _first_failure(self, tasks: list[asyncio.Task[None]]) -> None:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        for task in done:
+            task.result()
+
+    async def _keep_watching(self) -> None:
+        while True:
+            with suppress(grpc.aio.AioRpcError):
+                async for status in watch_status(self._address, self._access):
+                    self._hear(status)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    def _hear(self, status: pb.WatchStatusResponse) -> None:
+        self.status, host = status, socket.gethostname()
+        heard = {w.pid for w in status.workers if w.host == host and w.silent_seconds < 2}
+        for child in (self._server, *self._workers):
+            if child.pid in heard:
+                child.silent_seconds = 0
+        for child, role in self._workers.items():
+            if role in ("actor", "reanalyzer") and status.phase >= pb.PHASE_FINAL_EVALUATION:
+                child.retire()
+        self._progress.show(status)
+        self._changes.notify()
+
+    async def _keep_guard(self) -> None:
+        """Kill whoever is silent for too long. Only the parameter server can hear the others."""
+        # Counted in ticks, so that time in which the whole machine slept is nobody's silence.
+        limit = self._config.watchdog.stall_seconds
+        while True:
+            await asyncio.sleep(1)
+            hearing = 0 <= self._server.silent_seconds < 2
+            for child in (self._server, *(self._workers if hearing else ())):
+                child.count_silence(limit)
+
+    async def _stop(self, children: list[Child], seconds: float) -> None:
+        for child in children:
+            child.retire()
+            child.send(signal.SIGTERM)
+            child.send(signal.SIGCONT)
+        ending = asyncio.gather(*(child.finished.wait() for child in children))
+        if not (await asyncio.wait([ending], timeout=seconds))[0]:
+            for child in children:
+                child.send(signal.SIGKILL)
+            await ending
+
+
+@contextmanager
+def reserved_address() -> Iterator[str]:
+    """A free loopback port that stays ours while the parameter server restarts."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        port = holder.getsockname()[1]
+        if sys.platform != "linux":  # only Linux lets a server bind beside a socket that is idle
+            holder.close()
+        yield f"127.0.0.1:{port}"

@@ -1,0 +1,1 @@
+"""The learner: the model, the optimiser and their checkpoints."""

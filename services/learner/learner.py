@@ -1,0 +1,100 @@
+"""The learner, with no sockets."""
+
+import logging
+import time
+from pathlib import Path
+
+from mullzero.config import Config
+from mullzero.devices import resolve_device
+from mullzero.errors import DivergenceError
+from mullzero.files import claim_folder
+from mullzero.pace import make_pace
+from mullzero.player import gpu_figures
+from mullzero.records import Array, Batch, Priorities
+from mullzero.seeds import draw_seed, generator
+from mullzero.spec import EnvSpec
+from mullzero.training import Trainer
+from mullzero.weights import StoredAgent, Weights, first_not_finite, pack_weights
+
+from .checkpoints import Checkpoints
+from .slots import Slots, Snapshot
+
+log = logging.getLogger(__name__)
+
+
+class Learner:
+    """Starts from the newest good checkpoint in its folder, if there is one."""
+
+    def __init__(self, config: Config, spec: EnvSpec, folder: Path, run_id: str) -> None:
+        self._config, self._device = config, resolve_device(config.learner.device)
+        self._lock = claim_folder(folder, run_id)
+        self.total_updates = make_pace(config.budget, config.pace).total_updates
+        self._trainer = Trainer(
+            spec,
+            config.model,
+            config.loss,
+            config.learner,
+            total_updates=self.total_updates,
+            device=self._device,
+            seed=draw_seed(generator(config.seed, "learner")),
+        )
+        self._checkpoints = Checkpoints(folder, config.learner.checkpoints_kept)
+        state = self._checkpoints.load()
+        if config.start.weights and not state:
+            self._trainer.load_weights(StoredAgent.find(Path(config.start.weights)).weights)
+        self.slots = Slots(config, self._snapshot(), time.monotonic())
+        if state:
+            self._trainer.restore(_part(state, "trainer."))
+            self.slots.restore(_part(state, "slots."))
+            log.info("Resuming from the checkpoint of update %d.", self.updates)
+        self._saved_updates, self._saved_at = self.updates, time.monotonic()
+
+    @property
+    def updates(self) -> int:
+        return self._trainer.updates
+
+    def update(self, batch: Batch, observations: Array) -> tuple[Priorities, dict[str, float]]:
+        """Train on a batch, whose frames `observations` holds unpacked. Also returns metrics."""
+        assessment = self._trainer.backward(observations, batch.targets, batch.weight)
+        figures = assessment.metrics | self._trainer.step() | gpu_figures(self._device)
+        figures["clipped_targets_total"] = figures.pop("clipped_targets")
+        figures["updates"] = self.updates
+        now, config = time.monotonic(), self._config.learner
+        self.slots.advance(self.updates, now, self._snapshot)
+        if (
+            self.updates >= min(self._saved_updates + config.checkpoint_updates, self.total_updates)
+            or now - self._saved_at >= config.checkpoint_seconds
+        ):
+            self.save()
+        return Priorities(step_id=batch.step_id, priority=assessment.priorities), figures
+
+    def save(self) -> None:
+        if self.updates == self._saved_updates:
+            return
+        state = {f"trainer.{name}": array for name, array in self._trainer.state().items()}
+        state |= {f"slots.{name}": array for name, array in self.slots.state().items()}
+        self._checkpoints.save(self.updates, self._finite(state))
+        self._saved_updates, self._saved_at = self.updates, time.monotonic()
+
+    def finish(self) -> None:
+        """Save, with the very last weights in the `latest` slot."""
+        self.slots.set_latest(self._snapshot())
+        self.save()
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self.updates, pack_weights(self._finite(self._trainer.weights())))
+
+    def _finite(self, arrays: Weights) -> Weights:
+        if name := first_not_finite(arrays):
+            raise DivergenceError(
+                f"After update {self.updates}, {name} is not finite. It was neither published nor "
+                "saved. Lower learner.learning_rate."
+            )
+        return arrays
+
+
+def _part(state: Weights, prefix: str) -> Weights:
+    return {name.removeprefix(prefix): a for name, a in state.items() if name.startswith(prefix)}

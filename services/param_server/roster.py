@@ -1,0 +1,92 @@
+"""Who is attending, where, and how each spends its time."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from mullzero.errors import InvalidMessageError
+from mullzero.rpc.addresses import reachable
+from mullzero.telemetry.catalogue import METRICS, SHARED_METRICS
+from mullzero.v1 import param_server_pb2 as pb
+
+ROLES = ("replay", "actor", "reanalyzer", "learner", "evaluator")
+
+_SERVERS = ("replay", "learner")
+_RATE_HEARTBEATS = 10
+_LONGEST_TEXT = 300
+
+
+@dataclass(eq=False)
+class Attendee:
+    """A worker, as its latest heartbeats show it."""
+
+    host: str
+    """The one that its calls come from."""
+    worker: pb.Worker = field(default_factory=pb.Worker)
+    history: deque[tuple[float, dict[str, float]]] = field(
+        default_factory=lambda: deque(maxlen=_RATE_HEARTBEATS)
+    )
+
+    @property
+    def heard_at(self) -> float:
+        return self.history[-1][0]
+
+    def hear(self, worker: pb.Worker, now: float) -> None:
+        if worker.role not in ROLES or self.worker.role not in ("", worker.role):
+            raise InvalidMessageError(f"A worker's role is one of {', '.join(ROLES)}, for good.")
+        texts = (worker.host, worker.address, worker.metrics_address, worker.waiting_for)
+        if not all(text.isprintable() and len(text) <= _LONGEST_TEXT for text in texts):
+            raise InvalidMessageError(f"A heartbeat's texts are up to {_LONGEST_TEXT} printables.")
+        metrics = {name: value for name, value in worker.metrics.items() if name in METRICS}
+        if not all(map(math.isfinite, metrics.values())):
+            raise InvalidMessageError("A heartbeat holds a metric that is not finite.")
+        if not all(0 <= metrics.get(count, 0) < 2**53 for count in ("env_steps", "updates")):
+            raise InvalidMessageError("A heartbeat holds a count that is out of range.")
+        self.worker = pb.Worker(
+            role=worker.role,
+            host=worker.host,
+            pid=worker.pid,
+            address=worker.address and reachable(worker.address, self.host),
+            metrics_address=worker.metrics_address and reachable(worker.metrics_address, self.host),
+            metrics=metrics,
+            waiting_for=worker.waiting_for,
+        )
+        self.history.append((now, metrics))
+
+    def rate(self, name: str) -> float:
+        """How much a metric has lately risen each second."""
+        (start, old), (end, new) = self.history[0], self.history[-1]
+        return (new.get(name, 0) - old.get(name, 0)) / (end - start) if end > start else 0.0
+
+
+class Roster(list[Attendee]):
+    """In order of arrival."""
+
+    def of(self, role: str) -> list[Attendee]:
+        return [attendee for attendee in self if attendee.worker.role == role]
+
+    def addresses(self) -> dict[str, str]:
+        """Of two in one role the later counts: the earlier has died, and will soon be missed."""
+        workers = (attendee.worker for role in _SERVERS for attendee in self.of(role))
+        return {worker.role: worker.address for worker in workers if worker.address}
+
+    def workers(self, now: float) -> list[pb.Worker]:
+        workers = []
+        for role in ROLES:
+            for attendee in self.of(role):
+                workers.append(worker := pb.Worker())
+                worker.CopyFrom(attendee.worker)
+                worker.silent_seconds = now - attendee.heard_at
+        return workers
+
+    def metrics(self) -> dict[str, float]:
+        """Over all workers: counters summed and gauges averaged. Shared names get their role."""
+        merged: dict[str, list[float]] = {}
+        for worker in (attendee.worker for attendee in self):
+            for name, value in worker.metrics.items():
+                key = f"{worker.role}_{name}" if name in SHARED_METRICS else name
+                merged.setdefault(key, []).append(value)
+        return {
+            name: sum(values) / (1 if name.endswith("_total") else len(values))
+            for name, values in sorted(merged.items())
+        }

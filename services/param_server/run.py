@@ -1,0 +1,188 @@
+"""The run: its phases, counters and weights, with no sockets."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+
+from mullzero.config import Config
+from mullzero.errors import InvalidMessageError, StaleError
+from mullzero.files import HANDOVER_SECONDS, own_folder
+from mullzero.history import History
+from mullzero.pace import make_pace
+from mullzero.run_folder import RunFolder
+from mullzero.spec import EnvSpec
+from mullzero.v1 import param_server_pb2 as pb
+from mullzero.versions import epoch_of, update_of
+from mullzero.weights import Published, StoredAgent, pack_weights, unpack_weights
+
+from .record import RunRecord
+
+_DURABLE_SLOTS: dict[int, str] = {pb.SLOT_LATEST: "latest", pb.SLOT_BEST: "best"}
+
+
+class Run:
+    """Every change of phase or epoch is durable before anyone hears of it."""
+
+    def __init__(self, config: Config, spec: EnvSpec, folder: RunFolder) -> None:
+        self._folder = folder
+        self._lock = own_folder(folder.of("param_server"), patience=HANDOVER_SECONDS)
+        try:
+            self.record = RunRecord.open(folder.record, config, spec)
+        except BaseException:
+            self._lock.release()
+            raise
+        self.pace = make_pace(config.budget, config.pace)
+        self.slots: dict[int, Published] = {}
+        self.failure = ""
+        """Why the run has failed. It is not stored, so that starting again resumes the run."""
+        self._clock = time.monotonic()
+        self._history = History(folder, config)
+        for slot, name in _DURABLE_SLOTS.items():
+            if self.record.phase >= pb.PHASE_FINAL_EVALUATION and folder.weights(name).exists():
+                stored = StoredAgent.load(folder.weights(name))
+                self.slots[slot] = Published(stored.version, pack_weights(stored.weights))
+        if not self.record.outcome:
+            folder.summary.unlink(missing_ok=True)
+        self.save()
+
+    @property
+    def phase(self) -> pb.Phase.ValueType:
+        return pb.PHASE_DONE if self.failure else self.record.phase
+
+    @property
+    def outcome(self) -> str:
+        return "failed" if self.failure else self.record.outcome
+
+    def status(self, train_return: float | None) -> pb.WatchStatusResponse:
+        status = self.record.status()
+        status.phase, status.outcome, status.cause = self.phase, self.outcome, self.failure
+        if train_return is not None:
+            status.train_return = train_return
+        return status
+
+    def admit(self, role: str) -> int:
+        """A number that no other attendance of this role gets."""
+        number = self.record.attendances.get(role, 0)
+        self.record.attendances[role] = number + 1
+        self.save()
+        return number
+
+    def begin_epoch(self) -> int:
+        self.record.epoch += 1
+        self.save()
+        if self.record.phase < pb.PHASE_FINAL_EVALUATION:
+            self.slots = {slot: held for slot, held in self.slots.items() if slot == pb.SLOT_BEST}
+        return self.record.epoch
+
+    def observe(self, metrics: Mapping[str, float]) -> None:
+        """Take the run's counts from the metrics of replay or the learner."""
+        record, before = self.record, (self.record.env_steps, self.record.updates)
+        record.env_steps = int(metrics.get("env_steps", record.env_steps))
+        if record.phase != pb.PHASE_FINAL_EVALUATION and record.outcome != "completed":
+            record.updates = int(metrics.get("updates", record.updates))
+        record.reward_scale = metrics.get("reward_scale", record.reward_scale)
+        if record.env_steps >= self.pace.total_steps:
+            self._enter(pb.PHASE_DRAINING)
+        elif record.updates:
+            self._enter(pb.PHASE_TRAINING)
+        if self.outcome and before != (record.env_steps, record.updates):
+            self.save()
+
+    def _check(self, slot: int, weights: Published) -> None:
+        check_slot(slot)
+        epoch, current = epoch_of(weights.version), self.record.epoch
+        if not 0 < epoch <= current:
+            raise InvalidMessageError(f"No learner has had epoch {epoch}.")
+        if epoch < current and slot != pb.SLOT_BEST:
+            raise StaleError(f"A learner of epoch {current} has replaced that of {epoch}.")
+
+    def store(self, slot: int, weights: Published) -> None:
+        """The slow half of publishing, which may run on any thread: verify, and write to disk."""
+        self._check(slot, weights)
+        arrays, record = unpack_weights(weights.data), self.record
+        if slot in _DURABLE_SLOTS and not self._is_superseded(slot, weights):
+            StoredAgent(
+                config=record.config,
+                spec=record.spec,
+                weights=arrays,
+                version=weights.version,
+                reward_scale=record.reward_scale,
+            ).save(self._folder.weights(_DURABLE_SLOTS[slot]))
+
+    def publish(self, slot: int, weights: Published, score: float = 0.0) -> None:
+        """The quick half, after `store`."""
+        self._check(slot, weights)
+        if self._is_superseded(slot, weights):
+            return
+        self.slots[slot] = weights
+        if slot == pb.SLOT_BEST:
+            self.record.best_return = score
+            self.save()
+        elif slot == pb.SLOT_LATEST and self._is_last(weights.version):
+            self.record.updates = update_of(weights.version)
+            self._enter(pb.PHASE_FINAL_EVALUATION)
+
+    def report_evaluation(self, version: int, returns: Sequence[float], reached: bool) -> None:
+        if not returns or not math.isfinite(mean := sum(returns) / len(returns)):
+            raise InvalidMessageError("An evaluation needs one finite return or more.")
+        if self.outcome:
+            return
+        self.record.eval_return = mean
+        self.log(
+            {"eval_return": mean, "eval_episodes": len(returns), "eval_update": update_of(version)}
+        )
+        if reached or self._is_last(version):
+            self.record.outcome = "target_reached" if reached else "completed"
+            self.record.phase = pb.PHASE_DONE
+        self.save()
+
+    def fail(self, cause: str) -> None:
+        if not self.outcome:
+            self.failure = cause or "No cause was given."
+            self.save()
+
+    def log(self, scalars: Mapping[str, float]) -> None:
+        counts = {"env_steps": self.record.env_steps, "updates": self.record.updates}
+        self._history.add({"seconds": self._seconds(), **scalars, **counts})
+
+    def save(self) -> None:
+        self._seconds()
+        self.record.save(self._folder.record)
+        if self.outcome:
+            self.record.summary(self.outcome, self.failure).save(self._folder.summary)
+
+    def close(self) -> None:
+        try:
+            self.save()
+            if not self.outcome:
+                self.record.summary("interrupted").save(self._folder.summary)
+        finally:
+            self._history.close()
+            self._lock.release()
+
+    def _seconds(self) -> float:
+        """The time spent on the run, over all its starts."""
+        now = time.monotonic()
+        if not (self.outcome and self._folder.summary.exists()):
+            self.record.wall_seconds += now - self._clock
+        self._clock = now
+        return round(self.record.wall_seconds, 2)
+
+    def _enter(self, phase: pb.Phase.ValueType) -> None:
+        if phase > self.record.phase:
+            self.record.phase = phase
+            self.save()
+
+    def _is_last(self, version: int) -> bool:
+        return update_of(version) >= self.pace.total_updates
+
+    def _is_superseded(self, slot: int, weights: Published) -> bool:
+        """A learner that lost its last checkpoint must not take back the run's last weights."""
+        held = self.slots.get(slot)
+        was_last = slot == pb.SLOT_LATEST and held is not None and self._is_last(held.version)
+        return was_last and not self._is_last(weights.version)
+
+
+def check_slot(slot: int) -> None:
+    if slot not in pb.Slot.values() or slot == pb.SLOT_UNSPECIFIED:
+        raise InvalidMessageError(f"There is no slot {slot}.")

@@ -1,0 +1,120 @@
+"""The parameter server as a process. It stays up when the run is over, to tell latecomers so."""
+
+import asyncio
+import json
+import logging
+import os
+import socket
+import time
+from contextlib import closing
+
+from mullzero.config import Config
+from mullzero.envs import describe
+from mullzero.errors import FatalError
+from mullzero.files import write_atomically
+from mullzero.rpc.access import Access, ensure_token
+from mullzero.rpc.addresses import reachable
+from mullzero.rpc.guard import Guard
+from mullzero.rpc.server import Api, serve_grpc, serve_metrics
+from mullzero.rpc.status import phase_name
+from mullzero.rpc.worker import ServeOptions
+from mullzero.run_folder import RunFolder
+from mullzero.telemetry import Meter
+from mullzero.v1 import param_server_pb2 as pb
+from mullzero.v1.param_server_pb2_grpc import add_ParamServerServiceServicer_to_server
+from mullzero.waiting import first_of
+
+from .run import Run
+from .servicer import ParamServerServicer
+from .verdict import SILENT_SECONDS
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 1.0
+_SCALARS_SECONDS = 2.0
+_SAVE_SECONDS = 10.0
+
+
+async def run_param_server(
+    config: Config, folder: RunFolder, options: ServeOptions, stop: asyncio.Event
+) -> None:
+    meter = Meter("param_server")
+    with closing(Run(config, describe(config.env), folder)) as run:
+        access = Access(ensure_token(options.token_file or folder.token), run.record.run_id)
+        identity = pb.Worker(role=meter.role, host=socket.gethostname(), pid=os.getpid())
+        identity.metrics_address = serve_metrics(options.metrics_listen, meter)
+        servicer = ParamServerServicer(run, identity)
+        api = Api(
+            "mullzero.v1.ParamServerService", servicer, add_ParamServerServiceServicer_to_server
+        )
+        guard = Guard(access, meter)
+        async with serve_grpc(options.listen, api, guard, config.tls) as identity.address:
+            write_atomically(folder.address, reachable(identity.address, "127.0.0.1").encode())
+            log.info(
+                "Serving on %s, with metrics on %s.", identity.address, identity.metrics_address
+            )
+            try:
+                await first_of(
+                    guard.fatal_error(),
+                    stop.wait(),
+                    _keep_watch(servicer, meter),
+                    _keep_discoverable(servicer, folder),
+                    _keep_history(run, servicer),
+                )
+            except FatalError as error:
+                run.failure = run.failure or str(error)
+                raise
+            finally:
+                folder.address.unlink(missing_ok=True)
+                folder.discovery.unlink(missing_ok=True)
+
+
+async def _keep_watch(servicer: ParamServerServicer, meter: Meter) -> None:
+    """Keep the run's own metrics fresh, and log each change of phase and each silent worker."""
+    phase, silent = pb.PHASE_UNSPECIFIED, set[tuple[str, str, int]]()
+    while True:
+        status = servicer.status()
+        names = ("phase", "env_steps_budget", "updates_budget")
+        scores = (name for name in ("eval_return", "best_return") if status.HasField(name))
+        meter.record({name: getattr(status, name) for name in (*names, *scores)})
+        meter.record({"failed": float(bool(status.cause)), "diverged": float(servicer.diverged)})
+        if status.phase != phase:
+            phase = status.phase
+            name = phase_name(phase)
+            log.info("Phase: %s.", " ".join(filter(None, (name, status.outcome, status.cause))))
+        quiet = {
+            (w.role, w.host, w.pid) for w in status.workers if w.silent_seconds > SILENT_SECONDS
+        }
+        for worker in quiet - silent:
+            log.info("The %s on %s (pid %d) has gone silent.", *worker)
+        silent = quiet
+        await asyncio.sleep(_TICK_SECONDS)
+
+
+async def _keep_discoverable(servicer: ParamServerServicer, folder: RunFolder) -> None:
+    def groups() -> list[dict[str, object]]:
+        return [
+            {
+                "targets": [reachable(worker.metrics_address, "127.0.0.1")],
+                "labels": {"job": worker.role},
+            }
+            for worker in servicer.workers()
+            if worker.metrics_address
+        ]
+
+    listed = groups()
+    while True:
+        write_atomically(folder.discovery, json.dumps(listed, indent=2).encode())
+        listed = await servicer.changes.from_value(listed, groups)
+
+
+async def _keep_history(run: Run, servicer: ParamServerServicer) -> None:
+    saved_at = time.monotonic()
+    while not run.outcome:
+        if servicer.roster:
+            run.log(servicer.roster.metrics())
+        if time.monotonic() - saved_at >= _SAVE_SECONDS:
+            run.save()
+            saved_at = time.monotonic()
+        await asyncio.sleep(_SCALARS_SECONDS)
+    await asyncio.Future()

@@ -1,0 +1,144 @@
+"""The parameter server's gRPC methods."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator
+from urllib.parse import unquote
+
+from mullzero.errors import InvalidMessageError
+from mullzero.rpc.addresses import split_address
+from mullzero.rpc.guard import Call
+from mullzero.rpc.weights import reassemble, split
+from mullzero.v1 import param_server_pb2 as pb
+from mullzero.waiting import Changes, first_of
+from mullzero.weights import Published
+
+from .roster import Attendee, Roster
+from .run import Run, check_slot
+from .verdict import verdict
+
+_STATUS_SECONDS = 1.0
+_LONGEST_CAUSE = 20_000
+
+
+class ParamServerServicer:
+    def __init__(self, run: Run, identity: pb.Worker) -> None:
+        self._run, self._identity = run, identity
+        self.roster, self.changes = Roster(), Changes()
+        self.diverged = False
+        self._storing = asyncio.Lock()
+
+    async def Attend(self, requests: AsyncIterator[pb.AttendRequest], call: Call) -> None:
+        if (first := await anext(requests, None)) is None:
+            return
+        host, _ = split_address(unquote(call.peer()).partition(":")[2])
+        attendee = Attendee(host)
+        self._hear(attendee, first)
+        number = self._run.admit(first.worker.role)
+        self.roster.append(attendee)
+        try:
+            await first_of(self._hear_all(attendee, requests), self._keep_informed(call, number))
+        finally:
+            self.roster.remove(attendee)
+            self.changes.notify()
+
+    async def WatchStatus(self, _: pb.WatchStatusRequest, call: Call) -> None:
+        while True:
+            await call.write(status := self.status())
+            await self.changes.from_value(status.phase, lambda: self._run.phase, _STATUS_SECONDS)
+
+    async def BeginEpoch(self, _: pb.BeginEpochRequest, __: Call) -> pb.BeginEpochResponse:
+        async with self._storing:
+            return pb.BeginEpochResponse(epoch=self._run.begin_epoch())
+
+    async def PublishWeights(
+        self, requests: AsyncIterator[pb.PublishWeightsRequest], _: Call
+    ) -> pb.PublishWeightsResponse:
+        last = pb.PublishWeightsRequest()
+
+        async def parts() -> AsyncIterator[pb.WeightsPart]:
+            nonlocal last
+            async for last in requests:
+                yield last.part
+
+        if (weights := await anext(reassemble(parts()), None)) is None:
+            raise InvalidMessageError("The stream ended before the weights were whole.")
+        if not math.isfinite(last.score):
+            raise InvalidMessageError("The score is not finite.")
+        # Shielded: were the lock let go while the thread still wrote, two could share a file.
+        await asyncio.shield(self._publish(last.slot, weights, last.score))
+        return pb.PublishWeightsResponse()
+
+    async def WatchWeights(self, request: pb.WatchWeightsRequest, call: Call) -> None:
+        check_slot(request.slot)
+        held = None
+        while True:
+            held = await self.changes.from_value(held, lambda: self._run.slots.get(request.slot))
+            for part in split(held) if held else ():
+                await call.write(pb.WatchWeightsResponse(part=part))
+
+    async def ReportEvaluation(
+        self, request: pb.ReportEvaluationRequest, _: Call
+    ) -> pb.ReportEvaluationResponse:
+        self._run.report_evaluation(request.version, request.returns, request.target_reached)
+        self.changes.notify()
+        return pb.ReportEvaluationResponse()
+
+    async def ReportFailure(
+        self, request: pb.ReportFailureRequest, _: Call
+    ) -> pb.ReportFailureResponse:
+        self.diverged |= request.diverged
+        try:
+            self._run.fail(request.cause[:_LONGEST_CAUSE])
+        finally:
+            self.changes.notify()
+        return pb.ReportFailureResponse()
+
+    def workers(self) -> list[pb.Worker]:
+        return [self._identity, *self.roster.workers(time.monotonic())]
+
+    def status(self) -> pb.WatchStatusResponse:
+        status = self._run.status(self.roster.metrics().get("train_return"))
+        status.workers.extend(self.workers())
+        status.verdict = verdict(status.phase, self.roster, time.monotonic())
+        return status
+
+    async def _publish(self, slot: int, weights: Published, score: float) -> None:
+        async with self._storing:
+            await asyncio.to_thread(self._run.store, slot, weights)
+            self._run.publish(slot, weights, score)
+        self.changes.notify()
+
+    def _hear(self, attendee: Attendee, request: pb.AttendRequest) -> None:
+        attendee.hear(request.worker, time.monotonic())
+        self._run.observe(attendee.worker.metrics)
+        self.changes.notify()
+
+    async def _hear_all(
+        self, attendee: Attendee, requests: AsyncIterator[pb.AttendRequest]
+    ) -> None:
+        async for request in requests:
+            self._hear(attendee, request)
+
+    async def _keep_informed(self, call: Call, number: int) -> None:
+        record = self._run.record
+        config, spec = record.config.model_dump_json(), record.spec.model_dump_json()
+
+        def news() -> tuple[pb.Phase.ValueType, dict[str, str]]:
+            return self._run.phase, self.roster.addresses()
+
+        while True:
+            phase, addresses = told = news()
+            await call.write(
+                pb.AttendResponse(
+                    run_id=record.run_id,
+                    config=config,
+                    spec=spec,
+                    phase=phase,
+                    number=number,
+                    addresses=addresses,
+                    best_return=record.best_return,
+                )
+            )
+            await self.changes.from_value(told, news)

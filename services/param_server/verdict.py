@@ -1,0 +1,53 @@
+"""What limits the run and what to do about it, in a sentence."""
+
+from mullzero.v1 import param_server_pb2 as pb
+
+from .roster import ROLES, Roster
+
+SILENT_SECONDS = 5.0
+
+_SATURATED = 0.75
+"""The share of its time from which a service counts as always busy."""
+
+
+def verdict(phase: int, roster: Roster, now: float) -> str:
+    if phase == pb.PHASE_DONE:
+        return "The run is over."
+    for attendee in roster:
+        if (silence := now - attendee.heard_at) > SILENT_SECONDS:
+            worker = attendee.worker
+            return (
+                f"The {worker.role} on {worker.host} (pid {worker.pid}) has been silent for "
+                f"{silence:.0f} s."
+            )
+    needed = ("evaluator",) if phase == pb.PHASE_FINAL_EVALUATION else ROLES
+    if phase == pb.PHASE_DRAINING:
+        needed = tuple(role for role in needed if role != "actor")
+    serving = {attendee.worker.role for attendee in roster if attendee.worker.address}
+    if missing := [role for role in needed if role not in serving]:
+        return f"Waiting for {', '.join(missing)} to start."
+    if phase == pb.PHASE_WARMUP:
+        return "Actors are collecting the warm-up steps."
+    if phase == pb.PHASE_FINAL_EVALUATION:
+        return "The last weights are being evaluated."
+    return _bottleneck(roster)
+
+
+def _bottleneck(roster: Roster) -> str:
+    learner = roster.of("learner")[-1]
+    busy, starved, paced = (
+        learner.rate(f"{state}_seconds_total") for state in ("busy", "starved", "paced")
+    )
+    if busy >= _SATURATED or busy >= starved + paced:
+        return (
+            f"The learner is the bottleneck, busy {busy:.0%} of the time: "
+            "give it more cores or a GPU."
+        )
+    if (replay := roster.of("replay")[-1].rate("busy_seconds_total")) >= _SATURATED:
+        return (
+            f"Replay is the bottleneck, busy {replay:.0%} of the time: give it a core of its own."
+        )
+    stage, role, share = ("Acting", "actors", paced)
+    if starved >= paced:
+        stage, role, share = ("Reanalysis", "reanalyzers", starved)
+    return f"{stage} is the bottleneck, and the learner waits {share:.0%} of the time: add {role}."

@@ -1,0 +1,1 @@
+"""Reanalyzers: turn contexts from replay into batches for the learner."""

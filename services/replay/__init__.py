@@ -1,0 +1,1 @@
+"""Replay: the steps, their priorities and newest searches, and the pace of the run."""

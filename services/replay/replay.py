@@ -1,0 +1,205 @@
+"""Replay, with no sockets and no clock of its own."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+
+from mullzero.config import Config
+from mullzero.errors import InvalidMessageError, StaleError
+from mullzero.files import claim_folder
+from mullzero.frames import unpack_frames
+from mullzero.layout import Layout
+from mullzero.pace import Progress, make_pace
+from mullzero.records import Array, Chunk, Context, Lease, Priorities, Refresh
+from mullzero.seeds import generator
+from mullzero.spec import EnvSpec
+from mullzero.versions import version_of
+
+from .journal import Journal
+from .leases import Leases
+from .ring import Episode, StepRing
+from .sampler import Sampler
+from .sizing import ring_capacity
+
+
+class Replay:
+    """Steps are durable once appended; priorities and the learner's count once saved."""
+
+    def __init__(self, config: Config, spec: EnvSpec, folder: Path, run_id: str) -> None:
+        self._config, self._spec = config, spec
+        self._lock = claim_folder(folder, run_id)
+        layout = Layout(config, spec)
+        self._journal = journal = Journal(folder / "steps.sqlite", layout)
+        self._pace = pace = make_pace(config.budget, config.pace)
+        self._leases = Leases(config.replay.lease_seconds)
+        self.env_steps: int = journal.fact("env_steps", 0)
+        self._epoch, self._updates = journal.fact("learner", (0, 0))
+        self._reward_scale: float | None = config.env.reward_scale or journal.fact("reward_scale")
+        progress = Progress(**journal.fact("progress", {"total_updates": pace.total_updates}))
+        self._progress = progress.extended(pace.total_updates, self._updates)
+        capacity = ring_capacity(config, layout)
+        self._ring = StepRing(capacity, config.targets.look_ahead, layout, journal.first_id())
+        self._sampler = Sampler(config, self._ring)
+        self._restore()
+        self._rng = generator(config.seed, "replay", self._ring.next_id + self._updates)
+        self._latest_ids = np.zeros(0, np.int64)
+
+    def lease(self, actor_id: str, wanted: int, now: float) -> Lease:
+        """Renew an actor's lease, and add up to `wanted` steps to it if it has none."""
+        holding = self._leases.renew(actor_id, now)
+        if not holding.steps:
+            holding.steps = self.leasable(wanted)
+        return Lease(
+            token=holding.token,
+            steps=holding.steps,
+            weights_update=self._pace.weights_update(self.env_steps),
+            progress=self._progress.at(self._updates),
+            warmup=self.env_steps + self._leases.outstanding <= self._pace.warmup,
+        )
+
+    def leasable(self, wanted: int) -> int:
+        if self._pace.round_updates and not self._epoch:
+            return 0  # Rounds begin when the learner speaks, which it does once all are ready.
+        wanted = min(wanted, self._ring.capacity)
+        leased = self.env_steps + self._leases.outstanding
+        granted = self._pace.lease(self.env_steps, leased, self._updates, wanted)
+        if granted or self._sampler.can_draw or leased > self.env_steps:
+            return granted
+        # The warm-up goes on until a batch can be drawn.
+        return min(wanted, self._pace.total_steps - leased)
+
+    def expire_leases(self, now: float) -> None:
+        for holding in self._leases.expire(now):
+            self._close(holding.episodes.values())
+
+    def append(self, actor_id: str, token: int, sequence: int, chunk: Chunk) -> None:
+        """Store a chunk durably, unless it is stored already."""
+        if not 0 < sequence < 2**63:
+            raise InvalidMessageError("A chunk's sequence number must be 1 to 2^63 - 1.")
+        if sequence <= self._journal.sequence(actor_id):
+            return
+        holding, count = self._leases.held(actor_id, token), len(chunk.steps.episode)
+        if count > holding.steps:
+            raise InvalidMessageError(f"The chunk has {count} steps and its lease {holding.steps}.")
+        self._ring.check(chunk, holding.episodes)
+        for frames in (chunk.opening_frames, chunk.steps.next_frame):
+            unpack_frames(frames, self._spec)
+        holding.steps -= count
+        self.env_steps += count
+        with self._journal.transaction():
+            self._store(chunk, holding.episodes)
+            self._journal.set_sequence(actor_id, sequence)
+            self._journal.set_facts(env_steps=self.env_steps)
+        if self.env_steps >= self._pace.total_steps:
+            for each in self._leases.holdings.values():
+                self._close(each.episodes.values())
+
+    @property
+    def can_sample(self) -> bool:
+        return self._sampler.can_draw
+
+    def sample(self, ticket: int) -> Context:
+        """The context of the batch that is meant for update number `ticket`."""
+        if sweep := self._pace.sweep(ticket):
+            if sweep.steps.stop > self.env_steps:
+                raise InvalidMessageError(f"The round of ticket {ticket} has not been played.")
+            ids, weight = self._sampler.sweep(sweep.steps, sweep.batch, sweep.batches)
+        else:
+            ids, weight = self._sampler.draw(self._progress.at(ticket), self._rng)
+        self._latest_ids = ids
+        return self._ring.context(
+            ids, weight=weight, reward_scale=self._reward_scale or 1.0, padding=self._padding()
+        )
+
+    def refresh(self, fresh: Refresh) -> None:
+        self._ring.refresh(fresh, oldest_version=version_of(self._epoch, 0))
+
+    def note_updates(self, epoch: int, updates: int, priorities: Priorities | None) -> None:
+        """Hear from the learner. A new epoch may count fewer updates than the last."""
+        if epoch < self._epoch:
+            raise StaleError(f"A learner of epoch {self._epoch} has replaced that of {epoch}.")
+        if updates > self._pace.total_updates:
+            raise InvalidMessageError(f"The run has only {self._pace.total_updates} updates.")
+        self._epoch, self._updates = epoch, updates
+        if priorities is not None:
+            self._sampler.update(priorities.step_id, priorities.priority)
+
+    @property
+    def updates_allowed(self) -> int:
+        return self._pace.updates_allowed(self.env_steps, self._updates) if self.can_sample else 0
+
+    def figures(self) -> dict[str, float]:
+        figures = {
+            "env_steps": self.env_steps,
+            "replay_steps": len(self._ring),
+            "replay_frame_bytes": self._ring.frame_bytes,
+            "replay_max_priority": self._sampler.tree.largest,
+        }
+        if len(ids := self._latest_ids):
+            figures["sample_age_steps"] = self._ring.next_id - float(ids.mean())
+            figures["sample_priority"] = float(self._sampler.priorities(ids).mean())
+        return figures | ({"reward_scale": self._reward_scale} if self._reward_scale else {})
+
+    def save(self) -> None:
+        """Store what changes too often to be stored with each change."""
+        ids = np.arange(self._ring.first_id, self._ring.next_id)
+        with self._journal.transaction():
+            self._journal.set_facts(
+                learner=(self._epoch, self._updates),
+                progress=asdict(self._progress),
+                priorities=self._sampler.priorities(ids).astype("<f4").tobytes(),
+                priorities_from=self._ring.first_id,
+            )
+
+    def close(self) -> None:
+        self.save()
+        self._journal.close()
+        self._lock.release()
+
+    def _store(self, chunk: Chunk, episodes: dict[int, Episode]) -> None:
+        ring = self._ring
+        added = ring.add(chunk, episodes)
+        episode = ring.steps.episode[added.ids % ring.capacity]
+        self._journal.add(added.ids, replace(chunk.steps, episode=episode))
+        self._journal.keep_from(
+            ring.first_id, added.heads, ring.stacks[added.heads % ring.capacity]
+        )
+        self._fix_reward_scale(chunk)
+        self._sampler.make_room(added.ids)
+        self._sampler.admit(added.ripe, self._reward_scale or 0.0)
+
+    def _fix_reward_scale(self, chunk: Chunk) -> None:
+        """Bring the typical reward to ±1, once: after the warm-up, or at the first reward."""
+        if self._reward_scale or self.env_steps < self._pace.warmup:
+            return
+        warmup_just_ended = self.env_steps - len(chunk.steps.reward) < self._pace.warmup
+        rewards = self._ring.steps.reward if warmup_just_ended else chunk.steps.reward
+        if len(earned := rewards[rewards != 0].astype(float)):
+            self._reward_scale = min(float(np.mean(earned**2) ** -0.5), 1e30)
+            self._journal.set_facts(reward_scale=self._reward_scale)
+
+    def _close(self, episodes: Iterable[Episode]) -> None:
+        """Treat open episodes as truncated where they stand."""
+        for episode in episodes:
+            self._sampler.admit(np.array(episode.unripe, np.int64), self._reward_scale or 0.0)
+            episode.unripe.clear()
+
+    def _padding(self) -> Array:
+        shape = (self._config.learner.batch_size, self._config.targets.unroll_steps)
+        if self._spec.continuous:
+            return np.zeros((*shape, self._spec.action_size), np.float32)
+        return self._rng.integers(self._spec.action_size, size=shape)
+
+    def _restore(self) -> None:
+        """Every episode is closed, since the leases have ended. Unsaved priorities are the top."""
+        ring, episodes = self._ring, dict[int, Episode]()
+        for chunk in self._journal.chunks(ring.capacity):
+            ring.add(chunk, episodes)
+        saved = np.frombuffer(self._journal.fact("priorities", b""), "<f4")
+        ids = np.arange(ring.first_id, ring.next_id)
+        self._sampler.admit(ids, self._reward_scale or 0.0)
+        self._sampler.update(ids, np.full(len(ids), saved.max(initial=0.0) or 1.0))
+        (known,) = np.nonzero(saved)
+        self._sampler.update(self._journal.fact("priorities_from", 0) + known, saved[known])

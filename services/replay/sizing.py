@@ -1,0 +1,45 @@
+"""Refuses, before anything starts, a replay that cannot fit in memory or in a message."""
+
+import math
+
+from mullzero.config import Config
+from mullzero.errors import UsageError
+from mullzero.frames import frame_bytes
+from mullzero.layout import Layout
+from mullzero.machine import available_memory
+from mullzero.records import Context, Record, Steps
+from mullzero.rpc.channels import MAX_MESSAGE_BYTES
+
+_IMAGE_COMPRESSION = 6
+"""What LZ4 achieves on the busiest Atari games."""
+
+_BOOKKEEPING_BYTES = 140
+"""For each step: its link, its cached values, its nodes in the sum tree, and a frame's header."""
+
+
+def ring_capacity(config: Config, layout: Layout) -> int:
+    """The steps that replay will come to hold."""
+    context = _bytes(Context, layout, frame_bytes(layout.spec))
+    if context > MAX_MESSAGE_BYTES:
+        raise UsageError(
+            f"A batch with its look-ahead may take {context >> 20:,} MiB, and a message "
+            f"{MAX_MESSAGE_BYTES >> 20} MiB. Lower learner.batch_size, targets.td_steps or "
+            "env.image_size."
+        )
+    steps = min(config.replay.capacity, config.budget.env_steps)
+    frame = frame_bytes(layout.spec) // (_IMAGE_COMPRESSION if layout.spec.is_image else 1)
+    step = _bytes(Steps, layout, frame) + 8 * layout.spec.frame_stack + _BOOKKEEPING_BYTES
+    if steps * step > (memory := available_memory()):
+        raise UsageError(
+            f"Replay would need about {steps * step / 1e9:,.1f} GB for {steps:,} steps, and there "
+            f"are {memory / 1e9:,.1f} GB. Lower replay.capacity to {memory // 2 // step:,}."
+        )
+    return steps
+
+
+def _bytes(record: type[Record], layout: Layout, frame: int) -> int:
+    return sum(
+        math.prod(map(int, column.shape))
+        * (frame if column.dtype.hasobject else column.dtype.itemsize)
+        for column in layout.columns(record)
+    )

@@ -1,0 +1,3 @@
+from mullzero.cli import main
+
+main()

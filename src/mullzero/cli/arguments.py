@@ -1,0 +1,103 @@
+"""The command line's grammar."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from mullzero.presets import PRESETS
+
+SERVICES = ("param_server", "replay", "actor", "reanalyzer", "learner", "evaluator")
+
+_SOURCE_HELP = "a preset, a YAML file, a Gymnasium id, or module:factory"
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="mullzero",
+        description="EfficientZero V2 and MuZero Reanalyze as gRPC microservices.",
+        epilog=f"presets: {', '.join(PRESETS)}\n\nTry: mullzero train cartpole",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (summary, declare) in _COMMANDS.items():
+        declare(commands.add_parser(name, help=summary, description=summary))
+    if not words or words[0] not in _COMMANDS:
+        return parser.parse_args(words or ["--help"])
+    # Intermixed, so that overrides may follow options.
+    return commands.choices[words[0]].parse_intermixed_args(
+        words[1:], argparse.Namespace(command=words[0])
+    )
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    _source(parser)
+    parser.add_argument("--run-dir", type=Path, help="default: runs/<source>-seed<seed>")
+    parser.add_argument("--single-process", action="store_true", help="no sockets; repeatable")
+
+
+def _config(parser: argparse.ArgumentParser) -> None:
+    _source(parser)
+    _json(parser)
+
+
+def _eval(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="DIR", type=Path, help="a run's folder")
+    parser.add_argument("--episodes", type=_at_least(1), default=10, help="default: 10")
+    parser.add_argument("--seed", type=_at_least(0), default=0, help="default: 0")
+    parser.add_argument("--weights", choices=("best", "latest"), default="best")
+    _json(parser)
+
+
+def _status(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="DIR", type=Path, nargs="?", help="a run's folder")
+    _joining(parser)
+    _json(parser)
+
+
+def _serve(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("service", metavar="SERVICE", choices=SERVICES, help=", ".join(SERVICES))
+    parser.add_argument("source", metavar="SOURCE", nargs="?", help=f"param_server: {_SOURCE_HELP}")
+    parser.add_argument("overrides", metavar="key=value", nargs="*", default=[])
+    _joining(parser)
+    parser.add_argument("--run-dir", type=Path, help="param_server, replay, learner: their state")
+    for flag, what in (("--listen", "gRPC"), ("--metrics-listen", "Prometheus")):
+        where = f"for {what}; default: a free port on loopback"
+        parser.add_argument(flag, metavar="HOST:PORT", default="127.0.0.1:0", help=where)
+    parser.add_argument("--threads", type=_at_least(1), help="default: the cores that it may use")
+    parser.add_argument("--device", help="auto, cpu or cuda:N, in place of the config's")
+    parser.add_argument("--supervised", action="store_true", help=argparse.SUPPRESS)
+
+
+def _source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source", metavar="SOURCE", help=f"{_SOURCE_HELP}. Presets: {', '.join(PRESETS)}"
+    )
+    parser.add_argument("overrides", metavar="key=value", nargs="*", default=[], help="e.g. seed=1")
+
+
+def _joining(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--join", metavar="HOST:PORT", help="the parameter server's address")
+    parser.add_argument("--token-file", type=Path, help="the run's token; or set MULLZERO_TOKEN")
+    parser.add_argument("--tls-authority", type=Path, help="the PEM to trust, if the run uses TLS")
+
+
+def _json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is no whole number of {least} or more")
+        return int(text)
+
+    return whole_number
+
+
+_COMMANDS = {
+    "train": ("Train an agent, or resume its run.", _train),
+    "config": ("Print the resolved config.", _config),
+    "eval": ("Score a trained agent on fresh episodes.", _eval),
+    "status": ("Show how a run is getting on.", _status),
+    "serve": ("Run one service.", _serve),
+}

@@ -1,0 +1,95 @@
+"""`mullzero status`"""
+
+import asyncio
+import importlib
+import json
+from argparse import Namespace
+from contextlib import aclosing, suppress
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from mullzero.errors import MullZeroError, UsageError
+from mullzero.rpc.access import Access, client_access
+from mullzero.rpc.addresses import split_address
+from mullzero.rpc.status import headline, phase_name, watch_status
+from mullzero.run_folder import RunFolder
+from mullzero.v1.param_server_pb2 import WatchStatusResponse
+
+_PATIENCE_SECONDS = 5.0
+
+
+def run(arguments: Namespace) -> int:
+    if (arguments.path is None) == (arguments.join is None):
+        raise UsageError("Give either a run's folder or --join HOST:PORT.")
+    if arguments.join:
+        split_address(arguments.join)
+        access = client_access(arguments.token_file, arguments.tls_authority)
+        status = asyncio.run(_ask(arguments.join, access))
+    else:
+        status = _status_of(RunFolder(arguments.path), arguments.token_file)
+    print(json.dumps(_plain(status), indent=2) if arguments.json else _describe(status))
+    return 0
+
+
+def _status_of(folder: RunFolder, token_file: Path | None) -> WatchStatusResponse:
+    """From the parameter server if it answers, and else from what it stored."""
+    folder.require_run()
+    records = importlib.import_module("mullzero.services.param_server.record")
+    record = records.RunRecord.load(folder.record)
+    with suppress(FileNotFoundError, UnreachableError):
+        address = folder.address.read_text()
+        authority = Path(record.config.tls.authority) if record.config.tls else None
+        return asyncio.run(_ask(address, client_access(token_file or folder.token, authority)))
+    status: WatchStatusResponse = record.status()
+    status.verdict = "The run is over." if status.outcome else "Not running: `train` resumes it."
+    return status
+
+
+class UnreachableError(MullZeroError):
+    """No parameter server answers."""
+
+
+async def _ask(address: str, access: Access) -> WatchStatusResponse:
+    try:
+        async with aclosing(watch_status(address, access)) as statuses:
+            return await asyncio.wait_for(anext(statuses), _PATIENCE_SECONDS)
+    except grpc.aio.AioRpcError as error:
+        if error.code() != grpc.StatusCode.UNAVAILABLE:
+            raise UsageError(f"{address} turned us away. {error.details()}") from None
+        reason = error.details()
+    except TimeoutError:
+        reason = f"no answer in {_PATIENCE_SECONDS:g} s"
+    raise UnreachableError(
+        f"No parameter server answers at {address} ({reason}). Check the address, and give "
+        "--tls-authority if the run uses TLS."
+    )
+
+
+def _plain(message: Any) -> dict[str, Any]:
+    """Protobuf's own JSON would turn the counts into strings."""
+    plain = {}
+    for field in message.DESCRIPTOR.fields:
+        value = getattr(message, field.name)
+        if field.name == "workers":
+            value = [_plain(worker) for worker in value]
+        elif field.name == "metrics":
+            value = dict(sorted(value.items()))
+        elif field.name == "phase":
+            value = phase_name(value)
+        elif field.has_presence and not message.HasField(field.name):
+            value = None
+        plain[field.name] = value
+    return plain
+
+
+def _describe(status: WatchStatusResponse) -> str:
+    lines = [f"{status.outcome or phase_name(status.phase)}  {headline(status)}"]
+    lines.append(status.cause or status.verdict)
+    for worker in status.workers:
+        waiting = f"  waiting for {worker.waiting_for}" if worker.waiting_for else ""
+        lines.append(
+            f"  {worker.role:<13}{worker.host}  pid {worker.pid:<8}{worker.address}{waiting}"
+        )
+    return "\n".join(lines)

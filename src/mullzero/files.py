@@ -1,0 +1,75 @@
+"""Stored state: files that are replaced whole, folders with one owner, formats with a version."""
+
+import os
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from mullzero.errors import FatalError, UsageError
+
+HANDOVER_SECONDS = 12.0
+
+
+def write_atomically(path: Path, data: bytes, *, mode: int = 0o666) -> None:
+    """After a crash or a power cut, `path` holds the old content or the new, never a mix."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.unlink(missing_ok=True)
+        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        if partial.is_file():
+            partial.unlink()
+        raise unwritable(path, error.strerror) from error
+
+
+def unwritable(path: Path, reason: object) -> FatalError:
+    return FatalError(
+        f"Cannot write {path}: {reason}. The last good state is intact: make room there, or mend "
+        "the permissions, and run the same command again."
+    )
+
+
+def own_folder(folder: Path, *, patience: float = 0) -> BaseFileLock:
+    """Lock a folder for as long as the result is kept. The lock ends with the process."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock", thread_local=False)
+        lock.acquire(timeout=patience)
+    except Timeout:
+        raise UsageError(
+            f"{folder} is in use by a live run. Stop that, or choose another folder with --run-dir."
+        ) from None
+    except OSError as error:
+        raise UsageError(
+            f"Cannot use {folder}: {error.strerror}. Choose another folder with --run-dir."
+        ) from None
+    return lock
+
+
+def claim_folder(folder: Path, run_id: str) -> BaseFileLock:
+    """Own a service's folder, which must be new or belong to this run."""
+    # The service of a launcher that was just killed may still be saving its state.
+    lock, mark = own_folder(folder, patience=HANDOVER_SECONDS), folder / "run_id"
+    if not mark.exists():
+        write_atomically(mark, run_id.encode())
+    elif mark.read_bytes() != run_id.encode():
+        lock.release()
+        raise UsageError(f"{folder} belongs to another run. Choose another one with --run-dir.")
+    return lock
+
+
+def check_format(path: Path, found: object, known: int) -> None:
+    if str(found) != str(known):
+        raise UsageError(
+            f"{path} has format {found}, and this release reads format {known}. Upgrade MullZero."
+        )

@@ -1,0 +1,37 @@
+"""What this process may use of the machine. Libraries overlook a container's limits."""
+
+import math
+import os
+from pathlib import Path
+
+import psutil
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def available_cores(cgroup: Path = _CGROUP) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quota = _numbers(cgroup / "cpu.max") or _numbers(
+        cgroup / "cpu/cpu.cfs_quota_us", cgroup / "cpu/cpu.cfs_period_us"
+    )
+    return min(cores or 1, math.ceil(quota[0] / quota[1])) if quota else cores or 1
+
+
+def available_memory(cgroup: Path = _CGROUP) -> int:
+    limit = _numbers(cgroup / "memory.max") or _numbers(cgroup / "memory/memory.limit_in_bytes")
+    return min([psutil.virtual_memory().total, *limit])
+
+
+def limit_threads(threads: int) -> None:
+    """Size the thread pools of libraries that are yet to be imported."""
+    for name in ("OMP", "MKL", "OPENBLAS", "NUMBA"):
+        os.environ[f"{name}_NUM_THREADS"] = str(threads)
+
+
+def _numbers(*paths: Path) -> list[int]:
+    """What the files hold, or nothing if they are absent or set no limit."""
+    try:
+        words = [word for path in paths for word in path.read_text().split()]
+    except OSError:
+        return []
+    return [int(word) for word in words] if all(map(str.isdigit, words)) else []

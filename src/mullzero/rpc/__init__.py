@@ -1,0 +1,1 @@
+"""What all services share in speaking gRPC."""

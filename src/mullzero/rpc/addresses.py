@@ -1,0 +1,29 @@
+"""HOST:PORT, where an IPv6 host stands in brackets."""
+
+import ipaddress
+
+from mullzero.errors import InvalidMessageError, UsageError
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
+        raise UsageError(f"{address!r:.80} is no address. Write HOST:PORT, such as 127.0.0.1:7070.")
+    return host.strip("[]"), int(port)
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def reachable(address: str, host: str) -> str:
+    """`address`, with `host` in place of one that means every interface."""
+    try:
+        own_host, port = split_address(address)
+    except UsageError as error:
+        raise InvalidMessageError(str(error)) from None
+    try:
+        everywhere = ipaddress.ip_address(own_host).is_unspecified
+    except ValueError:
+        everywhere = False
+    return join_address(host, port) if everywhere else address

@@ -1,0 +1,111 @@
+"""What happens around every call that a server takes: access, errors and metrics."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+from prometheus_client import Counter, Histogram
+
+from mullzero.errors import FatalError, InvalidMessageError, StaleError
+from mullzero.rpc.access import Access
+from mullzero.telemetry import Meter
+
+Call = grpc.aio.ServicerContext[Any, Any]
+
+_OPEN_TO_ALL = "/grpc.health.v1.Health/"
+_CODES = {
+    InvalidMessageError: grpc.StatusCode.INVALID_ARGUMENT,
+    StaleError: grpc.StatusCode.ABORTED,
+    FatalError: grpc.StatusCode.UNAVAILABLE,
+}
+_LATENCY_BUCKETS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1.0, 5.0)
+
+
+class Guard(grpc.aio.ServerInterceptor):
+    """Lets servicers raise the project's own errors."""
+
+    def __init__(self, access: Access, meter: Meter) -> None:
+        self._access, self._meter, self._role = access, meter, meter.role
+        self._fatal: asyncio.Queue[FatalError] = asyncio.Queue()
+        labels = ["role", "method"]
+        self._calls = Counter(
+            "mullzero_rpc_calls", "Calls ended.", [*labels, "code"], registry=meter.registry
+        )
+        self._seconds = Histogram(
+            "mullzero_rpc_duration_seconds",
+            "Duration of the calls that have one response.",
+            labels,
+            buckets=_LATENCY_BUCKETS,
+            registry=meter.registry,
+        )
+
+    async def fatal_error(self) -> None:
+        """Wait for a servicer to raise one, and raise it here too."""
+        raise await self._fatal.get()
+
+    async def intercept_service(
+        self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
+    ) -> Any:
+        handler, path = await continuation(handler_call_details), handler_call_details.method
+        if handler is None or path.startswith(_OPEN_TO_ALL):
+            return handler
+        method = path.rpartition("/")[2]
+        if refusal := self._access.refusal(dict(handler_call_details.invocation_metadata)):
+            # As a stream, so that the stranger's message is never parsed.
+            return grpc.stream_stream_rpc_method_handler(self._refusing(method, *refusal))
+        streams = (handler.request_streaming, handler.response_streaming)
+        kind = "_".join("stream" if streaming else "unary" for streaming in streams)
+        if inspect.isasyncgenfunction(getattr(handler, kind)):  # reflection
+            return handler
+        serialize = handler.response_serializer
+        return getattr(grpc, f"{kind}_rpc_method_handler")(
+            self._guarding(method, handler, getattr(handler, kind)),
+            response_serializer=lambda response: self._counted("sent", serialize(response)),
+        )
+
+    def _counted(self, direction: str, data: bytes) -> bytes:
+        self._meter.record({f"{direction}_bytes_total": len(data)})
+        return data
+
+    def _refusing(self, method: str, code: grpc.StatusCode, reason: str) -> Any:
+        async def refuse(_: object, context: Call) -> None:
+            self._calls.labels(self._role, method, code.name).inc()
+            await context.abort(code, reason)
+
+        return refuse
+
+    def _guarding(self, method: str, handler: Any, behaviour: Any) -> Any:
+        def parse(data: bytes) -> Any:
+            try:
+                return handler.request_deserializer(self._counted("received", data))
+            except DecodeError:
+                raise InvalidMessageError(f"That is no request for {method}.") from None
+
+        async def guarded(incoming: Any, context: Call) -> Any:
+            start, code = time.monotonic(), grpc.StatusCode.CANCELLED
+            try:
+                streaming = handler.request_streaming
+                request = (parse(data) async for data in incoming) if streaming else parse(incoming)
+                response = await behaviour(request, context)
+                code = grpc.StatusCode.OK
+                return response
+            except (InvalidMessageError, StaleError, FatalError) as error:
+                if isinstance(error, FatalError):
+                    self._fatal.put_nowait(error)
+                code = next(each for kind, each in _CODES.items() if isinstance(error, kind))
+                await context.abort(code, str(error))
+            except grpc.aio.InternalError:  # a write to a caller that has gone
+                await context.abort(code, "The stream broke.")
+            except Exception:
+                code = grpc.StatusCode.UNKNOWN
+                raise
+            finally:
+                self._calls.labels(self._role, method, code.name).inc()
+                if not handler.response_streaming:
+                    self._seconds.labels(self._role, method).observe(time.monotonic() - start)
+
+        return guarded

@@ -1,0 +1,159 @@
+"""The life of every service but the parameter server: join, work, leave."""
+
+import asyncio
+import logging
+import sys
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from threading import get_ident
+from typing import ClassVar, TypeVar
+
+from mullzero.config import Config
+from mullzero.errors import FatalError, MullZeroError, UsageError
+from mullzero.layout import Layout
+from mullzero.rpc.access import client_access
+from mullzero.rpc.addresses import split_address
+from mullzero.rpc.guard import Guard
+from mullzero.rpc.membership import Membership
+from mullzero.rpc.server import Api, serve_grpc, serve_metrics
+from mullzero.run_folder import RunFolder
+from mullzero.spec import EnvSpec
+from mullzero.telemetry import Meter
+from mullzero.v1 import param_server_pb2 as pb
+from mullzero.waiting import first_of
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_CLOSE_SECONDS = 7.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions:
+    """What a service is told on its command line. All else comes from the run."""
+
+    join: str = ""
+    listen: str = "127.0.0.1:0"
+    metrics_listen: str = "127.0.0.1:0"
+    run_dir: Path | None = None
+    token_file: Path | None = None
+    tls_authority: Path | None = None
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        for address in filter(None, (self.join, self.listen, self.metrics_listen)):
+            split_address(address)
+
+
+class Worker:
+    """What a service has to work with, once it has joined a run."""
+
+    def __init__(self, options: ServeOptions, membership: Membership, meter: Meter) -> None:
+        self.options, self.membership, self.meter = options, membership, meter
+        self.config = config = Config.model_validate_json(membership.run.config)
+        if options.device and hasattr(section := getattr(config, meter.role), "device"):
+            section = section.model_copy(update={"device": options.device})
+            self.config = config.model_copy(update={meter.role: section})
+        self.spec = EnvSpec.model_validate_json(membership.run.spec)
+        self.layout = Layout(self.config, self.spec)
+        self.run_id, self.number = membership.run.run_id, membership.run.number
+        self._thread = ThreadPoolExecutor(1, "compute")
+        self._thread_id = self._thread.submit(get_ident).result()
+
+    @property
+    def folder(self) -> Path:
+        """Where this service keeps its state."""
+        if self.options.run_dir is None:
+            raise UsageError(f"{self.meter.role} stores state. Give it a folder with --run-dir.")
+        return RunFolder(self.options.run_dir).of(self.meter.role)
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        """Do `work` off the event loop, after any earlier work. A watchdog ends a hang."""
+        limit = self.config.watchdog.stall_seconds
+        watchdog = asyncio.timeout(limit)
+        try:
+            async with watchdog:
+                return await asyncio.wrap_future(self._thread.submit(self._timed, work))
+        except TimeoutError:
+            if not watchdog.expired():
+                raise
+        where = "".join(traceback.format_stack(sys._current_frames()[self._thread_id], limit=6))
+        raise MullZeroError(
+            f"The {self.meter.role} of {self.config.env.id} has stalled for {limit:g} s. If such "
+            f"waits are normal, raise watchdog.stall_seconds. It hangs here:\n{where.rstrip()}"
+        )
+
+    def _timed(self, work: Callable[[], T]) -> T:
+        with self.meter.timing("busy_seconds_total"):
+            return work()
+
+
+class Service(ABC):
+    """A thin shell around the class that does the work. It is built on the compute thread."""
+
+    role: ClassVar[str]
+    leaves_at: ClassVar[int] = pb.PHASE_DONE
+    reports_when_late: ClassVar[bool] = False
+    """Whether it starts even after the run is over, to report its counts."""
+
+    api: Api | None = None
+
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Work until cancelled."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Save and release what there is."""
+
+
+async def run_worker(kind: type[Service], options: ServeOptions, stop: asyncio.Event) -> None:
+    """Serve until the run no longer needs this worker, or `stop` is set."""
+    meter = Meter(kind.role)
+    access = client_access(options.token_file, options.tls_authority)
+    membership = Membership(options.join, access, meter)
+    membership.identity.metrics_address = serve_metrics(options.metrics_listen, meter)
+    attending = asyncio.create_task(membership.attend())
+    try:
+        joined = membership.changes.until(lambda: membership.run.run_id)
+        await first_of(asyncio.shield(attending), stop.wait(), joined)
+        if membership.run.phase >= kind.leaves_at and not kind.reports_when_late:
+            log.info("The run needs no %s any more.", kind.role)
+        elif not stop.is_set():
+            await _work(kind, Worker(options, membership, meter), attending, stop)
+    except FatalError as error:
+        await membership.report_failure(error)
+        raise
+    finally:
+        await membership.leave(attending)
+
+
+async def _work(
+    kind: type[Service], worker: Worker, attending: asyncio.Task[None], stop: asyncio.Event
+) -> None:
+    membership = worker.membership
+    building = asyncio.create_task(worker.compute(lambda: kind(worker)))
+    await first_of(asyncio.shield(building), stop.wait())
+    if not building.done():
+        return
+    service = building.result()
+    guard = Guard(membership.access, worker.meter)
+    async with serve_grpc(worker.options.listen, service.api, guard, worker.config.tls) as address:
+        membership.announce(address)
+        log.info("Serving on %s, with metrics on %s.", address, membership.identity.metrics_address)
+        over = membership.changes.until(lambda: membership.run.phase >= kind.leaves_at)
+        await first_of(
+            guard.fatal_error(), service.run(), asyncio.shield(attending), stop.wait(), over
+        )
+    # Reached on a clean stop alone: after an error, the last saved state is the good one.
+    with suppress(TimeoutError):
+        await asyncio.wait_for(service.close(), _CLOSE_SECONDS)

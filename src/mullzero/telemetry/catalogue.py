@@ -1,0 +1,62 @@
+"""Every metric and its meaning. Prometheus sees each with `mullzero_` before it and a `role` label.
+
+A name that ends in `_total` is a counter, which starts again with its process. The rest are gauges.
+"""
+
+SHARED_METRICS = {
+    "busy_seconds_total": "Time spent computing.",
+    "waiting_seconds_total": "Time spent not computing.",
+    "received_bytes_total": "Bytes of the requests that it has served.",
+    "sent_bytes_total": "Bytes of its responses.",
+    "gpu_memory_bytes": "GPU memory that torch has reserved.",
+    "simulations_total": "Search simulations.",
+    "weights_updates": "The updates behind the weights in use.",
+}
+"""Those that more than one role has."""
+
+METRICS = SHARED_METRICS | {
+    # Parameter server
+    "phase": "1 warm-up, 2 training, 3 draining, 4 final evaluation, 5 done.",
+    "failed": "1 if the run has ended in a failure.",
+    "diverged": "1 if that failure was a loss that is not finite.",
+    "env_steps_budget": "The steps that the run is to collect.",
+    "updates_budget": "The updates that the run is to make.",
+    "eval_return": "Mean raw return of the latest evaluation.",
+    "best_return": "Mean raw return of the best weights.",
+    # Replay
+    "env_steps": "Steps stored over the whole run.",
+    "replay_steps": "Steps now in replay.",
+    "replay_frame_bytes": "Bytes of the frames now in replay.",
+    "replay_max_priority": "The largest priority in replay.",
+    "sample_priority": "Mean priority of the steps in the latest context.",
+    "sample_age_steps": "Mean age of the steps in the latest context.",
+    "reward_scale": "What rewards are multiplied by for training.",
+    "contexts_total": "Contexts served.",
+    # Actor
+    "played_steps_total": "Steps played.",
+    "episodes_total": "Games finished.",
+    "train_return": "Mean raw return of the latest games.",
+    # Reanalyzer
+    "batches_total": "Batches finished.",
+    "positions_total": "Positions that needed a fresh search result.",
+    "reused_positions_total": "Those of them that needed no search of their own.",
+    "policy_mismatches_total": "Searches that chose another action than their policy's likeliest.",
+    # Learner
+    "updates": "Updates made over the whole run.",
+    "loss": "The loss of the latest update.",
+    "value_loss": "Its value term.",
+    "policy_loss": "Its policy term.",
+    "reward_loss": "Its reward term.",
+    "consistency_loss": "Its consistency term.",
+    "policy_entropy": "Mean entropy of the policy, in nats.",
+    "value_error": "Mean absolute error of the value, after the reward scale.",
+    "gradient_norm": "The norm of the gradient, before clipping.",
+    "learning_rate": "The learning rate.",
+    "clipped_targets_total": "Targets beyond the value or reward support.",
+    "queued_batches": "Batches that wait for the learner.",
+    "reanalyze_staleness_updates": "Updates since the weights behind the latest batch.",
+    "starved_seconds_total": "Time that the learner waited for reanalyzers.",
+    "paced_seconds_total": "Time that the learner waited for actors.",
+    # Evaluator
+    "evaluations_total": "Evaluations finished.",
+}

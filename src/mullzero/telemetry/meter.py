@@ -1,0 +1,59 @@
+"""One service's metrics."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import prometheus_client as prometheus
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from mullzero.telemetry.catalogue import METRICS
+
+
+class Meter(Collector):
+    """Holds plain numbers, which are cheap to set, and renders them when they are scraped."""
+
+    def __init__(self, role: str) -> None:
+        self.role = role
+        self._values: dict[str, float] = {}
+        self._running: dict[str, float] = {}
+        self._started = time.monotonic()
+        self.registry = prometheus.CollectorRegistry()
+        self.registry.register(self)
+        prometheus.ProcessCollector(registry=self.registry)
+
+    def record(self, figures: Mapping[str, float]) -> None:
+        """Add to the counters among `figures`, and set the gauges."""
+        for name, figure in figures.items():
+            if name not in METRICS:
+                raise KeyError(f"{name} is not in the catalogue of metrics.")
+            before = self._values.get(name, 0.0) if name.endswith("_total") else 0.0
+            self._values[name] = before + figure
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        """Count the seconds of a block. They show while it still runs."""
+        self._running[name] = start = time.monotonic()
+        try:
+            yield
+        finally:
+            self._running.pop(name, None)
+            self.record({name: time.monotonic() - start})
+
+    def snapshot(self) -> dict[str, float]:
+        values, running, now = dict(self._values), dict(self._running), time.monotonic()
+        for name, start in running.items():
+            values[name] = values.get(name, 0.0) + now - start
+        if "busy_seconds_total" in values:
+            # Rounded, so that a counter which stands still is never seen to go back.
+            idle = now - self._started - values["busy_seconds_total"]
+            values["waiting_seconds_total"] = round(idle, 2)
+        return values
+
+    def collect(self) -> Iterator[Metric]:
+        for name, value in self.snapshot().items():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(f"mullzero_{name}", METRICS[name], labels=["role"])
+            family.add_metric([self.role], value)
+            yield family

@@ -1,0 +1,91 @@
+"""Weights as safetensors: bare on the wire, and on disk with all that it takes to use them."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from mullzero.config import Config
+from mullzero.errors import InvalidMessageError, UsageError
+from mullzero.files import check_format, write_atomically
+from mullzero.records import Array
+from mullzero.run_folder import RunFolder
+from mullzero.spec import EnvSpec
+
+FORMAT = 1
+
+Weights = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Published:
+    """One version of the weights, packed."""
+
+    version: int
+    data: bytes = field(repr=False)
+
+
+def pack_weights(weights: Weights) -> bytes:
+    return safetensors.numpy.save(weights)
+
+
+def unpack_weights(data: bytes) -> Weights:
+    try:
+        weights = safetensors.numpy.load(data)
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InvalidMessageError(f"The weights are no safetensors file: {error}.") from None
+    if name := first_not_finite(weights):
+        raise InvalidMessageError(f"The weights {name!r:.80} are not finite.")
+    return weights
+
+
+def first_not_finite(weights: Weights) -> str | None:
+    return next((name for name, array in weights.items() if not np.isfinite(array).all()), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredAgent:
+    """One self-contained file."""
+
+    config: Config
+    spec: EnvSpec
+    weights: Weights
+    version: int
+    reward_scale: float
+
+    def save(self, path: Path) -> None:
+        metadata = {
+            "mullzero_format": str(FORMAT),
+            "config": self.config.model_dump_json(),
+            "spec": self.spec.model_dump_json(),
+            "version": str(self.version),
+            "reward_scale": json.dumps(self.reward_scale),
+        }
+        write_atomically(path, safetensors.numpy.save(self.weights, metadata))
+
+    @classmethod
+    def find(cls, path: Path, slot: str = "best") -> "StoredAgent":
+        """From an exported file, or from a slot of a run's folder."""
+        return cls.load(path if path.is_file() else RunFolder(path).stored_weights(slot))
+
+    @classmethod
+    def load(cls, path: Path) -> "StoredAgent":
+        try:
+            with safe_open(path, "numpy") as file:
+                metadata = file.metadata() or {}
+                check_format(path, metadata["mullzero_format"], FORMAT)
+                return cls(
+                    config=Config.model_validate_json(metadata["config"]),
+                    spec=EnvSpec.model_validate_json(metadata["spec"]),
+                    weights={name: file.get_tensor(name) for name in list(file.keys())},
+                    version=int(metadata["version"]),
+                    reward_scale=float(metadata["reward_scale"]),
+                )
+        except (SafetensorError, OSError, KeyError, ValueError) as error:
+            raise UsageError(
+                f"{path} is damaged, or holds no MullZero agent ({error}). "
+                "Give a run folder or an exported file."
+            ) from None
