@@ -13,6 +13,7 @@ def derived_keys(env: EnvConfig) -> dict[str, Any]:
 
     spec = describe(env)
     keys: dict[str, Any] = {"search.simulations": 8, "search.candidates": 8}
+    keys["search.batch_rounds"] = True
     if spec.continuous:
         keys |= {"targets.td_steps": 5, "budget.updates_per_step": 0.5}
     if spec.action_size > (1 if spec.continuous else 4):

@@ -1,5 +1,5 @@
 """The learner's step: from frames and targets to new weights."""
 
-from mullzero.training.trainer import Assessment, DivergenceError, Trainer
+from mullzero.training.trainer import Assessment, Trainer
 
-__all__ = ["Assessment", "DivergenceError", "Trainer"]
+__all__ = ["Assessment", "Trainer"]
