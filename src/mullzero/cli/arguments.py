@@ -48,6 +48,25 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     _json(parser)
 
 
+def _plot(parser: argparse.ArgumentParser) -> None:
+    runs = "runs, or folders of runs; those that differ only in their seeds share a band"
+    parser.add_argument("paths", metavar="DIR", type=Path, nargs="*", default=[], help=runs)
+    parser.add_argument(
+        "--group",
+        metavar=("LABEL DIR", "DIR"),
+        nargs="+",
+        action="append",
+        default=[],
+        help="runs that share a band under your own label; may be repeated",
+    )
+    parser.add_argument("--x", choices=("steps", "updates", "time"), help="default: steps")
+    parser.add_argument("--y", metavar="SCALAR", default="eval_return", help="default: %(default)s")
+    parser.add_argument("--title", help="default: the environment")
+    kinds = ".png or .svg; default: %(default)s"
+    parser.add_argument("-o", "--output", type=Path, default="curves.png", help=kinds)
+    _overwrite(parser)
+
+
 def _status(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="DIR", type=Path, nargs="?", help="a run's folder")
     _joining(parser)
@@ -85,6 +104,10 @@ def _json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
+def _overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
+
+
 def _at_least(least: int) -> Callable[[str], int]:
     def whole_number(text: str) -> int:
         if not text.isdecimal() or int(text) < least:
@@ -98,6 +121,7 @@ _COMMANDS = {
     "train": ("Train an agent, or resume its run.", _train),
     "config": ("Print the resolved config.", _config),
     "eval": ("Score a trained agent on fresh episodes.", _eval),
+    "plot": ("Draw learning curves.", _plot),
     "status": ("Show how a run is getting on.", _status),
     "serve": ("Run one service.", _serve),
 }

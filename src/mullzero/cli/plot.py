@@ -1,0 +1,35 @@
+"""`mullzero plot`"""
+
+from argparse import Namespace
+from pathlib import Path
+
+from mullzero.curves import Logged, find_runs
+from mullzero.errors import UsageError
+from mullzero.files import write_atomically
+from mullzero.output import check_output
+from mullzero.plot import plot
+
+_X_SCALARS = {"steps": "env_steps", "updates": "updates", "time": "seconds"}
+
+
+def run(arguments: Namespace) -> int:
+    kind = check_output(arguments.output, (".png", ".svg"), overwrite=arguments.overwrite)
+    runs, groups = find_runs(arguments.paths), _groups(arguments.group)
+    everyone = runs + [run for group in groups.values() for run in group]
+    if not everyone:
+        raise UsageError("There is nothing to draw. Give the folders of some runs.")
+    played = any(row["env_steps"] for run in everyone for row in run.rows)
+    x = _X_SCALARS[arguments.x or ("steps" if played else "updates")]
+    picture = plot(runs, groups, x=x, y=arguments.y, title=arguments.title, kind=kind)
+    write_atomically(arguments.output, picture)
+    print(f"Wrote {arguments.output}")
+    return 0
+
+
+def _groups(given: list[list[str]]) -> dict[str, list[Logged]]:
+    groups: dict[str, list[Logged]] = {}
+    for label, *paths in given:
+        if not paths:
+            raise UsageError(f"--group {label} names no run. Write --group LABEL DIR [DIR ...].")
+        groups.setdefault(label, []).extend(find_runs(map(Path, paths)))
+    return groups
