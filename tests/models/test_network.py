@@ -1,12 +1,10 @@
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
 from models.cases import CPU, GRID, VARIANTS, VECTOR, make_trainer, random_inputs, scramble
 from torch import nn
 
+from mullzero.config import load_config
 from mullzero.config.model import ModelConfig
 from mullzero.devices import resolve_device
 from mullzero.errors import UsageError
@@ -16,20 +14,20 @@ from mullzero.models.lowering import Lowering
 from mullzero.models.precision import has_bf16, inference_dtype, training_dtype
 from mullzero.spec import EnvSpec
 
-PAPER = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "inference.py"))
-
 
 def build(spec, seed=0, **model):
     return build_network(spec, ModelConfig(**model), device=CPU, seed=seed)
 
 
 def test_the_papers_vector_network_has_its_published_size():
-    network = build_network(PAPER["DMC_SPEC"], PAPER["DMC_MODEL"], device=CPU, seed=0)
+    spec = EnvSpec(frame_shape=(24,), action_size=6, continuous=True)
+    network = build_network(spec, load_config("dmc").model, device=CPU, seed=0)
     assert round(sum(p.numel() for p in network.parameters()) / 1e6, 1) == 1.3
 
 
 def test_the_papers_atari_network_has_its_states_and_integer_atoms():
-    network = build_network(PAPER["ATARI_SPEC"], PAPER["ATARI_MODEL"], device=CPU, seed=0)
+    spec = EnvSpec(frame_shape=(3, 96, 96), frame_stack=4, action_size=6)
+    network = build_network(spec, load_config("atari").model, device=CPU, seed=0)
     convolutions = [
         (layer.in_channels, layer.out_channels, layer.stride[0])
         for layer in network.encoder.modules()
