@@ -2,13 +2,16 @@
 
 from collections import deque
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from mullzero.errors import InvalidMessageError
 from mullzero.layout import Layout
-from mullzero.records import Array, Chunk, Context, Refresh, Steps, Values
+from mullzero.records import Array, Chunk, Context, Refresh, Searches, Steps, Values
 from mullzero.versions import ABSENT, SELF_PLAY
+
+Cached = TypeVar("Cached", Searches, Values)
 
 
 @dataclass(slots=True)
@@ -127,13 +130,15 @@ class StepRing:
         """Keep what is at least as new as `oldest_version`, and as what is stored."""
         if (fresh.searched % 2).any():
             raise InvalidMessageError("A search belongs to a position before a step, an even one.")
-        searches = (self.steps.searches, fresh.searches, fresh.searched, fresh.searched // 2)
-        values = (self._values, fresh.values, fresh.valued, fresh.valued)
-        for stored, new, positions, keys in (searches, values):
-            slots = keys % len(stored.version)
+
+        def keep(stored: Cached, new: Cached, ids: Array, slots: Array) -> None:
             newer = new.version >= np.maximum(stored.version[slots], oldest_version)
-            keep = newer & self.holds(positions // 2)
-            stored[slots[keep]] = new[keep]
+            kept = newer & self.holds(ids)
+            stored[slots[kept]] = new[kept]
+
+        searched = fresh.searched // 2
+        keep(self.steps.searches, fresh.searches, searched, searched % self.capacity)
+        keep(self._values, fresh.values, fresh.valued // 2, fresh.valued % (2 * self.capacity))
 
     def _evict(self, count: int) -> list[int]:
         """Drop the oldest steps, and return those of their successors that survive."""
