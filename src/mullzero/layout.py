@@ -30,12 +30,13 @@ class Column:
 class Layout:
     """The columns of every record, for one config and environment."""
 
-    def __init__(self, config: Config, spec: EnvSpec) -> None:
+    def __init__(self, config: Config, spec: EnvSpec, samples: int | None = None) -> None:
+        """`samples` is the size of a batch, if that is only a share of the learner's."""
         self.spec = spec
         self.policy_width = config.search.candidates if spec.continuous else spec.action_size
         unroll, look_ahead = config.targets.unroll_steps, config.targets.look_ahead
         self._sizes = {
-            "B": config.learner.batch_size,
+            "B": samples or config.learner.batch_size,
             "K": unroll,
             "K+1": unroll + 1,
             "L": look_ahead,
@@ -55,7 +56,10 @@ class Layout:
 
     def zeros(self, record: type[R], count: int) -> R:
         """`count` blank entries of a record whose arrays share their first axis."""
-        blanks = {c.path: np.zeros((count, *c.shape), c.dtype) for c in self.columns(record)}
+        blanks = {
+            column.path: np.zeros((count, *map(int, column.shape)), column.dtype)
+            for column in self.columns(record)
+        }
         return assemble(record, blanks.__getitem__)
 
     def _resolve(

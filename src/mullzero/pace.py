@@ -73,8 +73,8 @@ class Paced(Pace):
     def lease(self, steps: int, leased: int, updates: int, wanted: int) -> int:
         granted = super().lease(steps, leased, updates, wanted)
         # Each update frees a sliver of steps, and a search costs as much for few as for many.
-        worthwhile = min(wanted, self._config.slack / self.ratio, self.total_steps - leased)
-        return granted if granted >= math.floor(worthwhile) or leased < self.warmup else 0
+        worthwhile = min(wanted, self._config.slack // self.ratio, self.total_steps - leased)
+        return granted if granted >= worthwhile or leased < self.warmup else 0
 
 
 class Rounds(Pace):

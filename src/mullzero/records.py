@@ -48,7 +48,7 @@ class Record:
 
     def arrays(self) -> dict[str, Array]:
         """Every array in it, by dotted name."""
-        found = {}
+        found: dict[str, Array] = {}
         for name, value in vars(self).items():
             if isinstance(value, Record):
                 found |= {f"{name}.{inner}": array for inner, array in value.arrays().items()}

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mullzero.config import Config
 from mullzero.config.model import ModelConfig
 from mullzero.config.training import LossConfig, OptimizerConfig
 from mullzero.errors import DivergenceError
@@ -17,13 +19,18 @@ from mullzero.models import build_network
 from mullzero.models.arrays import export_arrays, import_arrays, to_tensor
 from mullzero.models.inputs import Standardizer
 from mullzero.models.precision import Precision, training_dtype
+from mullzero.pace import make_pace
 from mullzero.records import Array, Targets
+from mullzero.seeds import draw_seed
 from mullzero.spec import EnvSpec
 from mullzero.training.augmentation import augment
 from mullzero.training.losses import Loss, TargetTensors, Verdict
 from mullzero.training.optimizer import FlatOptimizer
 from mullzero.training.schedule import RateSchedule
 from mullzero.training.unroll import unroll
+
+_COUNT = "clipped_targets"
+"""The one metric that is a sum over the batch. The others are means."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,18 +40,28 @@ class Assessment:
     priorities: Array  # float32 [B]
     metrics: dict[str, float]
 
+    def figures(self) -> dict[str, float]:
+        """The metrics as a meter takes them."""
+        return {f"{name}_total" if name == _COUNT else name: x for name, x in self.metrics.items()}
+
+    def weighted(self, fraction: float) -> dict[str, float]:
+        """What the metrics add to those of a batch of which these samples are a `fraction`."""
+        return {name: x if name == _COUNT else x * fraction for name, x in self.metrics.items()}
+
 
 class Trainer:
     """An update is `backward`, then `step`.
 
-    All that passes from one to the other is `gradient` and `moments`. In between, they may be
-    combined in place with those of other trainers, or overwritten by them.
+    All that `backward` finds is in `gradient`, `moments` and `statistics`. Before `step`, they
+    may be combined in place with those of other trainers, or overwritten by them.
     """
 
     gradient: Tensor
     """Flat. Each parameter's `.grad` is a view of it."""
     moments: Tensor
     """Sums over the batch's observations, for their standardisation. Empty if there is none."""
+    statistics: Tensor
+    """Flat. The running means and variances of the batch norms are views of it."""
 
     def __init__(
         self,
@@ -75,12 +92,29 @@ class Trainer:
             total_updates=total_updates,
             warmup_updates=round(optimizer.rate_warmup * total_updates),
         )
+        self.statistics = _join([b for b in network.buffers() if b.dtype == torch.float32], device)
         self._weights = network.inference_weights()
-        self._statistics = list(network.buffers())
+        self._buffers = list(network.buffers())
+        frozen = {name: p.data for name, p in network.named_parameters() if not p.requires_grad}
+        self._fixed = frozen | network.inputs.state_dict(prefix="inputs.")
         self._standardizer = network.inputs if isinstance(network.inputs, Standardizer) else None
         self.gradient = self._optimizer.gradient
         standardized = spec.input_shape[0] if self._standardizer else 0
         self.moments = torch.zeros(3, standardized, dtype=torch.float64, device=device)
+
+    @classmethod
+    def of_run(
+        cls, config: Config, spec: EnvSpec, device: torch.device, rng: np.random.Generator
+    ) -> Self:
+        return cls(
+            spec,
+            config.model,
+            config.loss,
+            config.learner,
+            total_updates=make_pace(config.budget, config.pace).total_updates,
+            device=device,
+            seed=draw_seed(rng),
+        )
 
     @property
     def updates(self) -> int:
@@ -88,7 +122,7 @@ class Trainer:
 
     def backward(self, frames: Array, targets: Targets, weight: Array) -> Assessment:
         """Compute the gradient for frames [B, S+K, *frame_shape] with importance weights [B]."""
-        statistics = [buffer.clone() for buffer in self._statistics]
+        buffers = [buffer.clone() for buffer in self._buffers]
         verdict = self._judge(frames, targets, weight)
         self._optimizer.differentiate(verdict.loss)
         with torch.no_grad():
@@ -98,16 +132,16 @@ class Trainer:
         norm, *values = results[: len(scalars)].tolist()
         metrics = dict(zip(verdict.metrics, values, strict=True))
         if not np.isfinite(results).all():
-            for buffer, before in zip(self._statistics, statistics, strict=True):
+            for buffer, before in zip(self._buffers, buffers, strict=True):
                 buffer.copy_(before)
-            raise self._divergence(metrics | {"gradient_norm": norm})
+            raise self.divergence(metrics | {"gradient_norm": norm})
         return Assessment(priorities=results[len(scalars) :], metrics=metrics)
 
     def step(self) -> dict[str, float]:
         """Clip and apply the gradient, and merge the moments."""
         norm, rate = self._optimizer.gradient_norm().item(), self._schedule.rate()
         if not math.isfinite(norm):
-            raise self._divergence({"gradient_norm": norm})
+            raise self.divergence({"gradient_norm": norm})
         self._optimizer.step(rate, self.updates + 1, norm)
         self._schedule.advance()
         if self._standardizer:
@@ -123,6 +157,21 @@ class Trainer:
         """Start from another trainer's `weights()`."""
         import_arrays(self._weights, weights, "weights")
 
+    def model(self) -> dict[str, Array]:
+        """A copy of all that `backward` reads, for a trainer that is to do it for this one."""
+        return export_arrays(self._model_tensors())
+
+    def load_model(self, model: Mapping[str, Array]) -> None:
+        import_arrays(tensors := self._model_tensors(), model, "learner's arrays")
+        self._schedule.updates = int(tensors["updates"])
+
+    def findings(self) -> dict[str, Array]:
+        """A copy of all that `backward` found, for a trainer that is to `step` for this one."""
+        return export_arrays(self._found_tensors())
+
+    def load_findings(self, findings: Mapping[str, Array]) -> None:
+        import_arrays(self._found_tensors(), findings, "gradient's arrays")
+
     def state(self) -> dict[str, Array]:
         """A copy of everything, from which `restore` goes on as if there had been no stop."""
         return export_arrays(self._state_tensors())
@@ -134,6 +183,25 @@ class Trainer:
         self._schedule.updates = int(tensors["schedule.updates"])
         self._schedule.warmup_updates = int(tensors["schedule.warmup_updates"])
         self._schedule.progress = float(tensors["schedule.progress"])
+
+    def divergence(self, figures: dict[str, float]) -> DivergenceError:
+        """The error for the next update, naming those of `figures` that are not finite."""
+        broken = ", ".join(f"{name}={x}" for name, x in figures.items() if not math.isfinite(x))
+        return DivergenceError(
+            f"Update {self.updates + 1} is not finite ({broken}) and was not applied. "
+            "Lower learner.learning_rate, or look for extreme observations and rewards."
+        )
+
+    def _model_tensors(self) -> dict[str, Tensor]:
+        return {
+            **self._fixed,
+            "parameters": self._optimizer.weights,
+            "statistics": self.statistics,
+            "updates": torch.tensor(self.updates),
+        }
+
+    def _found_tensors(self) -> dict[str, Tensor]:
+        return {"gradient": self.gradient, "moments": self.moments, "statistics": self.statistics}
 
     def _state_tensors(self) -> dict[str, Tensor]:
         return {
@@ -174,9 +242,10 @@ class Trainer:
         shift, intensity = config.augmentation_shift, config.augmentation_intensity
         return augment(inputs, shift, intensity, self._generator)
 
-    def _divergence(self, figures: dict[str, float]) -> DivergenceError:
-        broken = ", ".join(f"{name}={x}" for name, x in figures.items() if not math.isfinite(x))
-        return DivergenceError(
-            f"Update {self.updates + 1} is not finite ({broken}) and was not applied. "
-            "Lower learner.learning_rate, or look for extreme observations and rewards."
-        )
+
+def _join(buffers: list[Tensor], device: torch.device) -> Tensor:
+    """One flat tensor, of which the buffers become views."""
+    flat = torch.cat([torch.zeros(0, device=device), *(buffer.flatten() for buffer in buffers)])
+    for buffer, view in zip(buffers, torch.split(flat, [b.numel() for b in buffers]), strict=True):
+        buffer.data = view.view_as(buffer)
+    return flat
