@@ -30,8 +30,7 @@ class Credits(Generic[Holder]):
 
     def leave(self, holder: Holder) -> None:
         for ticket in self._held.pop(holder):
-            heapq.heappush(self._returned, ticket)
-            self._free += 1
+            self.refund(ticket)
 
     def is_held_back(self, updates_allowed: int) -> bool:
         """Whether it is the pace that keeps credits from going out."""
@@ -56,6 +55,11 @@ class Credits(Generic[Holder]):
         if version < self._held[holder][ticket]:
             raise InvalidMessageError(f"The batch for ticket {ticket} was made with old weights.")
         del self._held[holder][ticket]
+
+    def refund(self, ticket: int) -> None:
+        """No update came of a credit, so its ticket must go out again."""
+        heapq.heappush(self._returned, ticket)
+        self._free += 1
 
     def release(self) -> None:
         """A batch has been trained on."""

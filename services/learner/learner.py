@@ -11,12 +11,13 @@ from mullzero.files import claim_folder
 from mullzero.pace import make_pace
 from mullzero.player import gpu_figures
 from mullzero.records import Array, Batch, Priorities
-from mullzero.seeds import draw_seed, generator
+from mullzero.seeds import generator
 from mullzero.spec import EnvSpec
 from mullzero.training import Trainer
 from mullzero.weights import StoredAgent, Weights, first_not_finite, pack_weights
 
 from .checkpoints import Checkpoints
+from .ranks import Leader, count_ranks
 from .slots import Slots, Snapshot
 
 log = logging.getLogger(__name__)
@@ -27,51 +28,48 @@ class Learner:
 
     def __init__(self, config: Config, spec: EnvSpec, folder: Path, run_id: str) -> None:
         self._config, self._device = config, resolve_device(config.learner.device)
+        ranks = count_ranks(config)
         self._lock = claim_folder(folder, run_id)
         self.total_updates = make_pace(config.budget, config.pace).total_updates
-        self._trainer = Trainer(
-            spec,
-            config.model,
-            config.loss,
-            config.learner,
-            total_updates=self.total_updates,
-            device=self._device,
-            seed=draw_seed(generator(config.seed, "learner")),
-        )
+        self.trainer = Trainer.of_run(config, spec, self._device, generator(config.seed, "learner"))
         self._checkpoints = Checkpoints(folder, config.learner.checkpoints_kept)
         state = self._checkpoints.load()
         if config.start.weights and not state:
-            self._trainer.load_weights(StoredAgent.find(Path(config.start.weights)).weights)
+            self.trainer.load_weights(StoredAgent.find(Path(config.start.weights)).weights)
         self.slots = Slots(config, self._snapshot(), time.monotonic())
         if state:
-            self._trainer.restore(_part(state, "trainer."))
+            self.trainer.restore(_part(state, "trainer."))
             self.slots.restore(_part(state, "slots."))
             log.info("Resuming from the checkpoint of update %d.", self.updates)
         self._saved_updates, self._saved_at = self.updates, time.monotonic()
+        self._leader = Leader(config, spec, self.trainer, ranks, folder) if ranks > 1 else None
 
     @property
     def updates(self) -> int:
-        return self._trainer.updates
+        return self.trainer.updates
 
     def update(self, batch: Batch, observations: Array) -> tuple[Priorities, dict[str, float]]:
         """Train on a batch, whose frames `observations` holds unpacked. Also returns metrics."""
-        assessment = self._trainer.backward(observations, batch.targets, batch.weight)
-        figures = assessment.metrics | self._trainer.step() | gpu_figures(self._device)
-        figures["clipped_targets_total"] = figures.pop("clipped_targets")
-        figures["updates"] = self.updates
-        now, config = time.monotonic(), self._config.learner
-        self.slots.advance(self.updates, now, self._snapshot)
-        if (
-            self.updates >= min(self._saved_updates + config.checkpoint_updates, self.total_updates)
-            or now - self._saved_at >= config.checkpoint_seconds
-        ):
-            self.save()
-        return Priorities(step_id=batch.step_id, priority=assessment.priorities), figures
+        if self._leader:
+            assessment = self._leader.backward(batch, observations)
+        else:
+            assessment = self.trainer.backward(observations, batch.targets, batch.weight)
+        priorities = Priorities(step_id=batch.step_id, priority=assessment.priorities)
+        return priorities, assessment.figures() | self._step()
+
+    def model(self) -> Snapshot:
+        """What a reanalyzer needs to compute a gradient."""
+        return Snapshot(self.updates, pack_weights(self._finite(self.trainer.model())))
+
+    def apply(self, findings: Weights) -> dict[str, float]:
+        """Train on what a reanalyzer's backward pass found. Returns metrics."""
+        self.trainer.load_findings(findings)
+        return self._step()
 
     def save(self) -> None:
         if self.updates == self._saved_updates:
             return
-        state = {f"trainer.{name}": array for name, array in self._trainer.state().items()}
+        state = {f"trainer.{name}": array for name, array in self.trainer.state().items()}
         state |= {f"slots.{name}": array for name, array in self.slots.state().items()}
         self._checkpoints.save(self.updates, self._finite(state))
         self._saved_updates, self._saved_at = self.updates, time.monotonic()
@@ -82,10 +80,23 @@ class Learner:
         self.save()
 
     def close(self) -> None:
+        if self._leader:
+            self._leader.close()
         self._lock.release()
 
+    def _step(self) -> dict[str, float]:
+        figures = self.trainer.step() | gpu_figures(self._device)
+        now, config = time.monotonic(), self._config.learner
+        self.slots.advance(self.updates, now, self._snapshot)
+        if (
+            self.updates >= min(self._saved_updates + config.checkpoint_updates, self.total_updates)
+            or now - self._saved_at >= config.checkpoint_seconds
+        ):
+            self.save()
+        return figures | {"updates": self.updates}
+
     def _snapshot(self) -> Snapshot:
-        return Snapshot(self.updates, pack_weights(self._finite(self._trainer.weights())))
+        return Snapshot(self.updates, pack_weights(self._finite(self.trainer.weights())))
 
     def _finite(self, arrays: Weights) -> Weights:
         if name := first_not_finite(arrays):

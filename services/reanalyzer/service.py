@@ -1,21 +1,24 @@
 """A reanalyzer over gRPC."""
 
 import asyncio
+from functools import partial
 
-from mullzero.records import Context
+from mullzero.records import Batch, Context
 from mullzero.rpc.channels import Peer
 from mullzero.rpc.codec import decode, encode
 from mullzero.rpc.membership import PARAM_SERVER
 from mullzero.rpc.weights import Subscription
 from mullzero.rpc.worker import Service, Worker
 from mullzero.v1 import param_server_pb2 as run_pb
-from mullzero.v1.learner_pb2 import FeedRequest, FeedResponse
+from mullzero.v1.learner_pb2 import FeedRequest
 from mullzero.v1.learner_pb2_grpc import LearnerServiceStub
 from mullzero.v1.replay_pb2 import SampleRequest, SampleResponse
 from mullzero.v1.replay_pb2_grpc import ReplayServiceStub
+from mullzero.versions import update_of
 from mullzero.waiting import drain, first_of
 from mullzero.weights import Published
 
+from .differentiator import Differentiator
 from .reanalyzer import Reanalyzer
 
 _CONTEXTS_HELD = 2
@@ -30,7 +33,10 @@ class ReanalyzerService(Service):
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        self._reanalyzer = Reanalyzer(worker.config, worker.spec, worker.number)
+        run = (worker.config, worker.spec, worker.number)
+        self._reanalyzer = Reanalyzer(*run)
+        sends_gradients = worker.config.learner.async_gradients
+        self._differentiator = Differentiator(*run) if sends_gradients else None
         self._weights = Subscription(run_pb.SLOT_REANALYZE)
 
     async def run(self) -> None:
@@ -45,20 +51,29 @@ class ReanalyzerService(Service):
 
     async def _feed(self, replay: Peer, learner: Peer) -> None:
         """When either stream breaks both end, which gives the learner its credits back."""
-        await self._weights.wait_for(lambda _: True)
+        held = await self._weights.wait_for(lambda _: True)
+        self.worker.meter.record({"weights_updates": update_of(held.version)})  # says "ready"
         sample = ReplayServiceStub(replay.channel).Sample(metadata=replay.metadata)
         feed = LearnerServiceStub(learner.channel).Feed(metadata=learner.metadata)
-        credits: dict[int, FeedResponse] = {}
+        versions: dict[int, int] = {}  # the one that each ticket demands
+        tickets: asyncio.Queue[int] = asyncio.Queue()
+        models: asyncio.Queue[bytes] = asyncio.Queue()
         contexts: asyncio.Queue[SampleResponse] = asyncio.Queue()
         to_replay: asyncio.Queue[SampleRequest] = asyncio.Queue()
         to_learner: asyncio.Queue[FeedRequest] = asyncio.Queue()
         room = asyncio.Semaphore(_CONTEXTS_HELD)
 
-        async def ask() -> None:
-            async for credit in feed:
-                credits[credit.ticket] = credit
-                await room.acquire()
-                to_replay.put_nowait(SampleRequest(ticket=credit.ticket))
+        async def listen() -> None:
+            async for response in feed:
+                if model := response.model:
+                    models.put_nowait(model)
+                else:
+                    versions[response.ticket] = response.version
+                    tickets.put_nowait(response.ticket)
+
+        async def ask(ticket: int) -> None:
+            await room.acquire()
+            to_replay.put_nowait(SampleRequest(ticket=ticket))
 
         async def receive() -> None:
             async for response in sample:
@@ -67,32 +82,45 @@ class ReanalyzerService(Service):
         async def work() -> None:
             while True:
                 response = await contexts.get()
-                batch, refresh = await self._answer(credits.pop(response.ticket), response)
-                to_learner.put_nowait(batch)
+                version, batch, refresh = await self._answer(
+                    versions.pop(response.ticket), response
+                )
                 if refresh:
                     to_replay.put_nowait(refresh)
+                request = FeedRequest(ticket=response.ticket, version=version)
+                await self._load(request, batch, models)
+                to_learner.put_nowait(request)
                 room.release()
 
-        await first_of(
-            ask(), receive(), work(), drain(to_replay, sample.write), drain(to_learner, feed.write)
-        )
+        writers = drain(to_replay, sample.write), drain(to_learner, feed.write)
+        await first_of(listen(), drain(tickets, ask), receive(), work(), *writers)
 
     async def _answer(
-        self, credit: FeedResponse, response: SampleResponse
-    ) -> tuple[FeedRequest, SampleRequest | None]:
-        weights = await self._weights.wait_for(lambda version: version >= credit.version)
-        return await self.worker.compute(lambda: self._reanalyze(response, weights))
+        self, least_version: int, response: SampleResponse
+    ) -> tuple[int, Batch, SampleRequest | None]:
+        weights = await self._weights.wait_for(lambda version: version >= least_version)
+        batch, refresh = await self.worker.compute(lambda: self._reanalyze(response, weights))
+        return weights.version, batch, refresh
 
     def _reanalyze(
         self, response: SampleResponse, weights: Published
-    ) -> tuple[FeedRequest, SampleRequest | None]:
+    ) -> tuple[Batch, SampleRequest | None]:
         self._reanalyzer.player.use(weights)
         context = decode(response.context, Context, self.worker.layout)
         result = self._reanalyzer.reanalyze(context, response.ticket)
         self.worker.meter.record(result.figures)
-        batch, refresh = FeedRequest(ticket=response.ticket, version=weights.version), None
-        encode(result.batch, batch.batch)
+        refresh = None
         if result.refresh is not None:
             refresh = SampleRequest()
             encode(result.refresh, refresh.refresh)
-        return batch, refresh
+        return result.batch, refresh
+
+    async def _load(self, request: FeedRequest, batch: Batch, models: asyncio.Queue[bytes]) -> None:
+        """Put the batch in a request, or else its gradient."""
+        if self._differentiator is None:
+            encode(batch, request.batch)
+            return
+        # The learner has answered the last gradient while this batch was being made.
+        model = await models.get()
+        work = partial(self._differentiator.differentiate, batch, model, request.gradient)
+        self.worker.meter.record(await self.worker.compute(work))

@@ -1,8 +1,15 @@
 """Settings of each service."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from mullzero.config.section import Fraction, Section
 from mullzero.config.training import OptimizerConfig
@@ -83,6 +90,30 @@ class LearnerConfig(OptimizerConfig):
     """Seconds between checkpoints: the most training that a crash costs."""
     checkpoints_kept: Annotated[int, Field(ge=2)] = 3
     """The newest checkpoints that stay on disk."""
+    replicas: Replicas = 1
+    """The ranks that share each batch. The learner starts them, with one GPU each if it has any."""
+    async_gradients: bool = False
+    """Have reanalyzers send the gradients of their batches, and apply each as it arrives."""
+    max_staleness: NonNegativeInt = 8
+    """With `async_gradients`: drop a gradient whose model is more updates behind than this."""
+
+    def check_ranks(self, ranks: int) -> None:
+        """Raise a ValueError if so many ranks make no sense, whoever starts them."""
+        if ranks > 1 and self.async_gradients:
+            raise ValueError(
+                f"learner.async_gradients leaves no backward pass for {ranks} ranks to share. "
+                "Run one learner, and raise reanalyzer.replicas."
+            )
+        if ranks > 1 and self.batch_size < 2 * ranks:  # a batch norm cannot do with less
+            raise ValueError(
+                f"learner.batch_size={self.batch_size} cannot give two samples to each of {ranks} "
+                "ranks. Raise it, or lower learner.replicas."
+            )
+
+    @model_validator(mode="after")
+    def _check_replicas(self) -> Self:
+        self.check_ranks(self.replicas)
+        return self
 
 
 class ReplayConfig(Section):

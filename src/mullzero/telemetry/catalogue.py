@@ -3,6 +3,8 @@
 A name that ends in `_total` is a counter, which starts again with its process. The rest are gauges.
 """
 
+from mullzero.telemetry.gradients import GRADIENT_METRICS
+
 SHARED_METRICS = {
     "busy_seconds_total": "Time spent computing.",
     "waiting_seconds_total": "Time spent not computing.",
@@ -60,3 +62,4 @@ METRICS = SHARED_METRICS | {
     # Evaluator
     "evaluations_total": "Evaluations finished.",
 }
+METRICS |= GRADIENT_METRICS

@@ -25,17 +25,19 @@ _sym_db = _symbol_database.Default()
 from mullzero.v1 import records_pb2 as mullzero_dot_v1_dot_records__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19mullzero/v1/learner.proto\x12\x0bmullzero.v1\x1a\x19mullzero/v1/records.proto\"Q\n\x0b\x46\x65\x65\x64Request\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12!\n\x05\x62\x61tch\x18\x03 \x01(\x0b\x32\x12.mullzero.v1.Batch\"/\n\x0c\x46\x65\x65\x64Response\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\x03\x32Q\n\x0eLearnerService\x12?\n\x04\x46\x65\x65\x64\x12\x18.mullzero.v1.FeedRequest\x1a\x19.mullzero.v1.FeedResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19mullzero/v1/learner.proto\x12\x0bmullzero.v1\x1a\x19mullzero/v1/records.proto\"\x87\x01\n\x0b\x46\x65\x65\x64Request\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12#\n\x05\x62\x61tch\x18\x03 \x01(\x0b\x32\x12.mullzero.v1.BatchH\x00\x12)\n\x08gradient\x18\x04 \x01(\x0b\x32\x15.mullzero.v1.GradientH\x00\x42\x07\n\x05\x63\x61rgo\"Z\n\x08Gradient\x12\x0f\n\x07updates\x18\x01 \x01(\x04\x12\x10\n\x08\x66indings\x18\x02 \x01(\x0c\x12+\n\npriorities\x18\x03 \x01(\x0b\x32\x17.mullzero.v1.Priorities\">\n\x0c\x46\x65\x65\x64Response\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\r\n\x05model\x18\x03 \x01(\x0c\x32Q\n\x0eLearnerService\x12?\n\x04\x46\x65\x65\x64\x12\x18.mullzero.v1.FeedRequest\x1a\x19.mullzero.v1.FeedResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'mullzero.v1.learner_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_FEEDREQUEST']._serialized_start=69
-  _globals['_FEEDREQUEST']._serialized_end=150
-  _globals['_FEEDRESPONSE']._serialized_start=152
-  _globals['_FEEDRESPONSE']._serialized_end=199
-  _globals['_LEARNERSERVICE']._serialized_start=201
-  _globals['_LEARNERSERVICE']._serialized_end=282
+  _globals['_FEEDREQUEST']._serialized_start=70
+  _globals['_FEEDREQUEST']._serialized_end=205
+  _globals['_GRADIENT']._serialized_start=207
+  _globals['_GRADIENT']._serialized_end=297
+  _globals['_FEEDRESPONSE']._serialized_start=299
+  _globals['_FEEDRESPONSE']._serialized_end=361
+  _globals['_LEARNERSERVICE']._serialized_start=363
+  _globals['_LEARNERSERVICE']._serialized_end=444
 # @@protoc_insertion_point(module_scope)

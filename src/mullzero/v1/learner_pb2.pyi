@@ -19,55 +19,101 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class FeedRequest(_message.Message):
-    """A finished batch."""
+    """A finished batch, or its gradient."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     TICKET_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     BATCH_FIELD_NUMBER: _builtins.int
+    GRADIENT_FIELD_NUMBER: _builtins.int
     ticket: _builtins.int
     """The credit that this answers."""
     version: _builtins.int
     """The one version of the weights that made all its fresh targets."""
     @_builtins.property
     def batch(self) -> _records_pb2.Batch: ...
+    @_builtins.property
+    def gradient(self) -> Global___Gradient: ...
     def __init__(
         self,
         *,
         ticket: _builtins.int = ...,
         version: _builtins.int = ...,
         batch: _records_pb2.Batch | None = ...,
+        gradient: Global___Gradient | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "cargo", b"cargo", "gradient", b"gradient"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "ticket", b"ticket", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "cargo", b"cargo", "gradient", b"gradient", "ticket", b"ticket", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType_cargo: _TypeAlias = _typing.Literal["batch", "gradient"]  # noqa: Y015
+    _WhichOneofArgType_cargo: _TypeAlias = _typing.Literal["cargo", b"cargo"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_cargo) -> _WhichOneofReturnType_cargo | None: ...
 
 Global___FeedRequest: _TypeAlias = FeedRequest  # noqa: Y015
 
 @_typing.final
+class Gradient(_message.Message):
+    """What a backward pass over one batch found."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UPDATES_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    PRIORITIES_FIELD_NUMBER: _builtins.int
+    updates: _builtins.int
+    """The updates behind the model that it was computed on."""
+    findings: _builtins.bytes
+    """A safetensors file: the flat `gradient`, the `moments` of the batch's observations, and the
+    running `statistics` of the batch norms.
+    """
+    @_builtins.property
+    def priorities(self) -> _records_pb2.Priorities:
+        """One for each sample."""
+
+    def __init__(
+        self,
+        *,
+        updates: _builtins.int = ...,
+        findings: _builtins.bytes = ...,
+        priorities: _records_pb2.Priorities | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["priorities", b"priorities"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "priorities", b"priorities", "updates", b"updates"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Gradient: _TypeAlias = Gradient  # noqa: Y015
+
+@_typing.final
 class FeedResponse(_message.Message):
-    """A credit: leave to send one batch."""
+    """A credit, which is leave to send one batch; or else a model."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     TICKET_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     ticket: _builtins.int
     """The number of the update that it is meant for, from 0."""
     version: _builtins.int
     """Use the `reanalyze` weights of this version or a later one."""
+    model: _builtins.bytes
+    """If not empty, this is no credit. A safetensors file of all that a backward pass reads, and of
+    the `updates` behind it.
+    """
     def __init__(
         self,
         *,
         ticket: _builtins.int = ...,
         version: _builtins.int = ...,
+        model: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ticket", b"ticket", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "ticket", b"ticket", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

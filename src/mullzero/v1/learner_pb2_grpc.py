@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class LearnerServiceStub:
-    """Trains the model on the batches that reanalyzers send.
+    """Trains the model on the batches, or the gradients, that reanalyzers send.
     """
 
     def __init__(self, channel):
@@ -43,7 +43,7 @@ class LearnerServiceStub:
 
 
 class LearnerServiceServicer:
-    """Trains the model on the batches that reanalyzers send.
+    """Trains the model on the batches, or the gradients, that reanalyzers send.
     """
 
     def Feed(self, request_iterator, context):
@@ -52,6 +52,11 @@ class LearnerServiceServicer:
         trained on in the order they arrive. When a stream breaks, its unanswered credits go to the
         others. A batch without a credit, or made with older weights than its credit names, ends the
         stream with INVALID_ARGUMENT.
+
+        With `learner.async_gradients`, a gradient takes the place of each batch. The learner sends
+        its model when the stream opens and in answer to each gradient, and each model serves for one
+        gradient: any other ends the stream with INVALID_ARGUMENT. A gradient that is too stale is
+        answered but not applied, and its ticket goes out again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -74,7 +79,7 @@ def add_LearnerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class LearnerService:
-    """Trains the model on the batches that reanalyzers send.
+    """Trains the model on the batches, or the gradients, that reanalyzers send.
     """
 
     @staticmethod

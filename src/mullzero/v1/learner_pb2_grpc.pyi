@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class LearnerServiceStub:
-    """Trains the model on the batches that reanalyzers send."""
+    """Trains the model on the batches, or the gradients, that reanalyzers send."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -39,11 +39,16 @@ class LearnerServiceStub:
     trained on in the order they arrive. When a stream breaks, its unanswered credits go to the
     others. A batch without a credit, or made with older weights than its credit names, ends the
     stream with INVALID_ARGUMENT.
+
+    With `learner.async_gradients`, a gradient takes the place of each batch. The learner sends
+    its model when the stream opens and in answer to each gradient, and each model serves for one
+    gradient: any other ends the stream with INVALID_ARGUMENT. A gradient that is too stale is
+    answered but not applied, and its ticket goes out again.
     """
 
 @_typing.type_check_only
 class LearnerServiceAsyncStub(LearnerServiceStub):
-    """Trains the model on the batches that reanalyzers send."""
+    """Trains the model on the batches, or the gradients, that reanalyzers send."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Feed: _aio.StreamStreamMultiCallable[_learner_pb2.FeedRequest, _learner_pb2.FeedResponse]  # type: ignore[assignment]
@@ -52,10 +57,15 @@ class LearnerServiceAsyncStub(LearnerServiceStub):
     trained on in the order they arrive. When a stream breaks, its unanswered credits go to the
     others. A batch without a credit, or made with older weights than its credit names, ends the
     stream with INVALID_ARGUMENT.
+
+    With `learner.async_gradients`, a gradient takes the place of each batch. The learner sends
+    its model when the stream opens and in answer to each gradient, and each model serves for one
+    gradient: any other ends the stream with INVALID_ARGUMENT. A gradient that is too stale is
+    answered but not applied, and its ticket goes out again.
     """
 
 class LearnerServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Trains the model on the batches that reanalyzers send."""
+    """Trains the model on the batches, or the gradients, that reanalyzers send."""
 
     @_abc_1.abstractmethod
     def Feed(
@@ -68,6 +78,11 @@ class LearnerServiceServicer(metaclass=_abc_1.ABCMeta):
         trained on in the order they arrive. When a stream breaks, its unanswered credits go to the
         others. A batch without a credit, or made with older weights than its credit names, ends the
         stream with INVALID_ARGUMENT.
+
+        With `learner.async_gradients`, a gradient takes the place of each batch. The learner sends
+        its model when the stream opens and in answer to each gradient, and each model serves for one
+        gradient: any other ends the stream with INVALID_ARGUMENT. A gradient that is too stale is
+        answered but not applied, and its ticket goes out again.
         """
 
 def add_LearnerServiceServicer_to_server(servicer: LearnerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,175 @@
+"""The Feed streams: credits go out, and batches or gradients come in and are trained on."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Generic, TypeVar
+
+from mullzero.errors import InvalidMessageError
+from mullzero.frames import unpack_frames
+from mullzero.records import Array, Batch, Priorities
+from mullzero.rpc.codec import decode
+from mullzero.rpc.guard import Call
+from mullzero.rpc.worker import Worker
+from mullzero.v1.learner_pb2 import FeedRequest, FeedResponse
+from mullzero.versions import update_of
+from mullzero.waiting import drain, first_of
+from mullzero.weights import Weights, unpack_weights
+
+from .credits import Credits
+from .learner import Learner
+
+log = logging.getLogger(__name__)
+
+Cargo = TypeVar("Cargo")
+
+
+@dataclass(eq=False)
+class Stream:
+    """One reanalyzer."""
+
+    outbox: asyncio.Queue[FeedResponse] = field(default_factory=asyncio.Queue)
+    model_updates: int | None = None
+    """The updates behind the model that it was sent, until it answers that with a gradient."""
+
+
+class Intake(ABC, Generic[Cargo]):
+    """Grants credits as far as the pace allows, and trains on the cargo that they bring."""
+
+    def __init__(self, worker: Worker, learner: Learner, version: Callable[[], int]) -> None:
+        """`version` gives that of the current `reanalyze` weights."""
+        self._worker, self._meter = worker, worker.meter
+        self._learner, self._version = learner, version
+        self._credits = Credits[Stream](worker.config.learner.credits, learner.updates)
+        self._arrivals: asyncio.Queue[tuple[Stream, int, int, Cargo]] = asyncio.Queue()
+        self._updates_allowed = 0
+
+    async def Feed(self, requests: AsyncIterator[FeedRequest], call: Call) -> None:
+        await self._greet(stream := Stream())
+        self._credits.join(stream)
+        if 2 * self._credits.holders > (size := self._worker.config.learner.credits):
+            log.warning(
+                "%d credits cannot keep %d reanalyzers busy. Raise learner.credits to twice that.",
+                size,
+                self._credits.holders,
+            )
+        try:
+            self._grant()
+            await first_of(self._receive(requests, stream), drain(stream.outbox, call.write))
+        finally:
+            self._credits.leave(stream)
+            self._grant()
+
+    def allow(self, updates: int) -> None:
+        self._updates_allowed = updates
+        self._grant()
+
+    async def next_update(self) -> Priorities:
+        """Wait for cargo that is fit to train on, and do so."""
+        while True:
+            paced = self._credits.is_held_back(self._updates_allowed)
+            with self._meter.timing("paced_seconds_total" if paced else "starved_seconds_total"):
+                stream, ticket, version, cargo = await self._arrivals.get()
+            staleness = self._learner.updates - update_of(version)
+            if priorities := await self._train(cargo, stream):
+                break
+            self._credits.refund(ticket)
+            self._grant()
+        self._meter.record(
+            {"queued_batches": self._arrivals.qsize(), "reanalyze_staleness_updates": staleness}
+        )
+        self._credits.release()
+        self._grant()
+        return priorities
+
+    async def _receive(self, requests: AsyncIterator[FeedRequest], stream: Stream) -> None:
+        async for request in requests:
+            cargo = self._unload(request, stream)
+            self._credits.redeem(stream, request.ticket, request.version)
+            self._arrivals.put_nowait((stream, request.ticket, request.version, cargo))
+
+    def _grant(self) -> None:
+        version = self._version()
+        for stream, ticket in self._credits.grant(self._updates_allowed, version):
+            stream.outbox.put_nowait(FeedResponse(ticket=ticket, version=version))
+
+    async def _greet(self, stream: Stream) -> None:
+        """Send what a new stream needs before its credits."""
+
+    @abstractmethod
+    def _unload(self, request: FeedRequest, stream: Stream) -> Cargo:
+        """Read and check what a request brings."""
+
+    @abstractmethod
+    async def _train(self, cargo: Cargo, stream: Stream) -> Priorities | None:
+        """Make an update of it, or else return None."""
+
+
+class BatchIntake(Intake[tuple[Batch, Array]]):
+    def _unload(self, request: FeedRequest, stream: Stream) -> tuple[Batch, Array]:
+        if not request.HasField("batch"):
+            raise InvalidMessageError("This learner takes batches, and that is none.")
+        batch = decode(request.batch, Batch, self._worker.layout)
+        return batch, unpack_frames(batch.frames, self._worker.spec)
+
+    async def _train(self, cargo: tuple[Batch, Array], stream: Stream) -> Priorities:
+        priorities, figures = await self._worker.compute(partial(self._learner.update, *cargo))
+        self._meter.record(figures)
+        return priorities
+
+
+@dataclass(frozen=True)
+class Gradient:
+    updates: int  # behind the model that it was computed on
+    findings: Weights
+    priorities: Priorities
+
+
+class GradientIntake(Intake[Gradient]):
+    """Answers each gradient with the model, to its sender alone."""
+
+    def __init__(self, worker: Worker, learner: Learner, version: Callable[[], int]) -> None:
+        super().__init__(worker, learner, version)
+        self._expected = _describe(learner.trainer.findings())
+        self._meter.record({"dropped_gradients_total": 0})
+
+    async def _greet(self, stream: Stream) -> None:
+        await self._send_model(stream)
+
+    def _unload(self, request: FeedRequest, stream: Stream) -> Gradient:
+        if not request.HasField("gradient"):
+            raise InvalidMessageError("This learner takes gradients, and that is none.")
+        message, samples = request.gradient, self._worker.config.learner.batch_size
+        if message.updates != stream.model_updates:
+            raise InvalidMessageError(f"This stream holds no model of update {message.updates}.")
+        findings = unpack_weights(message.findings)
+        if _describe(findings) != self._expected:
+            raise InvalidMessageError(f"A gradient's findings must be {self._expected}.")
+        priorities = decode(message.priorities, Priorities, self._worker.layout)
+        counts = findings["moments"][0]
+        if len(priorities.step_id) != samples or (counts != samples).any():
+            raise InvalidMessageError(f"A gradient must stand for {samples} samples.")
+        stream.model_updates = None
+        return Gradient(message.updates, findings, priorities)
+
+    async def _train(self, cargo: Gradient, stream: Stream) -> Priorities | None:
+        staleness = self._learner.updates - cargo.updates
+        if is_fresh := staleness <= self._worker.config.learner.max_staleness:
+            figures = await self._worker.compute(partial(self._learner.apply, cargo.findings))
+            self._meter.record(figures | {"gradient_staleness_updates": staleness})
+        else:
+            self._meter.record({"dropped_gradients_total": 1})
+        await self._send_model(stream)
+        return cargo.priorities if is_fresh else None
+
+    async def _send_model(self, stream: Stream) -> None:
+        model = await self._worker.compute(self._learner.model)
+        stream.model_updates = model.update
+        stream.outbox.put_nowait(FeedResponse(model=model.data))
+
+
+def _describe(arrays: Weights) -> dict[str, str]:
+    return {name: f"{array.dtype} {list(array.shape)}" for name, array in arrays.items()}

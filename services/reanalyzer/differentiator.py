@@ -1,0 +1,31 @@
+"""With asynchronous gradients, a reanalyzer also does the learner's backward pass."""
+
+from mullzero.config import Config
+from mullzero.devices import resolve_device
+from mullzero.frames import unpack_frames
+from mullzero.records import Batch, Priorities
+from mullzero.rpc.codec import encode
+from mullzero.seeds import generator
+from mullzero.spec import EnvSpec
+from mullzero.training import Trainer
+from mullzero.v1.learner_pb2 import Gradient
+from mullzero.weights import pack_weights, unpack_weights
+
+
+class Differentiator:
+    """Keeps no state: the learner sends its model anew for each batch."""
+
+    def __init__(self, config: Config, spec: EnvSpec, number: int) -> None:
+        self._spec, device = spec, resolve_device(config.reanalyzer.device)
+        rng = generator(config.seed, "gradients", number)
+        self._trainer = Trainer.of_run(config, spec, device, rng)
+
+    def differentiate(self, batch: Batch, model: bytes, into: Gradient) -> dict[str, float]:
+        """Fill in the gradient of a batch at the learner's `model`. Returns metrics."""
+        trainer = self._trainer
+        trainer.load_model(unpack_weights(model))
+        observations = unpack_frames(batch.frames, self._spec)
+        assessment = trainer.backward(observations, batch.targets, batch.weight)
+        into.updates, into.findings = trainer.updates, pack_weights(trainer.findings())
+        encode(Priorities(step_id=batch.step_id, priority=assessment.priorities), into.priorities)
+        return assessment.figures()
