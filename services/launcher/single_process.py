@@ -1,10 +1,13 @@
 """The same classes that the services wrap, called in turn. One seed gives one result."""
 
+import os
 import time
 from contextlib import ExitStack, closing
 
+import torch
+
 from mullzero.config import Config
-from mullzero.errors import MullZeroError
+from mullzero.errors import MullZeroError, UsageError
 from mullzero.frames import unpack_frames
 from mullzero.run_folder import RunFolder
 from mullzero.spec import EnvSpec
@@ -26,6 +29,19 @@ from .progress import Progress
 _REPORT_SECONDS = 1.0
 
 
+def check_turns(config: Config) -> None:
+    """Refuse the settings that are about doing things at the same time."""
+    concurrent = {
+        "pace.scheme=free": config.pace.scheme == "free",
+        "learner.async_gradients": config.learner.async_gradients,
+        f"learner.replicas={config.learner.replicas}": config.learner.replicas > 1,
+    }
+    if names := " or ".join(name for name, is_set in concurrent.items() if is_set):
+        raise UsageError(
+            f"--single-process does one thing at a time, so it cannot do {names}. Drop either."
+        )
+
+
 def run_in_turn(
     config: Config, spec: EnvSpec, folder: RunFolder, progress: Progress, interrupts: Interrupts
 ) -> None:
@@ -44,7 +60,11 @@ class Turns(ExitStack):
 
     def __init__(self, config: Config, spec: EnvSpec, folder: RunFolder) -> None:
         super().__init__()
+        check_turns(config)
         with ExitStack() as opened:
+            if "OMP_NUM_THREADS" not in os.environ:  # or the sums would round by the core count
+                opened.callback(torch.set_num_threads, torch.get_num_threads())
+                torch.set_num_threads(1)
             self.run = run = opened.enter_context(closing(Run(config, spec, folder)))
             run_id = run.record.run_id
             self._replay = Replay(config, spec, folder.of("replay"), run_id)
