@@ -21,6 +21,7 @@ class RunFolder:
         if path is not None:
             return cls(path)
         name = Path(source).stem if Path(source).is_file() else str(source)
+        name = name.removeprefix("__main__:")
         if config.env.family:  # a preset for many games
             name += "-" + config.env.id.rpartition("/")[2]
         return cls(Path("runs", re.sub(r"[^\w.-]+", "-", name).strip("-.") + f"-seed{config.seed}"))
@@ -39,6 +40,14 @@ class RunFolder:
     @property
     def scalars(self) -> Path:
         return self.path / "scalars.jsonl"
+
+    @property
+    def events(self) -> Path:
+        return self.path / "tensorboard"
+
+    def packages(self, number: int = 1) -> Path:
+        """The versions that the run began with, or from 2 on, those that it resumed with."""
+        return self.path / ("packages.json" if number == 1 else f"packages-{number}.json")
 
     @property
     def token(self) -> Path:
