@@ -1,6 +1,7 @@
 """Replay, with no sockets and no clock of its own."""
 
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -15,13 +16,17 @@ from mullzero.pace import Progress, make_pace
 from mullzero.records import Array, Chunk, Context, Lease, Priorities, Refresh
 from mullzero.seeds import generator
 from mullzero.spec import EnvSpec
+from mullzero.starting import start_reward_scale
 from mullzero.versions import version_of
 
+from .imported import imported_chunks
 from .journal import Journal
 from .leases import Leases
 from .ring import Episode, StepRing
 from .sampler import Sampler
 from .sizing import ring_capacity
+
+JOURNAL_NAME = "steps.sqlite"
 
 
 class Replay:
@@ -29,9 +34,16 @@ class Replay:
 
     def __init__(self, config: Config, spec: EnvSpec, folder: Path, run_id: str) -> None:
         self._config, self._spec = config, spec
-        self._lock = claim_folder(folder, run_id)
         layout = Layout(config, spec)
-        self._journal = journal = Journal(folder / "steps.sqlite", layout)
+        with ExitStack() as opened:
+            opened.callback(claim_folder(folder, run_id).release)
+            self._journal = Journal(folder / JOURNAL_NAME, layout)
+            opened.callback(self._journal.close)
+            self._load(layout)
+            self._opened = opened.pop_all()
+
+    def _load(self, layout: Layout) -> None:
+        config, journal = self._config, self._journal
         self._pace = pace = make_pace(config.budget, config.pace)
         self._leases = Leases(config.replay.lease_seconds)
         self.env_steps: int = journal.fact("env_steps", 0)
@@ -43,6 +55,10 @@ class Replay:
         self._ring = StepRing(capacity, config.targets.look_ahead, layout, journal.first_id())
         self._sampler = Sampler(config, self._ring)
         self._restore()
+        if journal.fact("imported_steps") is None:
+            self._start(layout)
+        self._imported_steps: int = journal.fact("imported_steps")
+        self._has_rewards = bool(self._ring.steps.reward.any())
         self._rng = generator(config.seed, "replay", self._ring.next_id + self._updates)
         self._latest_ids = np.zeros(0, np.int64)
 
@@ -88,7 +104,9 @@ class Replay:
             unpack_frames(frames, self._spec)
         holding.steps -= count
         self.env_steps += count
+        self._has_rewards |= bool(chunk.steps.reward.any())
         with self._journal.transaction():
+            self._fix_reward_scale(chunk)
             self._store(chunk, holding.episodes)
             self._journal.set_sequence(actor_id, sequence)
             self._journal.set_facts(env_steps=self.env_steps)
@@ -105,7 +123,9 @@ class Replay:
         if sweep := self._pace.sweep(ticket):
             if sweep.steps.stop > self.env_steps:
                 raise InvalidMessageError(f"The round of ticket {ticket} has not been played.")
-            ids, weight = self._sampler.sweep(sweep.steps, sweep.batch, sweep.batches)
+            first = self._imported_steps + sweep.steps.start  # imported steps have the first ids
+            swept = range(first, first + len(sweep.steps))
+            ids, weight = self._sampler.sweep(swept, sweep.batch, sweep.batches)
         else:
             ids, weight = self._sampler.draw(self._progress.at(ticket), self._rng)
         self._latest_ids = ids
@@ -140,7 +160,9 @@ class Replay:
         if len(ids := self._latest_ids):
             figures["sample_age_steps"] = self._ring.next_id - float(ids.mean())
             figures["sample_priority"] = float(self._sampler.priorities(ids).mean())
-        return figures | ({"reward_scale": self._reward_scale} if self._reward_scale else {})
+        if self._reward_scale and self._has_rewards:  # a run is warned if this never shows
+            figures["reward_scale"] = self._reward_scale
+        return figures
 
     def save(self) -> None:
         """Store what changes too often to be stored with each change."""
@@ -154,9 +176,22 @@ class Replay:
             )
 
     def close(self) -> None:
-        self.save()
-        self._journal.close()
-        self._lock.release()
+        with self._opened:
+            self.save()
+
+    def _start(self, layout: Layout) -> None:
+        """Take in what the run starts from. One transaction, so it is stored once and whole."""
+        config, journal = self._config, self._journal
+        with journal.transaction():
+            if not self._reward_scale and (inherited := start_reward_scale(config)):
+                self._set_reward_scale(inherited)
+            count = 0
+            for chunk in imported_chunks(config, layout):
+                self._store(chunk, {})
+                count += len(chunk.steps.reward)
+            if count:
+                self._fit_reward_scale(self._ring.steps.reward)
+            journal.set_facts(imported_steps=count)
 
     def _store(self, chunk: Chunk, episodes: dict[int, Episode]) -> None:
         ring = self._ring
@@ -166,19 +201,25 @@ class Replay:
         self._journal.keep_from(
             ring.first_id, added.heads, ring.stacks[added.heads % ring.capacity]
         )
-        self._fix_reward_scale(chunk)
         self._sampler.make_room(added.ids)
         self._sampler.admit(added.ripe, self._reward_scale or 0.0)
 
     def _fix_reward_scale(self, chunk: Chunk) -> None:
-        """Bring the typical reward to ±1, once: after the warm-up, or at the first reward."""
+        """Once: when the warm-up ends, or at the first reward after it."""
         if self._reward_scale or self.env_steps < self._pace.warmup:
             return
         warmup_just_ended = self.env_steps - len(chunk.steps.reward) < self._pace.warmup
-        rewards = self._ring.steps.reward if warmup_just_ended else chunk.steps.reward
-        if len(earned := rewards[rewards != 0].astype(float)):
-            self._reward_scale = min(float(np.mean(earned**2) ** -0.5), 1e30)
-            self._journal.set_facts(reward_scale=self._reward_scale)
+        earlier = [self._ring.steps.reward] if warmup_just_ended else []
+        self._fit_reward_scale(np.concatenate([*earlier, chunk.steps.reward]))
+
+    def _fit_reward_scale(self, rewards: Array) -> None:
+        """Bring the typical reward to ±1, unless there is a scale already."""
+        if not self._reward_scale and len(earned := rewards[rewards != 0].astype(float)):
+            self._set_reward_scale(min(float(np.mean(earned**2) ** -0.5), 1e30))
+
+    def _set_reward_scale(self, scale: float) -> None:
+        self._reward_scale = scale
+        self._journal.set_facts(reward_scale=scale)
 
     def _close(self, episodes: Iterable[Episode]) -> None:
         """Treat open episodes as truncated where they stand."""

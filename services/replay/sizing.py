@@ -26,7 +26,9 @@ def ring_capacity(config: Config, layout: Layout) -> int:
             f"{MAX_MESSAGE_BYTES >> 20} MiB. Lower learner.batch_size, targets.td_steps or "
             "env.image_size."
         )
-    steps = min(config.replay.capacity, config.budget.env_steps)
+    # A resumed run must not need its data set again, so it cannot ask how large that is.
+    capacity = config.replay.capacity
+    steps = capacity if config.start.data else min(capacity, config.budget.env_steps)
     frame = frame_bytes(layout.spec) // (_IMAGE_COMPRESSION if layout.spec.is_image else 1)
     step = _bytes(Steps, layout, frame) + 8 * layout.spec.frame_stack + _BOOKKEEPING_BYTES
     if steps * step > (memory := available_memory()):

@@ -69,6 +69,10 @@ class StoredAgent:
     @classmethod
     def find(cls, path: Path, slot: str = "best") -> "StoredAgent":
         """From an exported file, or from a slot of a run's folder."""
+        if slot not in ("best", "latest"):
+            raise UsageError(f"There are no weights called {slot!r}. Ask for best or latest.")
+        if not path.exists():
+            raise UsageError(f"{path} does not exist. Give a run folder or an exported file.")
         return cls.load(path if path.is_file() else RunFolder(path).stored_weights(slot))
 
     @classmethod

@@ -7,6 +7,8 @@ class StartConfig(Section):
     """What a new run starts from. A resumed run has it already."""
 
     weights: str | None = None
-    """A run's folder or an exported file, as the learner finds it, whose weights to start from."""
+    """A run's folder or an exported file, whose best weights to start from. The learner and replay
+    both read it."""
     data: str | None = None
-    """A Minari data set, by id or by folder, whose episodes replay starts with."""
+    """A Minari data set, by id or by folder, whose episodes replay starts with. They do not
+    count towards `budget.env_steps`."""

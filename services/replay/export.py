@@ -1,0 +1,81 @@
+"""Replay's steps as a Minari data set."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from mullzero.datasets import Episode, write_data_set
+from mullzero.errors import UsageError
+from mullzero.files import unwritable
+from mullzero.frames import unpack_frames
+from mullzero.layout import Layout
+from mullzero.records import Chunk, Steps
+from mullzero.run_folder import RunFolder
+from mullzero.spec import EnvSpec
+from mullzero.weights import StoredAgent
+
+from .journal import Journal
+from .replay import JOURNAL_NAME
+
+
+def export_replay(folder: RunFolder, destination: Path) -> tuple[int, int]:
+    """The data set appears whole or not at all. Returns the numbers of episodes and of steps."""
+    if destination.exists():
+        raise UsageError(f"{destination} exists. Name a new folder for the data set.")
+    run = StoredAgent.load(folder.stored_weights("latest"))
+    try:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(".partial", ".", destination.parent) as scratch:
+            copy, draft = Path(scratch, f".{JOURNAL_NAME}"), Path(scratch, destination.name)
+            _snapshot(folder.of("replay") / JOURNAL_NAME, copy)
+            with closing(Journal(copy, Layout(run.config, run.spec))) as journal:
+                episodes = _episodes(journal.chunks(), run.spec)
+                counts = write_data_set(draft, episodes, run.config.env, run.spec)
+            draft.rename(destination)
+    except OSError as error:
+        raise unwritable(destination, error.strerror) from error
+    return counts
+
+
+def _snapshot(journal: Path, copy: Path) -> None:
+    """One brief read, which a live run never waits for."""
+    try:
+        with (
+            closing(sqlite3.connect(f"{journal.resolve().as_uri()}?mode=ro", uri=True)) as source,
+            closing(sqlite3.connect(copy)) as target,
+        ):
+            source.backup(target)
+    except sqlite3.Error as error:
+        raise UsageError(
+            f"Cannot copy {journal}: {error}. Give a run folder that has replay's state in it."
+        ) from None
+
+
+def _episodes(chunks: Iterable[Chunk], spec: EnvSpec) -> Iterator[Episode]:
+    """Sort interleaved steps into episodes. Those that never ended count as truncated."""
+    unfinished: dict[int, tuple[bytes, list[Steps]]] = {}
+    for chunk in chunks:
+        for number, stack in zip(chunk.opened.tolist(), chunk.opening_frames, strict=True):
+            unfinished[number] = (stack[-1], [])
+        for number in np.unique(chunk.steps.episode).tolist():
+            steps = chunk.steps[chunk.steps.episode == number]
+            unfinished[number][1].append(steps)
+            if steps.terminated[-1] or steps.truncated[-1]:
+                yield _episode(*unfinished.pop(number), spec)
+    for first_frame, parts in unfinished.values():
+        yield _episode(first_frame, parts, spec)
+
+
+def _episode(first_frame: bytes, parts: list[Steps], spec: EnvSpec) -> Episode:
+    frames = [first_frame, *(frame for part in parts for frame in part.next_frame)]
+    return Episode(
+        frames=unpack_frames(np.fromiter(frames, object), spec),
+        action=np.concatenate([part.action for part in parts]),
+        reward=np.concatenate([part.reward for part in parts]),
+        legal=None if spec.continuous else np.concatenate([part.legal for part in parts]),
+        terminated=bool(parts[-1].terminated[-1]),
+    )

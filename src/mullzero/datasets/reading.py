@@ -1,0 +1,113 @@
+"""A Minari data set as one run sees it."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from minari import EpisodeData, MinariDataset
+from minari.dataset.minari_storage import MinariStorage
+from minari.storage import get_dataset_path
+
+from mullzero.config.env import EnvConfig, atari_game
+from mullzero.datasets.episode import FORMAT, MARK, PROTOCOL, Episode
+from mullzero.envs import Translator
+from mullzero.envs.spaces import spec_of
+from mullzero.errors import UsageError
+from mullzero.files import check_format
+from mullzero.spec import EnvSpec
+
+log = logging.getLogger(__name__)
+
+
+class DataSet:
+    """Found by its folder or its id, and never downloaded. What does not fit is a UsageError."""
+
+    def __init__(self, name: str, env: EnvConfig, spec: EnvSpec) -> None:
+        self._name, self._env, self._spec = name, env, spec
+        self._translator = Translator(spec)
+        self._path = _find(name)
+        with self._blaming("cannot be read"):
+            metadata = MinariStorage.read_raw_metadata(self._path)
+            if not {"observation_space", "action_space"} <= metadata.keys():
+                # To learn them, Minari would run whatever code the metadata names.
+                raise ValueError("it does not state its spaces")
+            self._data = MinariDataset(self._path)
+        self._mark: dict[str, Any] | None = metadata.get(MARK)
+        self.steps: int = self._data.total_steps
+        with self._blaming(f"does not fit {env.id}"):
+            self._check_protocol()
+            self._check_spaces()
+
+    def episodes(self) -> Iterator[Episode]:
+        with self._blaming("cannot be read"):
+            for stored in self._data.iterate_episodes():
+                if len(stored.rewards):
+                    with self._blaming(f"has a fault in episode {stored.id}"):
+                        episode = self._translate(stored)
+                    yield episode
+
+    def _check_protocol(self) -> None:
+        env = self._env
+        if self._mark is None:
+            if env.action_repeat > 1 and not atari_game(env.id):
+                log.warning(
+                    f"Each step of {self._name} counts as one decision of env.action_repeat="
+                    f"{env.action_repeat} simulator steps. If it is only one, set that to 1."
+                )
+            return
+        check_format(self._path, self._mark["format"], FORMAT)
+        for key in sorted(PROTOCOL):
+            if self._mark[key] != getattr(env, key):
+                raise ValueError(f"it was played with env.{key}={self._mark[key]}")
+
+    def _check_spaces(self) -> None:
+        observations, actions = self._data.observation_space, self._data.action_space
+        theirs, ours = spec_of(self._env, observations, actions), self._spec
+        shape = observations.shape if self._mark else theirs.frame_shape
+        if shape != ours.frame_shape:
+            raise ValueError(f"its observations make frames of {shape}, not {ours.frame_shape}")
+        if theirs.action_space | {"dtype": None} != ours.action_space | {"dtype": None}:
+            raise ValueError(f"its actions, {actions}, are not the environment's")
+
+    def _translate(self, stored: EpisodeData) -> Episode:
+        translator, count = self._translator, len(stored.rewards)
+        frames = stored.observations if self._mark else translator.frames(stored.observations)
+        if (len(frames), len(stored.actions)) != (count + 1, count):
+            raise ValueError(f"its {count} rewards need as many actions, and one observation more")
+        reward = np.asarray(stored.rewards, np.float32).reshape(count)
+        if not all(np.isfinite(each).all() for each in (frames, stored.actions, reward)):
+            raise ValueError("it holds a NaN or an infinity")
+        masks = None if self._spec.continuous else (stored.infos or {}).get("action_mask")
+        legal = None if masks is None else [translator.legal(masks[t]) for t in range(count)]
+        return Episode(
+            frames=frames,
+            action=np.array([translator.agent_action(action) for action in stored.actions]),
+            reward=np.sign(reward) if self._env.clip_rewards else reward,
+            legal=None if legal is None else np.array(legal),
+            terminated=bool(stored.terminations[-1]),
+        )
+
+    @contextmanager
+    def _blaming(self, fault: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, LookupError, TypeError, AssertionError, ImportError) as error:
+            raise UsageError(
+                f"The data set {self._name} {fault}: {str(error).rstrip('.')}. "
+                "Give start.data a sound one that was recorded with this run's environment."
+            ) from None
+
+
+def _find(name: str) -> Path:
+    """The folder that holds the metadata."""
+    if (Path(name).expanduser() / "data").is_dir():
+        return Path(name).expanduser() / "data"
+    if (path := Path(get_dataset_path(name), "data")).is_dir():
+        return path
+    raise UsageError(
+        f"start.data={name} is neither the folder of a Minari data set nor the id of one in "
+        f"{get_dataset_path()}. To fetch a public one, run: minari download {name}"
+    )

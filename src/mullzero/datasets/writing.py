@@ -1,0 +1,72 @@
+"""Episodes as a new Minari data set."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import minari
+import numpy as np
+from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
+
+from mullzero.config.env import EnvConfig
+from mullzero.datasets.episode import FORMAT, MARK, PROTOCOL, Episode
+from mullzero.envs import Translator
+from mullzero.spec import EnvSpec
+
+
+def write_data_set(
+    folder: Path, episodes: Iterable[Episode], env: EnvConfig, spec: EnvSpec
+) -> tuple[int, int]:
+    """Make `folder`, whose name becomes the id. Returns the numbers of episodes and of steps."""
+    folder.mkdir()
+    low, high = (0, 255) if spec.is_image else (-np.inf, np.inf)
+    frames = spaces.Box(low, high, spec.frame_shape, np.dtype(spec.frame_dtype).type)
+    storage = MinariStorage.new(folder / "data", frames, _action_space(spec), jpeg_encoding=False)
+    storage.update_metadata(
+        {
+            "dataset_id": _id(folder.name),
+            "minari_version": minari.__version__,
+            "algorithm_name": "MullZero",
+            "description": f"The replay of a run on {env.id}.",
+            MARK: {"format": FORMAT, **env.model_dump(include=PROTOCOL)},
+        }
+    )
+    translator = Translator(spec)
+    storage.update_episodes(_buffer(episode, translator) for episode in episodes)
+    return storage.total_episodes, storage.total_steps
+
+
+def _buffer(episode: Episode, translator: Translator) -> EpisodeBuffer:
+    last = np.arange(len(episode.reward)) == len(episode.reward) - 1
+    infos = {}
+    if (legal := episode.legal) is not None:
+        # Minari has an info for each observation, the last included.
+        infos["action_mask"] = np.vstack([legal, np.ones_like(legal[0])]).astype(np.int8)
+    columns: dict[str, Any] = {
+        "observations": episode.frames,
+        "actions": np.array([translator.action(action) for action in episode.action]),
+        "rewards": episode.reward,
+        "terminations": last & episode.terminated,
+        "truncations": last & (not episode.terminated),
+    }
+    return EpisodeBuffer(infos=infos, **columns)
+
+
+def _action_space(spec: EnvSpec) -> spaces.Space[Any]:
+    space: dict[str, Any] = spec.action_space
+    shape, dtype = space["shape"], space["dtype"]
+    if spec.continuous:
+        low, high = (np.array(space[bound], dtype).reshape(shape) for bound in ("low", "high"))
+        return spaces.Box(low, high, dtype=dtype)
+    counts, starts = (np.reshape(space[key], shape) for key in ("counts", "starts"))
+    if shape:
+        return spaces.MultiDiscrete(counts, dtype, start=starts)
+    return spaces.Discrete(int(counts), start=int(starts))
+
+
+def _id(name: str) -> str:
+    name = re.sub(r"[^\w-]", "-", name)
+    return name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0"
