@@ -9,6 +9,7 @@ import numpy as np
 from mullzero.config.env import EnvConfig
 from mullzero.envs import Environment
 from mullzero.planner import Planner
+from mullzero.records import Array
 from mullzero.seeds import draw_seed
 from mullzero.spec import EnvSpec
 from mullzero.views import Views
@@ -29,14 +30,31 @@ class Score:
         count = len(self.returns)
         return float(np.std(self.returns, ddof=1) / np.sqrt(count)) if count > 1 else np.inf
 
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Student's 95% confidence interval of the mean. One episode gives none."""
+        if len(self.returns) < 2:
+            return None
+        margin = _student_t_95(len(self.returns) - 1) * self.standard_error
+        return self.mean - margin, self.mean + margin
+
+
+def _student_t_95(degrees: int) -> float:
+    """With t = √ν·tan θ, the density of θ is in proportion to cos^(ν-1) θ."""
+    edges = np.linspace(0, np.pi / 2, 10_001)
+    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (degrees - 1))
+    return float(np.sqrt(degrees) * np.tan(np.interp(0.95 * mass[-1], mass, edges[1:])))
+
 
 class Arena(ExitStack):
     """Environments that play side by side, searched in one batch. Close it after use."""
 
-    def __init__(self, config: EnvConfig, spec: EnvSpec) -> None:
+    def __init__(self, config: EnvConfig, spec: EnvSpec, *, filmed: bool = False) -> None:
         super().__init__()
-        self._config, self._spec = config, spec
-        self._width = 16 if spec.is_image else 100
+        self.steps = 0
+        """Played so far, over all episodes."""
+        self._config, self._spec, self._filmed = config, spec, filmed
+        self._width = 1 if filmed else 16 if spec.is_image else 100
         self._environments: list[Environment] = []
 
     def score(self, planner: Planner, episodes: int, rng: np.random.Generator) -> Score:
@@ -44,6 +62,11 @@ class Arena(ExitStack):
         for _ in self.play(planner, returns, rng):
             pass
         return Score(returns)
+
+    def film(self, planner: Planner, episodes: int, rng: np.random.Generator) -> Iterator[Array]:
+        """In a `filmed` arena: a picture of each position, one episode after another."""
+        for _ in self.play(planner, [0.0] * episodes, rng):
+            yield self._environments[0].render()
 
     def play(
         self, planner: Planner, returns: list[float], rng: np.random.Generator
@@ -67,10 +90,11 @@ class Arena(ExitStack):
                 views.push(index, transition.observation.frame, transition.observation.legal)
                 if transition.game_over:
                     del playing[index]
+            self.steps += len(indices)
             yield
 
     def _environment(self, index: int) -> Environment:
         if index == len(self._environments):
-            environment = Environment(self._config, seed=0, training=False)
+            environment = Environment(self._config, seed=0, training=False, render=self._filmed)
             self._environments.append(self.enter_context(environment))
         return self._environments[index]

@@ -41,11 +41,29 @@ def _config(parser: argparse.ArgumentParser) -> None:
 
 
 def _eval(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="DIR", type=Path, help="a run's folder")
+    _agent(parser)
     parser.add_argument("--episodes", type=_at_least(1), default=10, help="default: 10")
     parser.add_argument("--seed", type=_at_least(0), default=0, help="default: 0")
-    parser.add_argument("--weights", choices=("best", "latest"), default="best")
+    searching = "for each decision; 0 plays the policy alone; default: the run's"
+    parser.add_argument("--simulations", type=_at_least(0), help=searching)
+    parser.add_argument("--device", default="auto", help="auto, cpu or cuda:N; default: auto")
     _json(parser)
+    video = parser.add_argument_group("video")
+    video.add_argument("--video", metavar="FILE", type=Path, help="film the episodes: .gif or .mp4")
+    video.add_argument("--seconds", type=_at_least(1), default=20, help="at most; default: 20")
+    video.add_argument("--fps", type=_at_least(1), help="default: 25, or fewer for short episodes")
+    _overwrite(video)
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    _agent(parser)
+    what = parser.add_mutually_exclusive_group()
+    kinds = "the agent, or its networks if FILE ends in .onnx; default: %(default)s"
+    what.add_argument(
+        "-o", "--output", metavar="FILE", type=Path, default="agent.safetensors", help=kinds
+    )
+    what.add_argument("--data", metavar="FOLDER", type=Path, help="replay, as a Minari data set")
+    _overwrite(parser)
 
 
 def _plot(parser: argparse.ArgumentParser) -> None:
@@ -94,6 +112,12 @@ def _source(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", metavar="key=value", nargs="*", default=[], help="e.g. seed=1")
 
 
+def _agent(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="DIR", type=Path, help="a run's folder or an exported file")
+    slots = ("best", "latest")
+    parser.add_argument("--weights", choices=slots, default="best", help="default: best")
+
+
 def _joining(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--join", metavar="HOST:PORT", help="the parameter server's address")
     parser.add_argument("--token-file", type=Path, help="the run's token; or set MULLZERO_TOKEN")
@@ -104,7 +128,7 @@ def _json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def _overwrite(parser: argparse.ArgumentParser) -> None:
+def _overwrite(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
 
 
@@ -120,8 +144,9 @@ def _at_least(least: int) -> Callable[[str], int]:
 _COMMANDS = {
     "train": ("Train an agent, or resume its run.", _train),
     "config": ("Print the resolved config.", _config),
-    "eval": ("Score a trained agent on fresh episodes.", _eval),
+    "eval": ("Score a trained agent on fresh episodes, and film it.", _eval),
     "plot": ("Draw learning curves.", _plot),
+    "export": ("Write an agent, its networks or its data to files.", _export),
     "status": ("Show how a run is getting on.", _status),
     "serve": ("Run one service.", _serve),
 }

@@ -1,30 +1,79 @@
 """`mullzero eval`"""
 
+import itertools
 import json
+import os
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
+from typing import Any
 
-from mullzero.evaluation import Arena
-from mullzero.player import Player
+import torch
+
+from mullzero.agent import load_planner
+from mullzero.envs import describe, human_normalized
+from mullzero.errors import UsageError
+from mullzero.evaluation import Arena, Score
+from mullzero.files import write_atomically
+from mullzero.output import check_free
 from mullzero.seeds import generator
 from mullzero.versions import update_of
+from mullzero.video import video_encoder, watchable_fps
 from mullzero.weights import StoredAgent
+
+_STREAM = "eval"
+"""No part of training draws from it, so the episodes are fresh."""
 
 
 def run(arguments: Namespace) -> int:
+    if video := arguments.video:
+        encode = video_encoder(video)
+        check_free(video, overwrite=arguments.overwrite)
+    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+        os.environ.setdefault(driver, "dummy")  # pygame needs no screen to draw
     stored = StoredAgent.find(arguments.path, arguments.weights)
-    config = stored.config
-    player = Player(config, stored.spec, config.evaluator.model_copy(update={"device": "auto"}))
-    player.load(stored.weights)
-    with redirect_stdout(sys.stderr), Arena(config.env, stored.spec) as arena:
-        # A stream that no part of training draws from, so the episodes are fresh.
-        score = arena.score(player, arguments.episodes, generator(arguments.seed, "eval"))
-    if arguments.json:
-        report = {"mean_return": score.mean, "returns": score.returns}
-        print(json.dumps(report | {"updates": update_of(stored.version)}))
-    else:
-        print(
-            f"Mean return {score.mean:.5g} over {arguments.episodes} episodes of {config.env.id}."
-        )
+    if not stored.spec.is_image:
+        torch.set_num_threads(1)  # more would spend their time waiting for each other
+    env, episodes = stored.config.env, arguments.episodes
+    # Whatever the user's code prints is no part of the answer.
+    with redirect_stdout(sys.stderr), Arena(env, stored.spec) as arena:
+        if describe(env) != stored.spec:
+            raise UsageError(f"The spaces of {env.id} have changed since this agent was trained.")
+        planner = load_planner(stored, arguments.simulations, arguments.device)
+        score = arena.score(planner, episodes, generator(arguments.seed, _STREAM))
+    report = _report(stored, score, arguments.simulations)
+    print(json.dumps(report) if arguments.json else _in_words(report, env.id), flush=True)
+    if video:
+        fps = arguments.fps or watchable_fps(arena.steps / episodes)
+        with redirect_stdout(sys.stderr), Arena(env, stored.spec, filmed=True) as studio:
+            pictures = studio.film(planner, episodes, generator(arguments.seed, _STREAM))
+            write_atomically(
+                video, encode(itertools.islice(pictures, arguments.seconds * fps), fps)
+            )
+        print(f"Wrote {video}", file=sys.stderr if arguments.json else sys.stdout)
     return 0
+
+
+def _report(stored: StoredAgent, score: Score, simulations: int | None) -> dict[str, Any]:
+    return {
+        "mean_return": score.mean,
+        "confidence_interval": score.interval,
+        "human_normalized": human_normalized(stored.config.env, score.mean),
+        "simulations": stored.config.search.simulations if simulations is None else simulations,
+        "updates": update_of(stored.version),
+        "returns": score.returns,
+    }
+
+
+def _in_words(report: dict[str, Any], env_id: str) -> str:
+    count, simulations = len(report["returns"]), report["simulations"]
+    how = f"{simulations} simulation{'s' * (simulations > 1)}" if simulations else "no search"
+    lines = [
+        f"Mean return {report['mean_return']:.5g} over {count} episode{'s' * (count > 1)} of "
+        f"{env_id}, with {how} and the weights of update {report['updates']:,}."
+    ]
+    if interval := report["confidence_interval"]:
+        lines.append(f"95% confidence interval: {interval[0]:.5g} to {interval[1]:.5g}")
+    if (normalized := report["human_normalized"]) is not None:
+        lines.append(f"Human-normalised score: {normalized:.3f}")
+    return "\n".join(lines)

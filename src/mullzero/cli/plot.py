@@ -6,14 +6,15 @@ from pathlib import Path
 from mullzero.curves import Logged, find_runs
 from mullzero.errors import UsageError
 from mullzero.files import write_atomically
-from mullzero.output import check_output
+from mullzero.output import check_free, file_kind
 from mullzero.plot import plot
 
 _X_SCALARS = {"steps": "env_steps", "updates": "updates", "time": "seconds"}
 
 
 def run(arguments: Namespace) -> int:
-    kind = check_output(arguments.output, (".png", ".svg"), overwrite=arguments.overwrite)
+    kind = file_kind(arguments.output, "png", "svg")
+    check_free(arguments.output, overwrite=arguments.overwrite)
     runs, groups = find_runs(arguments.paths), _groups(arguments.group)
     everyone = runs + [run for group in groups.values() for run in group]
     if not everyone:

@@ -1,0 +1,40 @@
+"""`mullzero export`"""
+
+import importlib
+from argparse import Namespace
+from pathlib import Path
+
+from mullzero.files import write_atomically
+from mullzero.output import check_free
+from mullzero.run_folder import RunFolder
+from mullzero.weights import StoredAgent
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.data:
+        _data(RunFolder(arguments.path), arguments.data)
+        return 0
+    stored, output = StoredAgent.find(arguments.path, arguments.weights), arguments.output
+    check_free(output, overwrite=arguments.overwrite)
+    if output.suffix.lower() == ".onnx":
+        _onnx(stored, output, overwrite=arguments.overwrite)
+    else:
+        stored.save(output)
+        print(f"Wrote {output} ({output.stat().st_size / 1000:,.0f} kB)")
+    return 0
+
+
+def _onnx(stored: StoredAgent, root: Path, *, overwrite: bool) -> None:
+    from mullzero.onnx_export import export_onnx  # Only this needs torch.
+
+    check_free(step := root.with_suffix(".step.onnx"), overwrite=overwrite)
+    graphs = export_onnx(stored)
+    write_atomically(root, graphs.root)
+    write_atomically(step, graphs.step)
+    print(f"Wrote {root} and {step}. ONNX Runtime gives the same outputs as torch.")
+
+
+def _data(folder: RunFolder, destination: Path) -> None:
+    replay = importlib.import_module("mullzero.services.replay.export")
+    episodes, steps = replay.export_replay(folder, destination)
+    print(f"Wrote {steps:,} steps in {episodes:,} episodes to {destination}")
