@@ -1,8 +1,10 @@
 """One service's metrics."""
 
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.metadata import version
 
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -19,9 +21,13 @@ class Meter(Collector):
         self._values: dict[str, float] = {}
         self._running: dict[str, float] = {}
         self._started = time.monotonic()
+        # A scrape that missed a block as it ended would later see a counter go back.
+        self._clocks = threading.Lock()
         self.registry = prometheus.CollectorRegistry()
         self.registry.register(self)
         prometheus.ProcessCollector(registry=self.registry)
+        build = prometheus.Info("mullzero_build", "1 for each service.", registry=self.registry)
+        build.info({"role": role, "version": version("mullzero")})
 
     def record(self, figures: Mapping[str, float]) -> None:
         """Add to the counters among `figures`, and set the gauges."""
@@ -34,15 +40,18 @@ class Meter(Collector):
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
         """Count the seconds of a block. They show while it still runs."""
-        self._running[name] = start = time.monotonic()
+        with self._clocks:
+            self._running[name] = start = time.monotonic()
         try:
             yield
         finally:
-            self._running.pop(name, None)
-            self.record({name: time.monotonic() - start})
+            with self._clocks:
+                self._running.pop(name, None)
+                self.record({name: time.monotonic() - start})
 
     def snapshot(self) -> dict[str, float]:
-        values, running, now = dict(self._values), dict(self._running), time.monotonic()
+        with self._clocks:
+            values, running, now = dict(self._values), dict(self._running), time.monotonic()
         for name, start in running.items():
             values[name] = values.get(name, 0.0) + now - start
         if "busy_seconds_total" in values:
