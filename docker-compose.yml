@@ -1,0 +1,133 @@
+# docker compose up -d                          train, and watch at http://localhost:3000
+# docker compose up -d --scale reanalyzer=4     speed up the live run
+# docs/deployment.md explains the variables.
+name: mullzero
+
+x-mounts:
+  - &cache cache:/cache
+  - &token secrets:/secrets:ro
+  - &work
+    type: bind
+    source: ${MULLZERO_WORKDIR:-./examples}
+    target: /work
+    read_only: true
+    bind: {create_host_path: false}
+
+x-probe: &probe
+  interval: 10s
+  timeout: 10s
+  start_period: 2m
+
+x-service: &service
+  image: mullzero:cpu
+  pull_policy: never
+  init: true
+  restart: on-failure
+  stop_grace_period: 30s
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  cpus: ${MULLZERO_WORKER_CPUS:-1}
+  healthcheck:
+    <<: *probe
+    test: [CMD, python, -P, -m, mullzero.rpc.probe, "127.0.0.1:7070"]
+
+x-worker: &worker
+  <<: *service
+  # So that it stops before the parameter server, which then hears the final counts.
+  depends_on:
+    param_server: {condition: service_healthy}
+  volumes: [*cache, *token, *work]
+  entrypoint:
+    - mullzero
+    - serve
+    - --join=param_server:7070
+    - --listen=0.0.0.0:7070
+    - --metrics-listen=0.0.0.0:8000
+    - --token-file=/secrets/token
+
+services:
+  param_server:
+    <<: *service
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+      args:
+        BASE_IMAGE: ${MULLZERO_BASE_IMAGE:-debian:12.12-slim}
+        EXTRAS: ${MULLZERO_EXTRAS:-}
+        APT_PACKAGES: ${MULLZERO_APT_PACKAGES:-}
+        PIP_PACKAGES: ${MULLZERO_PIP_PACKAGES:-}
+    environment:
+      SOURCE: ${MULLZERO_SOURCE:-/opt/mullzero/default.yaml}
+      OVERRIDES: ${MULLZERO_OVERRIDES:-}
+    # The shell only splits the overrides at spaces: nothing in them is run or expanded.
+    command:
+      - sh
+      - -fc
+      - >-
+        exec mullzero serve param_server "$$SOURCE" $$OVERRIDES --run-dir=/data
+        --listen=0.0.0.0:7070 --metrics-listen=0.0.0.0:8000 --token-file=/secrets/token
+    volumes: [*cache, *work, "secrets:/secrets", "param_server:/data"]
+
+  replay:
+    <<: *worker
+    command: [replay, --run-dir=/data]
+    volumes: [*cache, *token, *work, "replay:/data"]
+
+  learner:
+    <<: *worker
+    command: [learner, --run-dir=/data]
+    volumes: [*cache, *token, *work, "learner:/data"]
+    cpus: ${MULLZERO_LEARNER_CPUS:-1}
+
+  reanalyzer:
+    <<: *worker
+    command: [reanalyzer]
+
+  actor:
+    <<: *worker
+    command: [actor]
+
+  evaluator:
+    <<: *worker
+    command: [evaluator]
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    restart: on-failure
+    command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus]
+    ports: ["127.0.0.1:${MULLZERO_PROMETHEUS_PORT:-9090}:9090"]
+    volumes: ["./deploy/prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    healthcheck:
+      <<: *probe
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+
+  grafana:
+    image: grafana/grafana:12.3.1
+    restart: on-failure
+    environment:
+      # Whoever reaches the port may look. There is no account, and so no default password.
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/learning.json
+    ports: ["127.0.0.1:${MULLZERO_GRAFANA_PORT:-3000}:3000"]
+    volumes:
+      - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
+      - grafana:/var/lib/grafana
+    healthcheck:
+      <<: *probe
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+
+volumes:
+  param_server:
+  replay:
+  learner:
+  secrets:
+  cache:
+  prometheus:
+  grafana:
