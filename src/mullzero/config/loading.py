@@ -19,7 +19,9 @@ from mullzero.presets import PRESETS
 Keys = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
+_TYPE_TRIED = re.compile(r"constrained-\w+|[\w-]+\[.*\]")
 _ENVIRONMENT_ID = re.compile(r".*(-v\d+|:[\w.]+)|dmc/.+")
+_SECTIONS = Config.model_fields.keys() - {"seed", "tls"}
 
 
 def load_config(source: str | Path, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Config:
@@ -31,7 +33,7 @@ def load_config(source: str | Path, overrides: Iterable[str] | Mapping[str, Any]
     keys = _source_keys(source)
     pairs = overrides.items() if isinstance(overrides, Mapping) else _parse_overrides(overrides)
     for key, value in pairs:
-        keys = _merge(keys, _nest({key: value}))
+        keys = _merge(keys, _nest({key: value}))  # the last one counts
     if "preset" in keys:
         return _validate(Config, _with_preset(keys))
     if not isinstance(keys.get("env"), dict) or "id" not in keys["env"]:
@@ -81,13 +83,17 @@ def _parse_overrides(overrides: Iterable[str]) -> Iterator[tuple[str, Any]]:
         key, equals, value = override.partition("=")
         if not equals or not key.strip() or not value.strip():
             raise UsageError(f"{override!r} is no override. Write key=value, such as seed=1.")
-        yield key.strip(), parse_yaml(value, override[:80])
+        # In a path, YAML would take " #" for a comment and ": " for a key.
+        is_text = re.match(r"""\s*[^\s"'\[{].*(\s#|:\s)""", value)
+        yield key.strip(), value.strip() if is_text else parse_yaml(value, override[:80])
 
 
 def _nest(keys: Keys) -> Keys:
     """Dotted keys as nested ones, so that a file may use either form."""
     nested: Keys = {}
     for key, value in keys.items():
+        if value is None and key in _SECTIONS:
+            continue  # all its lines are commented out
         *parents, last = str(key).split(".", MAX_DEPTH)
         branch = {last: value}
         for parent in reversed(parents):
@@ -101,8 +107,6 @@ def _nest(keys: Keys) -> Keys:
 def _merge(base: Keys, changes: Keys) -> Keys:
     merged = dict(base)
     for key, value in changes.items():
-        if value is None and key in Config.model_fields and key not in ("seed", "tls"):
-            continue  # a section whose lines are all commented out
         both = isinstance(value, dict) and isinstance(base.get(key), dict)
         merged[key] = _merge(base[key], value) if both else value
     return merged
@@ -110,13 +114,24 @@ def _merge(base: Keys, changes: Keys) -> Keys:
 
 def _validate(model: type[Model], keys: Keys, *section: str) -> Model:
     try:
-        return model.model_validate(keys)
+        valid = model.model_validate(keys)
     except ValidationError as error:
-        raise UsageError("\n".join(_explain(each, section) for each in error.errors())) from None
+        lines = (_explain(each, section) for each in error.errors())
+        raise UsageError("\n".join(dict.fromkeys(lines))) from None
+    taken = flatten(valid.model_dump())
+    for key, value in flatten(keys).items():
+        if (
+            isinstance(value, bool) and taken.get(key, value) is not value
+        ):  # pydantic reads it as 0 or 1
+            name = ".".join((*section, key))
+            raise UsageError(f"{name}={str(value).lower()} will not do. It takes a number.")
+    return valid
 
 
 def _explain(error: ErrorDetails, section: tuple[str, ...]) -> str:
-    key = ".".join(map(str, (*section, *error["loc"])))
+    # Pydantic ends the location with the type that it tried, if there are several.
+    parts = (str(part) for part in (*section, *error["loc"]))
+    key = ".".join(part for part in parts if not _TYPE_TRIED.fullmatch(part))
     if error["type"] == "extra_forbidden":
         if isinstance(error["input"], dict) and error["input"]:
             key = next(iter(flatten(error["input"], f"{key}.")))

@@ -11,6 +11,7 @@ from mullzero.errors import UsageError
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 12
+MAX_ALIASES = 64
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -54,6 +55,7 @@ def dump_yaml(keys: dict[str, Any]) -> str:
 def _check_shape(text: str, origin: str) -> None:
     """Refuse, before anything is built, what could exhaust the stack or the memory."""
     open_anchors: list[str | None] = []
+    aliases = 0
     repeating = set()  # anchors whose content holds an alias: repeating those grows exponentially
     for event in YAML(typ="safe", pure=True).parse(text):
         if isinstance(event, CollectionStartEvent):
@@ -61,6 +63,8 @@ def _check_shape(text: str, origin: str) -> None:
         elif isinstance(event, CollectionEndEvent):
             open_anchors.pop()
         elif isinstance(event, AliasEvent):
+            if (aliases := aliases + 1) > MAX_ALIASES:
+                raise UsageError(f"{origin} has more than {MAX_ALIASES} aliases, the limit.")
             repeating.update(open_anchors)
             if event.anchor in repeating:
                 raise UsageError(f"{origin} nests aliases. Write *{event.anchor} out in full.")

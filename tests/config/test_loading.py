@@ -1,0 +1,144 @@
+"""Configs as people write them."""
+
+import json
+
+import pytest
+from harness import mullzero
+
+from mullzero.config import load_config
+from mullzero.config.text import MAX_ALIASES, MAX_BYTES, MAX_DEPTH, dump_yaml
+from mullzero.errors import UsageError
+from mullzero.layout import Layout
+from mullzero.services.replay.sizing import ring_capacity
+from mullzero.spec import EnvSpec
+
+PLAIN = """\
+preset: cartpole
+budget:
+  env_steps: 100000
+learner:
+  learning_rate: 0.0001
+reanalyzer:
+  reuse: false
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, *overrides):
+        (path := tmp_path / "réglages d'été" / "my run.yaml").parent.mkdir(exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_config(str(path), overrides)
+
+    return load
+
+
+SPELLINGS = {
+    "exponents": PLAIN.replace("0.0001", "1e-4").replace("100000", "1e5"),
+    "point and exponent": PLAIN.replace("100000", "1.0e5"),
+    "underscores": PLAIN.replace("100000", "100_000"),
+    "quotes": PLAIN.replace("100000", '"100000"').replace("0.0001", "'1e-4'"),
+    "off": PLAIN.replace("false", "off"),
+    "byte-order mark": PLAIN.encode("utf-8-sig"),
+    "utf-16": PLAIN.encode("utf-16"),
+    "crlf": PLAIN.replace("\n", "\r\n"),
+    "comments": "# Été\n---\n" + PLAIN.replace("\n", "  # ça va\n\n"),
+    "dotted keys": PLAIN.replace("budget:\n  ", "budget."),
+    "empty section": PLAIN + "search:\n  # simulations: 50\n",
+    "json": '{"preset": "cartpole", "budget.env_steps": 1e5, "reanalyzer": {"reuse": false},\n'
+    '\t"learner": {"learning_rate": 1e-4}}',
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_gives_the_same_config(load, spelling):
+    config = load(SPELLINGS[spelling])
+    assert config == load(PLAIN)
+    assert (config.budget.env_steps, config.learner.learning_rate) == (100_000, 1e-4)
+
+
+def test_overrides_beat_the_file_which_beats_its_preset(load):
+    config = load(PLAIN, "budget.env_steps=1e3", "seed=1", "seed = 2", "budget.target_return=null")
+    assert (config.budget.env_steps, config.seed, config.budget.target_return) == (1000, 2, None)
+    assert (config.learner.learning_rate, config.targets.td_steps) == (1e-4, 20)
+
+
+@pytest.mark.parametrize("path", ["runs/été 2/a=b", "runs/try #2", "note: best/run", r"C:\runs\a"])
+def test_a_path_in_an_override_stays_whole(path):
+    assert load_config("cartpole", [f"start.weights={path}"]).start.weights == path
+
+
+def test_null_reaches_an_environment_under_any_name(load):
+    config = load(PLAIN + "env.kwargs: {model: 1}", "env.kwargs.model=null")
+    assert config.env.kwargs == {"model": None}
+
+
+def test_a_resolved_config_loads_as_itself(load):
+    config = load(PLAIN, "search.q_range_floor=1e-8", "start.weights='1e5'")
+    assert load(dump_yaml(config.model_dump(mode="json"))) == config
+
+
+FAULTS = {
+    "learner.learning_rat: 1": "no key learner.learning_rat. Did you mean learner.learning_rate?",
+    "batch_size: 1": "Did you mean learner.batch_size?",
+    "lerner:\n  credits: 1": "Did you mean learner.credits?",
+    "seed: 1\nseed: 2": 'line 3: found duplicate key "seed"',
+    "actor.replicas: 1\nactor:\n  replicas: 2": "actor.replicas is given twice",
+    "seed: many": "seed='many' will not do",
+    "seed: 1.5": "seed=1.5 will not do",
+    "budget.env_steps: 100,000": "budget.env_steps='100,000' will not do",
+    "learner.learning_rate: .nan": "learner.learning_rate=nan will not do",
+    "actor.replicas: true": "actor.replicas=true will not do",
+    "model.downsample: some": "model.downsample='some' will not do",
+    "budget.env_steps: 300": "budget.env_steps=300 leaves no update",
+    "tls.key: a": "tls.certificate is missing",
+    "actor:\n\treplicas: 2": "line 3",
+    "seed: !!python/object/apply:os.getpid []": "could not determine a constructor",
+    "#" * MAX_BYTES: "over 64 KiB",
+    "seed: " + "[" * 10_000: f"more than {MAX_DEPTH} deep",
+    "a: &a [1, 1]\nb: &b [*a, *a]\nc: [*b, *b]": "nests aliases",
+    "a: &a [*a]": "nests aliases",
+    "a: &a [1]\nb: [" + "*a, " * 1000 + "]": f"more than {MAX_ALIASES} aliases",
+}
+
+
+@pytest.mark.parametrize("lines", FAULTS, ids=lambda lines: lines[:30])
+def test_a_fault_is_named(load, lines):
+    with pytest.raises(UsageError) as raised:
+        load(f"preset: cartpole\n{lines}\n")
+    assert FAULTS[lines] in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        ("", "must hold `key: value` lines"),
+        ("seed: 1", "names no environment"),
+        ("preset: cartpol", "Did you mean cartpole"),
+        ("preset: cartpole\n# été".encode("latin-1"), "Line 2 .* is not UTF-8"),
+    ],
+)
+def test_a_file_that_is_no_config_is_named(load, content, reason):
+    with pytest.raises(UsageError, match=reason):
+        load(content)
+
+
+@pytest.mark.parametrize(
+    ("override", "reason"),
+    [
+        ("replay.capacity=1e11", r"would need about [\d,.]+ GB for 100,000,000,000 steps"),
+        ("learner.batch_size=1e5", r"may take [\d,]+ MiB, and a message 256 MiB"),
+    ],
+)
+def test_what_cannot_fit_is_refused_with_an_estimate(override, reason):
+    config = load_config("cartpole", ["budget.env_steps=1e11", override])
+    with pytest.raises(UsageError, match=reason):
+        ring_capacity(config, Layout(config, EnvSpec(frame_shape=(64,), action_size=2)))
+
+
+def test_the_command_prints_json_or_exits_2_without_a_traceback(tmp_path):
+    assert json.loads(mullzero("config", "cartpole", "seed=3", "--json").stdout)["seed"] == 3
+    done = mullzero("train", "cartpole", "sed=3", check=False, cwd=tmp_path)
+    assert done.returncode == 2
+    assert done.stderr == "mullzero: error: There is no key sed. Did you mean seed?\n"
+    assert not list(tmp_path.iterdir())
