@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from mullzero.errors import InvalidMessageError
-from mullzero.rpc.addresses import reachable
+from mullzero.rpc.addresses import is_loopback, reachable
 from mullzero.telemetry.catalogue import METRICS, SHARED_METRICS
 from mullzero.v1 import param_server_pb2 as pb
 
@@ -40,14 +40,15 @@ class Attendee:
         metrics = {name: value for name, value in worker.metrics.items() if name in METRICS}
         if not all(map(math.isfinite, metrics.values())):
             raise InvalidMessageError("A heartbeat holds a metric that is not finite.")
-        if not all(0 <= metrics.get(count, 0) < 2**53 for count in ("env_steps", "updates")):
-            raise InvalidMessageError("A heartbeat holds a count that is out of range.")
+        counts = (metrics.get(count, 0) for count in ("env_steps", "updates"))
+        if not all(0 <= count < 2**53 for count in counts) or metrics.get("reward_scale", 1) <= 0:
+            raise InvalidMessageError("A heartbeat holds a metric that is out of range.")
         self.worker = pb.Worker(
             role=worker.role,
             host=worker.host,
             pid=worker.pid,
-            address=worker.address and reachable(worker.address, self.host),
-            metrics_address=worker.metrics_address and reachable(worker.metrics_address, self.host),
+            address=self._placed(worker.address),
+            metrics_address=self._placed(worker.metrics_address),
             metrics=metrics,
             waiting_for=worker.waiting_for,
         )
@@ -57,6 +58,11 @@ class Attendee:
         """How much a metric has lately risen each second."""
         (start, old), (end, new) = self.history[0], self.history[-1]
         return (new.get(name, 0) - old.get(name, 0)) / (end - start) if end > start else 0.0
+
+    def _placed(self, address: str) -> str:
+        """A worker on this machine keeps "every interface": each caller has its own name for it."""
+        placed = address and reachable(address, self.host)
+        return address if is_loopback(self.host) else placed
 
 
 class Roster(list[Attendee]):

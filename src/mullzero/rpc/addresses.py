@@ -22,8 +22,16 @@ def reachable(address: str, host: str) -> str:
         own_host, port = split_address(address)
     except UsageError as error:
         raise InvalidMessageError(str(error)) from None
-    try:
-        everywhere = ipaddress.ip_address(own_host).is_unspecified
-    except ValueError:
-        everywhere = False
+    everywhere = (ip := _ip(own_host)) and ip.is_unspecified
     return join_address(host, port) if everywhere else address
+
+
+def is_loopback(host: str) -> bool:
+    return (ip := _ip(host)) is not None and ip.is_loopback
+
+
+def _ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None

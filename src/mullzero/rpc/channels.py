@@ -11,7 +11,7 @@ from mullzero.rpc.access import Access
 
 MAX_MESSAGE_BYTES = 256 * 2**20
 MAX_STREAMS = 64
-"""On one connection. A worker opens three at most."""
+"""On one connection. A worker opens one or two."""
 
 TLS_NAME = "mullzero"
 """What the certificate must name. Services move between addresses, so those cannot be named."""
@@ -20,6 +20,8 @@ DEADLINE_SECONDS = 30.0
 
 _BOTH_ENDS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # None but identity, so that no message can inflate on arrival.
+    ("grpc.compression_enabled_algorithms_bitset", 1),
     ("grpc.keepalive_time_ms", 2_000),
     ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.http2.ping_timeout_ms", 10_000),
@@ -30,7 +32,8 @@ SERVER_OPTIONS = [
     *_BOTH_ENDS,
     ("grpc.so_reuseport", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
-    ("grpc.max_concurrent_streams", MAX_STREAMS),
+    # At this limit a caller would queue in silence, so the guard refuses it sooner.
+    ("grpc.max_concurrent_streams", 2 * MAX_STREAMS),
 ]
 _CLIENT_OPTIONS = [
     *_BOTH_ENDS,

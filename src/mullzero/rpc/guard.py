@@ -1,27 +1,36 @@
 """What happens around every call that a server takes: access, errors and metrics."""
 
 import asyncio
+import collections
 import inspect
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
 from prometheus_client import Counter, Histogram
 
-from mullzero.errors import FatalError, InvalidMessageError, StaleError
+from mullzero.errors import InvalidMessageError, MullZeroError, StaleError
 from mullzero.rpc.access import Access
+from mullzero.rpc.channels import MAX_STREAMS
 from mullzero.telemetry import Meter
 
 Call = grpc.aio.ServicerContext[Any, Any]
 
+
+class _CrowdedError(MullZeroError):
+    """One connection has too many calls open."""
+
+
 _OPEN_TO_ALL = "/grpc.health.v1.Health/"
-_CODES = {
+_CALLERS_FAULTS: dict[type[Exception], grpc.StatusCode] = {
     InvalidMessageError: grpc.StatusCode.INVALID_ARGUMENT,
     StaleError: grpc.StatusCode.ABORTED,
-    FatalError: grpc.StatusCode.UNAVAILABLE,
+    _CrowdedError: grpc.StatusCode.RESOURCE_EXHAUSTED,
 }
+_LONGEST_REASON = 600  # gRPC drops the whole status if its metadata is over 8 KiB
 _LATENCY_BUCKETS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1.0, 5.0)
 
 
@@ -30,7 +39,8 @@ class Guard(grpc.aio.ServerInterceptor):
 
     def __init__(self, access: Access, meter: Meter) -> None:
         self._access, self._meter, self._role = access, meter, meter.role
-        self._fatal: asyncio.Queue[FatalError] = asyncio.Queue()
+        self._fatal: asyncio.Queue[Exception] = asyncio.Queue()
+        self._open_calls = collections.Counter[str]()
         labels = ["role", "method"]
         self._calls = Counter(
             "mullzero_rpc_calls", "Calls ended.", [*labels, "code"], registry=meter.registry
@@ -44,7 +54,10 @@ class Guard(grpc.aio.ServerInterceptor):
         )
 
     async def fatal_error(self) -> None:
-        """Wait for a servicer to raise one, and raise it here too."""
+        """Wait for a servicer to fail through no fault of its caller, and raise that here too.
+
+        Its state may be half changed, and callers would retry for ever, so the service must end.
+        """
         raise await self._fatal.get()
 
     async def intercept_service(
@@ -71,6 +84,18 @@ class Guard(grpc.aio.ServerInterceptor):
         self._meter.record({f"{direction}_bytes_total": len(data)})
         return data
 
+    @contextmanager
+    def _admitting(self, connection: str) -> Iterator[None]:
+        if self._open_calls[connection] >= MAX_STREAMS:
+            raise _CrowdedError(f"A connection may have {MAX_STREAMS} calls open at most.")
+        self._open_calls[connection] += 1
+        try:
+            yield
+        finally:
+            self._open_calls[connection] -= 1
+            if not self._open_calls[connection]:
+                del self._open_calls[connection]
+
     def _refusing(self, method: str, code: grpc.StatusCode, reason: str) -> Any:
         async def refuse(_: object, context: Call) -> None:
             self._calls.labels(self._role, method, code.name).inc()
@@ -90,19 +115,19 @@ class Guard(grpc.aio.ServerInterceptor):
             try:
                 streaming = handler.request_streaming
                 request = (parse(data) async for data in incoming) if streaming else parse(incoming)
-                response = await behaviour(request, context)
+                with self._admitting(context.peer()):
+                    response = await behaviour(request, context)
                 code = grpc.StatusCode.OK
                 return response
-            except (InvalidMessageError, StaleError, FatalError) as error:
-                if isinstance(error, FatalError):
-                    self._fatal.put_nowait(error)
-                code = next(each for kind, each in _CODES.items() if isinstance(error, kind))
-                await context.abort(code, str(error))
-            except grpc.aio.InternalError:  # a write to a caller that has gone
-                await context.abort(code, "The stream broke.")
-            except Exception:
-                code = grpc.StatusCode.UNKNOWN
+            except grpc.aio.AbortError:  # the servicer has answered by itself
                 raise
+            except grpc.aio.BaseError:  # a write to a caller that has gone
+                await context.abort(code, "The stream broke.")
+            except Exception as error:
+                code = _CALLERS_FAULTS.get(type(error), grpc.StatusCode.UNAVAILABLE)
+                if code == grpc.StatusCode.UNAVAILABLE:
+                    self._fatal.put_nowait(error)
+                await context.abort(code, str(error)[:_LONGEST_REASON])
             finally:
                 self._calls.labels(self._role, method, code.name).inc()
                 if not handler.response_streaming:

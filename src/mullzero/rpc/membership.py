@@ -13,6 +13,7 @@ import grpc
 
 from mullzero.errors import DivergenceError, FatalError, MullZeroError, UsageError
 from mullzero.rpc.access import Access
+from mullzero.rpc.addresses import reachable, split_address
 from mullzero.rpc.channels import Peer, connect
 from mullzero.telemetry import Meter
 from mullzero.v1 import param_server_pb2 as pb
@@ -26,6 +27,7 @@ PARAM_SERVER = "param_server"
 
 _RETRY_SECONDS = 0.2
 _FAREWELL_SECONDS = 2.0
+_TLS_HINT = ". If the run uses TLS, give --tls-authority"
 _TURNED_AWAY = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION)
 _REJECTED = (
     grpc.StatusCode.INVALID_ARGUMENT,
@@ -60,7 +62,8 @@ class Membership:
             except grpc.aio.AioRpcError as error:
                 if error.code() in _TURNED_AWAY:
                     raise UsageError(f"{self._address} turned us away. {error.details()}") from None
-                self._note_waiting(PARAM_SERVER, f" at {self._address} ({error.details()})")
+                hint = "" if self.run.run_id or self.access.authority else _TLS_HINT
+                self._note_waiting(PARAM_SERVER, f" at {self._address} ({error.details()}){hint}")
             self._attendance = None
             self.changes.notify()
             if self._leaving:
@@ -86,7 +89,7 @@ class Membership:
 
     async def report_failure(self, error: FatalError) -> None:
         diverged = isinstance(error, DivergenceError)
-        request = pb.ReportFailureRequest(cause=str(error), diverged=diverged)
+        request = pb.ReportFailureRequest(cause=f"{self._meter.role}: {error}", diverged=diverged)
         with suppress(*BROKEN):
             async with self.param_server() as peer:
                 await ParamServerServiceStub(peer.channel).ReportFailure(
@@ -120,7 +123,9 @@ class Membership:
     def _whereabouts(self, role: str) -> tuple[str, int] | None:
         if role == PARAM_SERVER:
             return None if self._attendance is None else (self._address, self._attendance)
-        return (self.run.addresses[role], 0) if role in self.run.addresses else None
+        if role not in self.run.addresses:
+            return None
+        return reachable(self.run.addresses[role], split_address(self._address)[0]), 0
 
     def _has_moved(self, role: str, place: tuple[str, int]) -> bool:
         # Absence is no move: a restarted parameter server has yet to hear from everyone.
@@ -164,5 +169,7 @@ class Membership:
                     await call.done_writing()
                     break
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._beat_now.wait(), HEARTBEAT_SECONDS)
+                    # Not `wait_for`, which on Python 3.11 can swallow a cancellation.
+                    async with asyncio.timeout(HEARTBEAT_SECONDS):
+                        await self._beat_now.wait()
         await asyncio.Future()

@@ -7,11 +7,12 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import get_ident
 from typing import ClassVar, TypeVar
+
+from pydantic import ValidationError
 
 from mullzero.config import Config
 from mullzero.errors import FatalError, MullZeroError, UsageError
@@ -56,11 +57,11 @@ class Worker:
 
     def __init__(self, options: ServeOptions, membership: Membership, meter: Meter) -> None:
         self.options, self.membership, self.meter = options, membership, meter
-        self.config = config = Config.model_validate_json(membership.run.config)
+        config, self.spec = _read_run(membership.run)
+        self.config = config
         if options.device and hasattr(section := getattr(config, meter.role), "device"):
             section = section.model_copy(update={"device": options.device})
             self.config = config.model_copy(update={meter.role: section})
-        self.spec = EnvSpec.model_validate_json(membership.run.spec)
         self.layout = Layout(self.config, self.spec)
         self.run_id, self.number = membership.run.run_id, membership.run.number
         self._thread = ThreadPoolExecutor(1, "compute")
@@ -92,6 +93,17 @@ class Worker:
     def _timed(self, work: Callable[[], T]) -> T:
         with self.meter.timing("busy_seconds_total"):
             return work()
+
+
+def _read_run(run: pb.AttendResponse) -> tuple[Config, EnvSpec]:
+    try:
+        return Config.model_validate_json(run.config), EnvSpec.model_validate_json(run.spec)
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise UsageError(
+            f"This release of MullZero cannot read {key or 'all'} of the run's config. "
+            "Install the release that the parameter server has."
+        ) from None
 
 
 class Service(ABC):
@@ -155,5 +167,7 @@ async def _work(
             guard.fatal_error(), service.run(), asyncio.shield(attending), stop.wait(), over
         )
     # Reached on a clean stop alone: after an error, the last saved state is the good one.
-    with suppress(TimeoutError):
+    try:
         await asyncio.wait_for(service.close(), _CLOSE_SECONDS)
+    except TimeoutError:
+        log.warning("Stopping took over %g s, so what was not saved is lost.", _CLOSE_SECONDS)
