@@ -35,6 +35,7 @@ class Run:
         self.slots: dict[int, Published] = {}
         self.failure = ""
         """Why the run has failed. It is not stored, so that starting again resumes the run."""
+        self._shapes: dict[str, object] = {}
         self._clock = time.monotonic()
         self._history = History(folder, config)
         for slot, name in _DURABLE_SLOTS.items():
@@ -69,6 +70,7 @@ class Run:
 
     def begin_epoch(self) -> int:
         self.record.epoch += 1
+        self._shapes = {}
         self.save()
         if self.record.phase < pb.PHASE_FINAL_EVALUATION:
             self.slots = {slot: held for slot, held in self.slots.items() if slot == pb.SLOT_BEST}
@@ -78,7 +80,9 @@ class Run:
         """Take the run's counts from the metrics of replay or the learner."""
         record, before = self.record, (self.record.env_steps, self.record.updates)
         record.env_steps = int(metrics.get("env_steps", record.env_steps))
-        if record.phase != pb.PHASE_FINAL_EVALUATION and record.outcome != "completed":
+        if record.phase == pb.PHASE_FINAL_EVALUATION or record.outcome == "completed":
+            record.env_steps = max(record.env_steps, before[0])  # a heartbeat may come late
+        else:
             record.updates = int(metrics.get("updates", record.updates))
         record.reward_scale = metrics.get("reward_scale", record.reward_scale)
         if record.env_steps >= self.pace.total_steps:
@@ -88,18 +92,14 @@ class Run:
         if self.outcome and before != (record.env_steps, record.updates):
             self.save()
 
-    def _check(self, slot: int, weights: Published) -> None:
-        check_slot(slot)
-        epoch, current = epoch_of(weights.version), self.record.epoch
-        if not 0 < epoch <= current:
-            raise InvalidMessageError(f"No learner has had epoch {epoch}.")
-        if epoch < current and slot != pb.SLOT_BEST:
-            raise StaleError(f"A learner of epoch {current} has replaced that of {epoch}.")
-
     def store(self, slot: int, weights: Published) -> None:
         """The slow half of publishing, which may run on any thread: verify, and write to disk."""
         self._check(slot, weights)
         arrays, record = unpack_weights(weights.data), self.record
+        shapes: dict[str, object] = {name: (a.dtype, a.shape) for name, a in arrays.items()}
+        if not shapes or shapes != (self._shapes or shapes):
+            raise InvalidMessageError("The weights do not have the arrays of the run's network.")
+        self._shapes = shapes
         if slot in _DURABLE_SLOTS and not self._is_superseded(slot, weights):
             StoredAgent(
                 config=record.config,
@@ -119,10 +119,14 @@ class Run:
             self.record.best_return = score
             self.save()
         elif slot == pb.SLOT_LATEST and self._is_last(weights.version):
-            self.record.updates = update_of(weights.version)
+            self.record.updates = updates = update_of(weights.version)
+            # Replay may die before its last heartbeat, but the pace vouches for the count.
+            if self.pace.updates_allowed(self.pace.total_steps - 1, updates) < updates:
+                self.record.env_steps = max(self.record.env_steps, self.pace.total_steps)
             self._enter(pb.PHASE_FINAL_EVALUATION)
 
     def report_evaluation(self, version: int, returns: Sequence[float], reached: bool) -> None:
+        self._check_version(version)
         if not returns or not math.isfinite(mean := sum(returns) / len(returns)):
             raise InvalidMessageError("An evaluation needs one finite return or more.")
         if self.outcome:
@@ -159,6 +163,18 @@ class Run:
         finally:
             self._history.close()
             self._lock.release()
+
+    def _check(self, slot: int, weights: Published) -> None:
+        check_slot(slot)
+        self._check_version(weights.version)
+        epoch, current = epoch_of(weights.version), self.record.epoch
+        if epoch < current and slot != pb.SLOT_BEST:
+            raise StaleError(f"A learner of epoch {current} has replaced that of {epoch}.")
+
+    def _check_version(self, version: int) -> None:
+        epoch, update = epoch_of(version), update_of(version)
+        if not 0 < epoch <= self.record.epoch or update > self.pace.total_updates:
+            raise InvalidMessageError(f"No learner has made update {update} in epoch {epoch}.")
 
     def _seconds(self) -> float:
         """The time spent on the run, over all its starts."""

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 1.0
 _SCALARS_SECONDS = 2.0
 _SAVE_SECONDS = 10.0
+_LINGER_SECONDS = 3.0
 
 
 async def run_param_server(
@@ -56,7 +57,7 @@ async def run_param_server(
             try:
                 await first_of(
                     guard.fatal_error(),
-                    stop.wait(),
+                    _until_stopped(servicer, stop),
                     _keep_watch(servicer, meter),
                     _keep_discoverable(servicer, folder),
                     _keep_history(run, servicer),
@@ -67,6 +68,12 @@ async def run_param_server(
             finally:
                 folder.address.unlink(missing_ok=True)
                 folder.discovery.unlink(missing_ok=True)
+
+
+async def _until_stopped(servicer: ParamServerServicer, stop: asyncio.Event) -> None:
+    """If all were told to stop at once, the last counts and weights are still on their way."""
+    await stop.wait()
+    await servicer.changes.until(lambda: not servicer.roster.addresses(), _LINGER_SECONDS)
 
 
 async def _keep_watch(servicer: ParamServerServicer, meter: Meter) -> None:

@@ -13,12 +13,14 @@ from mullzero.rpc.server import Api
 from mullzero.rpc.worker import Service, Worker
 from mullzero.v1 import replay_pb2 as pb
 from mullzero.v1.replay_pb2_grpc import add_ReplayServiceServicer_to_server
+from mullzero.versions import epoch_of
 from mullzero.waiting import Changes, first_of
 
 from .replay import Replay
 
 _LEASE_WAIT_SECONDS = 1.0
 _TICK_SECONDS = 0.25
+_LAST_EPOCH = epoch_of(2**63 - 1)
 _BUSY = "busy_seconds_total"
 
 
@@ -80,6 +82,8 @@ class ReplayService(Service):
 
     def _hear(self, request: pb.TrainRequest) -> None:
         with self._meter.timing(_BUSY):
+            if not 0 < request.epoch <= _LAST_EPOCH:
+                raise InvalidMessageError(f"A learner's epoch must be 1 to {_LAST_EPOCH:,}.")
             given = request.HasField("priorities")
             priorities = decode(request.priorities, Priorities, self._layout) if given else None
             self._replay.note_updates(request.epoch, request.updates, priorities)
