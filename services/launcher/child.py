@@ -3,7 +3,6 @@
 import asyncio
 import os
 import signal
-import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -18,6 +17,7 @@ _FIRST_BACKOFF_SECONDS = 0.1
 _LONGEST_BACKOFF_SECONDS = 5.0
 _FORGIVEN_AFTER_SECONDS = 600.0
 _STARTUP_SECONDS = 60
+_LAST_WORDS_SECONDS = 0.5
 _TAIL_LINES = 200
 _BARE_TAIL_LINES = 15
 
@@ -26,9 +26,9 @@ class Child:
     """Its output goes to a log file, and its warnings to `tell` as well."""
 
     def __init__(
-        self, name: str, arguments: list[str], log: Path, tell: Callable[[str], None]
+        self, name: str, command: list[str], log: Path, tell: Callable[[str], None]
     ) -> None:
-        self.name, self._arguments, self._log, self._tell = name, arguments, log, tell
+        self.name, self._command, self._log, self._tell = name, command, log, tell
         self.silent_seconds = 0
         self.finished = asyncio.Event()
         self._process: asyncio.subprocess.Process | None = None
@@ -41,8 +41,11 @@ class Child:
         running = self._process and self._process.returncode is None
         return self._process.pid if self._process and running else None
 
-    async def keep_running(self, watchdog: WatchdogConfig, progress: Callable[[], object]) -> None:
-        """Returns when the child is stopped. Raises its error when restarting is of no use."""
+    async def keep_running(self, watchdog: WatchdogConfig, progress: Callable[[], int]) -> None:
+        """Returns when the child is stopped. Raises its error when restarting is of no use.
+
+        `progress` gives the furthest that the run has ever come.
+        """
         crashes, reached = 0, progress()
         try:
             while not self._stopping.is_set():
@@ -55,7 +58,7 @@ class Child:
                         raise kind(f"{self.name}: {self._cause(code)}")
                 # A kill from outside is no fault of the child's, as long as the run gets on.
                 blameless = code in (0, -signal.SIGKILL, -signal.SIGTERM) and not self._killed_for
-                if (blameless and progress() != reached) or (
+                if (blameless and progress() > reached) or (
                     time.monotonic() - started > _FORGIVEN_AFTER_SECONDS
                 ):
                     crashes = 0
@@ -93,15 +96,22 @@ class Child:
         self._tail.clear()
         self._killed_for, self.silent_seconds = "", -_STARTUP_SECONDS
         self._process = process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-u", "-m", "mullzero", "serve", *self._arguments),
-            "--supervised",
+            *self._command,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
         )
         assert process.stdout
-        await self._copy_output(process.stdout)
-        return await process.wait()
+        if self._stopping.is_set():  # while there was no process to tell
+            self.send(signal.SIGTERM)
+        copying = asyncio.create_task(self._copy_output(process.stdout))
+        try:
+            code = await process.wait()
+            # A simulator that the environment started may hold the pipe open for ever.
+            await asyncio.wait([copying], timeout=_LAST_WORDS_SECONDS)
+            return code
+        finally:
+            copying.cancel()
 
     async def _copy_output(self, output: asyncio.StreamReader) -> None:
         unfinished = b""
@@ -113,6 +123,7 @@ class Child:
                 self._tail.append(line)
                 if WARNING_MARK in line:
                     self._tell(f"{self.name}: {line.partition(WARNING_MARK)[2]}")
+        self._tail.append(unfinished.decode(errors="replace"))
 
     def _cause(self, code: int) -> str:
         if self._killed_for:
@@ -123,4 +134,4 @@ class Child:
             return "It stopped before the run was over."
         _, mark, message = "\n".join(self._tail).rpartition(ERROR_MARK)
         ending = "\n".join(list(self._tail)[-_BARE_TAIL_LINES:])
-        return message if mark and message else f"It exited with status {code}.\n{ending}".strip()
+        return (mark and message.strip()) or f"It exited with status {code}.\n{ending}".strip()

@@ -13,6 +13,7 @@ from mullzero.envs import describe
 from mullzero.errors import FatalError, MullZeroError
 from mullzero.files import own_folder, write_atomically
 from mullzero.layout import Layout
+from mullzero.rpc.tls import check_tls
 from mullzero.run_folder import RunFolder
 from mullzero.summary import Summary
 
@@ -29,6 +30,8 @@ def launch(
     """Start or resume a run, and see it to its end. A failure is raised."""
     spec = describe(config.env)
     ring_capacity(config, Layout(config, spec))
+    if config.tls and not single_process:
+        check_tls(config.tls)
     with own_folder(folder.path), Progress(quiet=quiet) as progress, Interrupts() as interrupts:
         record = RunRecord.open(folder.record, config, spec)
         if record.outcome:
@@ -67,4 +70,5 @@ async def _supervise(
 
 
 def _stored(record: RunRecord, folder: RunFolder) -> RunRecord:
-    return RunRecord.load(folder.record) if folder.record.exists() else record
+    """Under this start's config: the parameter server may not have lived to store that."""
+    return RunRecord.open(folder.record, record.config, record.spec)

@@ -38,7 +38,8 @@ class Progress:
         self._live.stop()
 
     def tell(self, message: str) -> None:
-        with suppress(OSError):  # a closed pipe is no reason to end a run
+        # A closed pipe, at which Rich exits, is no reason to end a run.
+        with suppress(OSError, SystemExit):
             self._console.print(message)
 
     def show(self, status: WatchStatusResponse) -> None:

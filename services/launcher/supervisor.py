@@ -12,7 +12,7 @@ from pathlib import Path
 import grpc
 
 from mullzero.config import Config
-from mullzero.errors import MullZeroError
+from mullzero.errors import FatalError
 from mullzero.machine import available_cores
 from mullzero.rpc.access import client_access, ensure_token
 from mullzero.rpc.status import watch_status
@@ -24,6 +24,7 @@ from .child import Child
 from .cores import share_cores
 from .progress import Progress
 
+_SERVE = (sys.executable, "-P", "-u", "-m", "mullzero", "serve")
 _RETRY_SECONDS = 0.1
 _WORKERS_STOP_SECONDS = 7.5
 _SERVER_STOP_SECONDS = 1.5
@@ -33,19 +34,17 @@ class Supervisor:
     """The parameter server starts first and stops last, so that it hears the final counts."""
 
     def __init__(self, config: Config, folder: RunFolder, progress: Progress, address: str) -> None:
-        self._config, self._folder, self._progress, self._address = (
-            config,
-            folder,
-            progress,
-            address,
-        )
+        self._config, self._folder = config, folder
+        self._progress, self._address = progress, address
         ensure_token(folder.token)
         authority = Path(config.tls.authority) if config.tls else None
         self._access = client_access(folder.token, authority)
         self._joining = ["--join", address, "--token-file", str(folder.token)]
         self._joining += ["--tls-authority", str(authority)] if authority else []
         self.status, self._changes = pb.WatchStatusResponse(), Changes()
-        folder.logs.mkdir(exist_ok=True)
+        self._furthest = 0
+        with suppress(OSError):  # a full disk is told by whoever has state to store
+            folder.logs.mkdir(exist_ok=True)
         self._server = self._child(
             "param_server", ["param_server", str(folder.config), "--listen", address]
         )
@@ -65,10 +64,10 @@ class Supervisor:
         """Returns when the run is over or `interrupted` is set. Raises the cause of a failure."""
         children = [self._server, *self._workers]
         tasks = [
-            asyncio.create_task(child.keep_running(self._config.watchdog, self._reached))
+            asyncio.create_task(child.keep_running(self._config.watchdog, lambda: self._furthest))
             for child in children
         ]
-        watching = asyncio.create_task(self._keep_watching())
+        tasks.append(watching := asyncio.create_task(self._keep_watching()))
         self._progress.tell(
             f"To add a reanalyzer: mullzero serve reanalyzer {shlex.join(self._joining)}"
         )
@@ -79,16 +78,14 @@ class Supervisor:
             await self._stop(list(self._workers), _WORKERS_STOP_SECONDS)
             await self._stop([self._server], _SERVER_STOP_SECONDS)
             watching.cancel()
-            await asyncio.gather(watching, *tasks, return_exceptions=True)
+            await asyncio.gather(*tasks, return_exceptions=True)
         if self.status.cause:
-            raise MullZeroError(self.status.cause)
+            raise FatalError(self.status.cause)
 
     def _child(self, name: str, arguments: list[str], threads: int = 1) -> Child:
-        arguments = [*arguments, "--run-dir", str(self._folder.path), "--threads", str(threads)]
-        return Child(name, arguments, self._folder.logs / f"{name}.log", self._progress.tell)
-
-    def _reached(self) -> tuple[int, int]:
-        return self.status.env_steps, self.status.updates
+        command = [*_SERVE, *arguments, "--supervised", "--threads", str(threads)]
+        command += ["--run-dir", str(self._folder.path)]
+        return Child(name, command, self._folder.logs / f"{name}.log", self._progress.tell)
 
     async def _first_failure(self, tasks: list[asyncio.Task[None]]) -> None:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
@@ -104,6 +101,7 @@ class Supervisor:
 
     def _hear(self, status: pb.WatchStatusResponse) -> None:
         self.status, host = status, socket.gethostname()
+        self._furthest = max(self._furthest, status.env_steps + status.updates)
         heard = {w.pid for w in status.workers if w.host == host and w.silent_seconds < 2}
         for child in (self._server, *self._workers):
             if child.pid in heard:
@@ -131,7 +129,8 @@ class Supervisor:
             child.send(signal.SIGCONT)
         ending = asyncio.gather(*(child.finished.wait() for child in children))
         if not (await asyncio.wait([ending], timeout=seconds))[0]:
-            for child in children:
+            for child in filter(lambda child: child.pid, children):
+                self._progress.tell(f"Killing {child.name}, which did not stop in {seconds:g} s.")
                 child.send(signal.SIGKILL)
             await ending
 

@@ -21,12 +21,14 @@ class Checkpoints:
 
     def __init__(self, folder: Path, kept: int) -> None:
         self._folder, self._kept = folder, kept
+        for cut_short in folder.glob(".checkpoint-*.partial"):
+            cut_short.unlink()
 
     def save(self, updates: int, arrays: Weights) -> None:
         metadata = {"mullzero_format": str(FORMAT), "sha256": _checksum(arrays)}
         path = self._folder / f"checkpoint-{updates:012d}.safetensors"
         write_atomically(path, safetensors.numpy.save(arrays, metadata))
-        for old in [*self._newest_first()[self._kept :], *self._folder.glob(".*.partial")]:
+        for old in self._newest_first()[self._kept :]:
             old.unlink()
 
     def load(self) -> Weights | None:

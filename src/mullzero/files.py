@@ -56,6 +56,15 @@ def own_folder(folder: Path, *, patience: float = 0) -> BaseFileLock:
     return lock
 
 
+def is_owned(folder: Path) -> bool:
+    """Whether a live process holds the folder's lock."""
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            return False
+    except OSError as error:
+        return isinstance(error, Timeout)
+
+
 def claim_folder(folder: Path, run_id: str) -> BaseFileLock:
     """Own a service's folder, which must be new or belong to this run."""
     # The service of a launcher that was just killed may still be saving its state.

@@ -1,6 +1,7 @@
 """`mullzero serve`"""
 
 import asyncio
+import gc
 import importlib
 import os
 import signal
@@ -57,7 +58,10 @@ def _load_service(arguments: Namespace) -> Callable[[asyncio.Event], Awaitable[N
     if not is_server and (arguments.source or not arguments.join):
         raise UsageError(f"{role} takes --join HOST:PORT and no SOURCE: the run gives its config.")
     options = ServeOptions(**{f.name: getattr(arguments, f.name) for f in fields(ServeOptions)})
+    gc.disable()  # Importing torch leaves no garbage, and looking for it takes 0.4 s.
     module = importlib.import_module(f"mullzero.services.{role}.service")
+    gc.freeze()
+    gc.enable()
     if not is_server:
         return partial(run_worker, getattr(module, f"{role.title()}Service"), options)
     config = load_config(arguments.source, arguments.overrides)

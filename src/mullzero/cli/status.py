@@ -11,10 +11,12 @@ from typing import Any
 import grpc
 
 from mullzero.errors import MullZeroError, UsageError
+from mullzero.files import is_owned
 from mullzero.rpc.access import Access, client_access
 from mullzero.rpc.addresses import split_address
 from mullzero.rpc.status import headline, phase_name, watch_status
 from mullzero.run_folder import RunFolder
+from mullzero.summary import Summary
 from mullzero.v1.param_server_pb2 import WatchStatusResponse
 
 _PATIENCE_SECONDS = 5.0
@@ -28,22 +30,32 @@ def run(arguments: Namespace) -> int:
         access = client_access(arguments.token_file, arguments.tls_authority)
         status = asyncio.run(_ask(arguments.join, access))
     else:
-        status = _status_of(RunFolder(arguments.path), arguments.token_file)
+        status = _status_of(RunFolder(arguments.path), arguments)
     print(json.dumps(_plain(status), indent=2) if arguments.json else _describe(status))
     return 0
 
 
-def _status_of(folder: RunFolder, token_file: Path | None) -> WatchStatusResponse:
+def _status_of(folder: RunFolder, arguments: Namespace) -> WatchStatusResponse:
     """From the parameter server if it answers, and else from what it stored."""
     folder.require_run()
     records = importlib.import_module("mullzero.services.param_server.record")
     record = records.RunRecord.load(folder.record)
-    with suppress(FileNotFoundError, UnreachableError):
-        address = folder.address.read_text()
-        authority = Path(record.config.tls.authority) if record.config.tls else None
-        return asyncio.run(_ask(address, client_access(token_file or folder.token, authority)))
     status: WatchStatusResponse = record.status()
-    status.verdict = "The run is over." if status.outcome else "Not running: `train` resumes it."
+    # A killed server leaves its address behind, and by now that may be somebody else's.
+    if is_owned(folder.of("param_server")):
+        with suppress(FileNotFoundError, UnreachableError):
+            address, tls = folder.address.read_text(), record.config.tls
+            authority = arguments.tls_authority or (Path(tls.authority) if tls else None)
+            access = client_access(arguments.token_file or folder.token, authority)
+            return asyncio.run(_ask(address, access))
+        status.verdict = "Running, but not answering: these are the counts that it last stored."
+    elif status.outcome:
+        status.verdict = "The run is over."
+    else:
+        status.verdict = "Not running: `train` resumes it."
+        with suppress(OSError, ValueError):
+            if cause := Summary.model_validate_json(folder.summary.read_bytes()).cause:
+                status.outcome, status.cause = "failed", cause
     return status
 
 
