@@ -117,7 +117,8 @@ class Worker(_message.Message):
     pid: _builtins.int
     address: _builtins.str
     """Where it serves gRPC; empty until it does. For a host of 0.0.0.0 or [::], the parameter server
-    puts the one that the call came from.
+    puts the one that the call came from, unless that is loopback: such a host then stands for
+    the parameter server's own.
     """
     metrics_address: _builtins.str
     """Where it serves Prometheus, likewise."""

@@ -53,7 +53,8 @@ class ParamServerServiceStub:
     """
     PublishWeights: _grpc.StreamUnaryMultiCallable[_param_server_pb2.PublishWeightsRequest, _param_server_pb2.PublishWeightsResponse]
     """Replaces the weights in a slot once the last part has arrived; a broken call changes nothing.
-    Safe to repeat. Weights of an earlier epoch get ABORTED, except in the `best` slot.
+    Safe to repeat. Weights of an earlier epoch get ABORTED, except in the `best` slot. Those that
+    are not finite, or whose arrays differ in shape from this epoch's first, get INVALID_ARGUMENT.
     """
     WatchWeights: _grpc.UnaryStreamMultiCallable[_param_server_pb2.WatchWeightsRequest, _param_server_pb2.WatchWeightsResponse]
     """Sends a slot's weights as soon as there are any, then each replacement, with no deadline.
@@ -91,7 +92,8 @@ class ParamServerServiceAsyncStub(ParamServerServiceStub):
     """
     PublishWeights: _aio.StreamUnaryMultiCallable[_param_server_pb2.PublishWeightsRequest, _param_server_pb2.PublishWeightsResponse]  # type: ignore[assignment]
     """Replaces the weights in a slot once the last part has arrived; a broken call changes nothing.
-    Safe to repeat. Weights of an earlier epoch get ABORTED, except in the `best` slot.
+    Safe to repeat. Weights of an earlier epoch get ABORTED, except in the `best` slot. Those that
+    are not finite, or whose arrays differ in shape from this epoch's first, get INVALID_ARGUMENT.
     """
     WatchWeights: _aio.UnaryStreamMultiCallable[_param_server_pb2.WatchWeightsRequest, _param_server_pb2.WatchWeightsResponse]  # type: ignore[assignment]
     """Sends a slot's weights as soon as there are any, then each replacement, with no deadline.
@@ -150,7 +152,8 @@ class ParamServerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_param_server_pb2.PublishWeightsResponse, _abc.Awaitable[_param_server_pb2.PublishWeightsResponse]]:
         """Replaces the weights in a slot once the last part has arrived; a broken call changes nothing.
-        Safe to repeat. Weights of an earlier epoch get ABORTED, except in the `best` slot.
+        Safe to repeat. Weights of an earlier epoch get ABORTED, except in the `best` slot. Those that
+        are not finite, or whose arrays differ in shape from this epoch's first, get INVALID_ARGUMENT.
         """
 
     @_abc_1.abstractmethod
