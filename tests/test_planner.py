@@ -142,23 +142,27 @@ def test_mini_batches_change_nothing_and_keep_to_their_legal_actions():
     assert not pieces.policy[~legal].any()
 
 
-def test_padding_for_a_gpu_shows_the_search_few_sizes_and_changes_nothing(monkeypatch):
+@pytest.mark.parametrize(
+    ("is_cuda", "expected"), [(False, [40, 1, 128, 320, 600]), (True, [64, 8, 128, 512, 600])]
+)
+def test_padding_shows_the_search_few_sizes_and_changes_nothing(monkeypatch, is_cuda, expected):
     planner = make_planner(scramble(make_trainer(VECTOR, PREFIX)), batch_limit=600)
     inputs, legal = random_inputs(VECTOR, 37), np.arange(37)[:, None] % 3 != np.arange(3)
-    plain = planner.plan(inputs, legal, rng(), explore=False)
+    plain, _ = planner.search(inputs, legal, rng(), explore=False)
     sizes, inner = [], planner._search
 
     def watched(root, **options):
         sizes.append(len(root.value))
         return inner(root, **options)
 
-    monkeypatch.setattr(planner, "_pads_batches", True)
+    monkeypatch.setattr(planner, "_is_cuda", is_cuda)
     monkeypatch.setattr(planner, "_search", watched)
     padded = planner.plan(inputs, legal, rng(), explore=False)
-    torch.testing.assert_close(vars(padded), vars(plain), rtol=1e-3, atol=1e-3)
+    for name in ("action", "policy", "root_value"):
+        assert getattr(padded, name) == pytest.approx(getattr(plain, name), abs=1e-3)
     for count in (1, 128, 257, 513):
         planner.plan(random_inputs(VECTOR, count), None, rng())
-    assert sizes == [64, 8, 128, 512, 600]
+    assert sizes == expected
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -1,7 +1,7 @@
 """From observations to decisions: a network and the search, behind NumPy arrays."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +11,6 @@ import torch
 from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchConfig
 from mullzero.models import build_network
-from mullzero.models.arrays import to_tensor
 from mullzero.models.inference import SearchModel
 from mullzero.models.precision import Precision, inference_dtype
 from mullzero.records import Array, Record
@@ -54,8 +53,7 @@ class Planner:
         self._spec = spec
         self._sampled_actions = search.candidates
         self._batch_limit = batch_limit
-        # A GPU records a graph for every size of batch, so it is only shown a few sizes.
-        self._pads_batches = device.type == "cuda"
+        self._is_cuda = device.type == "cuda"
 
     def load(self, weights: Mapping[str, Array]) -> None:
         """Take a trainer's `weights()`, in place, so that a captured CUDA graph stays valid."""
@@ -65,8 +63,8 @@ class Planner:
     def values(self, inputs: Array, rng: np.random.Generator) -> Array:
         """The network's value of each input, float32 [N]."""
         values = np.empty(len(inputs), np.float32)
-        for rows in self._mini_batches(len(inputs)):
-            values[rows] = self._root(inputs[rows], rng).value.numpy(force=True)
+        for rows, padded in self._mini_batches(len(inputs)):
+            values[rows] = self._root(inputs[padded], rng).value.numpy(force=True)[: len(rows)]
         return values
 
     @torch.inference_mode()
@@ -81,20 +79,17 @@ class Planner:
     ) -> Plan:
         """Search from each input. `legal` is bool [N, P], or None if every action is."""
         plan = self._blank_plan(len(inputs))
-        for rows in self._mini_batches(len(inputs)):
-            root, allowed = self._root(inputs[rows], rng), None if legal is None else legal[rows]
-            count = len(root.value)
-            if self._pads_batches:
-                root, allowed = _pad(root, allowed, min(_round_up(count), self._batch_limit))
-            found = self._search(
-                root, legal=allowed, rng=rng, explore=explore, temperature=temperature
+        for rows, padded in self._mini_batches(len(inputs)):
+            allowed, count = None if legal is None else legal[padded], len(rows)
+            found, network_value = self.search(
+                inputs[padded], allowed, rng, explore=explore, temperature=temperature
             )
             plan[rows] = Plan(
                 action=found.action[:count],
                 policy=found.policy[:count],
                 candidates=found.candidates[:count],
                 root_value=found.root_value[:count],
-                network_value=root.value[:count].numpy(force=True),
+                network_value=network_value[:count],
             )
         return plan
 
@@ -118,8 +113,15 @@ class Planner:
             raise ValueError(f"Inputs are {inputs.shape}, not N of {self._spec.input_shape}.")
         return self._model.root(inputs.astype(self._spec.frame_dtype, copy=False), rng)
 
-    def _mini_batches(self, count: int) -> list[slice]:
-        return [slice(i, i + self._batch_limit) for i in range(0, count, self._batch_limit)]
+    def _mini_batches(self, count: int) -> Iterator[tuple[Array, Array]]:
+        """The rows of each, and the same with the last repeated up to one of a few sizes.
+
+        oneDNN compiles and keeps a kernel for every size of batch, and a GPU records a graph.
+        """
+        for start in range(0, count, self._batch_limit):
+            rows = np.arange(start, min(start + self._batch_limit, count))
+            size = min(_round_up(len(rows), coarsely=self._is_cuda), self._batch_limit)
+            yield rows, np.minimum(start + np.arange(size), rows[-1])
 
     def _blank_plan(self, count: int) -> Plan:
         continuous, size = self._spec.continuous, self._spec.action_size
@@ -133,16 +135,8 @@ class Planner:
         )
 
 
-def _round_up(count: int) -> int:
-    """To a power of two from 8 to 256, and beyond that to a multiple of 256."""
-    step = min(256, max(8, 1 << (count - 1).bit_length()))
+def _round_up(count: int, *, coarsely: bool) -> int:
+    """To one of four sizes between powers of two. Coarsely: to a power of two, or a multiple of 256."""
+    power = 1 << (count - 1).bit_length()
+    step = min(256, max(8, power)) if coarsely else max(1, power // 8)
     return math.ceil(count / step) * step
-
-
-def _pad(root: Prediction, legal: Array | None, size: int) -> tuple[Prediction, Array | None]:
-    """Repeat the last root until there are `size`."""
-    rows = np.minimum(np.arange(size), len(root.value) - 1)
-    index = to_tensor(rows, root.value.device)
-    value, policy, *state = (part[index] for part in (root.value, root.policy, *root.state))
-    padded = Prediction(state=tuple(state), value=value, policy=policy, reward=root.reward[index])
-    return padded, None if legal is None else legal[rows]
