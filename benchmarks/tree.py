@@ -1,16 +1,16 @@
-"""The speed of the Gumbel tree alone, against jitted mctx: `pip install mctx`, then run this.
+"""The speed of the Gumbel tree alone, against jitted mctx, which the `benchmark` extra brings.
 
 The model costs next to nothing: it hands over rows of tables of random outputs, the same tables
 for both searches. They take turns on one core, and the best CPU time of each counts.
 """
 
-import os
 import time
 from collections.abc import Callable
 from itertools import cycle
 
 import numpy as np
 import torch
+from rig import row
 
 from mullzero.search import Prediction, SearchConfig, search
 
@@ -85,7 +85,7 @@ def best_seconds(runs: list[Run], calls: int, rounds: int = 7) -> list[float]:
 
 
 def measure() -> list[dict]:
-    """Rows with a name, a value, a unit, and the mark that the value should reach or None."""
+    torch.set_num_threads(1)
     rows = []
     for roots, simulations, mark in WORKLOADS:
         rng, shape = np.random.default_rng(0), (1 + simulations, roots)
@@ -97,16 +97,7 @@ def measure() -> list[dict]:
             name = f"tree, {roots} roots, {simulations} simulations{variant}"
             rate = roots * simulations / seconds / 1e6
             rows += [
-                {"name": name, "value": rate, "unit": "M simulations/s", "mark": None},
-                {"name": name, "value": theirs / seconds, "unit": "× mctx", "mark": mark},
+                row(name, rate, "M simulations/s"),
+                row(name, theirs / seconds, "× mctx", mark),
             ]
     return rows
-
-
-if __name__ == "__main__":
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    torch.set_num_threads(1)
-    for row in measure():
-        mark = f"  (mark: {row['mark']})" if row["mark"] else ""
-        print(f"{row['name']:<48}{row['value']:8.2f} {row['unit']}{mark}")

@@ -1,0 +1,98 @@
+"""A whole reanalyzed batch, from the context's bytes to the batch's, on one core in CPU time."""
+
+import time
+from collections.abc import Callable
+
+import torch
+from products import bare_products, least_seconds
+from rig import filled_run, row
+
+from mullzero.config import Config, load_config
+from mullzero.envs import describe
+from mullzero.layout import Layout
+from mullzero.models.precision import has_bf16
+from mullzero.records import Context
+from mullzero.rpc.codec import decode, encode
+from mullzero.services.reanalyzer.reanalyzer import Reanalyzer
+from mullzero.services.replay.replay import Replay
+from mullzero.v1 import records_pb2 as pb
+from mullzero.versions import version_of
+
+DMC = ("dmc", "env.id=walker-walk")
+ATARI = ("atari",)
+
+
+def measure() -> list[dict]:
+    torch.set_num_threads(1)
+    return [
+        *_against_bare("DMC state", DMC, mark=2.2, repeats=7),
+        *_against_bare("Atari", ATARI, mark=1.8, repeats=2),
+        *_with_reuse(),
+    ]
+
+
+def _config(source: tuple[str, ...], *overrides: str) -> Config:
+    return load_config(
+        source[0], [*source[1:], "pace.scheme=free", "reanalyzer.device=cpu", *overrides]
+    )
+
+
+def _batches(config: Config, replay: Replay) -> Callable[[], dict[str, float]]:
+    """Each call draws a context, reanalyzes it and writes back. It returns the batch's metrics."""
+    layout = Layout(config, describe(config.env))
+    reanalyzer = Reanalyzer(config, layout.spec, 0)
+    reanalyzer.player.version = version_of(1, 0)
+
+    def one_batch() -> dict[str, float]:
+        context, batch = pb.Context(), pb.Batch()
+        encode(replay.sample(0), context)
+        received = pb.Context.FromString(context.SerializeToString())
+        result = reanalyzer.reanalyze(decode(received, Context, layout), 0)
+        encode(result.batch, batch)
+        batch.SerializeToString()
+        if result.refresh is not None:
+            replay.refresh(result.refresh)
+        return result.figures
+
+    return one_batch
+
+
+def _against_bare(name: str, source: tuple[str, ...], mark: float, repeats: int) -> list[dict]:
+    """The bare products are those of the searches alone: bootstrap values count against us."""
+    config = _config(source, "reanalyzer.reuse=false")
+    roots = config.learner.batch_size * (config.targets.unroll_steps + 1)
+    fastest = torch.bfloat16 if has_bf16(torch.device("cpu")) else torch.float32
+    spec = describe(config.env)
+    bare = bare_products(spec, config.model, config.search.simulations, roots, fastest)
+    with filled_run(config, 20_000) as (_, replay):
+        batch_time, bare_time = least_seconds([_batches(config, replay), bare], repeats)
+    return [
+        row(f"{name}: a batch, reuse off", batch_time, "s"),
+        row(f"{name}: its time over its bare products'", batch_time / bare_time, "× at most", mark),
+    ]
+
+
+def _with_reuse() -> list[dict]:
+    """One whole refresh interval from cold, with equal priorities, the worst case for reuse."""
+    config = _config(DMC)
+    interval, searching, reusing, figures = config.reanalyzer.weights_interval, [], [], []
+    with filled_run(config, 50_000) as (_, replay):
+        search_all = _batches(_config(DMC, "reanalyzer.reuse=false"), replay)
+        reuse = _batches(config, replay)
+        search_all()
+        for number in range(interval):
+            if number % 20 == 0:
+                start = time.process_time()
+                search_all()
+                searching.append(time.process_time() - start)
+            start = time.process_time()
+            figures.append(reuse())
+            reusing.append(time.process_time() - start)
+    reused, wanted = (
+        sum(f[k] for f in figures) for k in ("reused_positions_total", "positions_total")
+    )
+    speed_up = sum(searching) / len(searching) / (sum(reusing) / interval)
+    return [
+        row("DMC state: positions reused, 50,000 steps", 100 * reused / wanted, "%"),
+        row("DMC state: speed with reuse", speed_up, "× reuse off", 4),
+    ]
