@@ -16,7 +16,7 @@ from mullzero.pace import Progress, make_pace
 from mullzero.records import Array, Chunk, Context, Lease, Priorities, Refresh
 from mullzero.seeds import generator
 from mullzero.spec import EnvSpec
-from mullzero.starting import start_reward_scale
+from mullzero.starting import start_agent
 from mullzero.versions import version_of
 
 from .imported import imported_chunks
@@ -183,8 +183,9 @@ class Replay:
         """Take in what the run starts from. One transaction, so it is stored once and whole."""
         config, journal = self._config, self._journal
         with journal.transaction():
-            if not self._reward_scale and (inherited := start_reward_scale(config)):
-                self._set_reward_scale(inherited)
+            agent = start_agent(config, self._spec)
+            if agent and agent.config.env.id == config.env.id and not self._reward_scale:
+                self._set_reward_scale(agent.reward_scale)  # the one that its values are on
             count = 0
             for chunk in imported_chunks(config, layout):
                 self._store(chunk, {})

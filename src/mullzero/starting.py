@@ -1,5 +1,6 @@
 """Opens what `start` names, and refuses what the run could not use."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,9 @@ from mullzero.weights import StoredAgent
 
 if TYPE_CHECKING:
     from mullzero.datasets import DataSet
+
+_FREE_KEYS = {"factory", "projector_layers", "projector_size", "projection_size", "predictor_size"}
+"""A factory may have been renamed, and the layers of the consistency loss start afresh."""
 
 
 def start_data(config: Config, spec: EnvSpec) -> "DataSet | None":
@@ -31,9 +35,22 @@ def start_data(config: Config, spec: EnvSpec) -> "DataSet | None":
     return data
 
 
-def start_reward_scale(config: Config) -> float | None:
-    """On the same environment, `start.weights` go on with the scale that they learned."""
-    if not config.start.weights:
+def start_agent(config: Config, spec: EnvSpec) -> StoredAgent | None:
+    if not (name := config.start.weights):
         return None
-    stored = StoredAgent.find(Path(config.start.weights))
-    return stored.reward_scale if stored.config.env.id == config.env.id else None
+    stored = StoredAgent.find(Path(name))
+    if _shapes(stored.spec) != _shapes(spec):
+        raise UsageError(
+            f"start.weights={name} takes {_shapes(stored.spec)}, and this run has {_shapes(spec)}. "
+            "Give weights from an environment with the same spaces and env.frame_stack."
+        )
+    # Some keys, such as the limits, change what weights mean and not their shapes.
+    theirs, ours = (each.model.model_dump(exclude=_FREE_KEYS) for each in (stored.config, config))
+    if keys := [f"model.{k}={json.dumps(v)}" for k, v in theirs.items() if v != ours[k]]:
+        raise UsageError(f"start.weights={name} is another network. Set {' '.join(keys)}.")
+    return stored
+
+
+def _shapes(spec: EnvSpec) -> str:
+    kind = "continuous" if spec.continuous else "discrete"
+    return f"inputs of {spec.input_shape} and {spec.action_size} {kind} actions"
