@@ -3,6 +3,7 @@
 import logging
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,11 +18,10 @@ from mullzero.weights import StoredAgent
 
 with needs_extra("onnx", "Exporting to ONNX"):
     import onnxruntime
-    import onnxscript  # noqa: F401  # torch's exporter imports it too late to say so plainly
+    from onnxscript import opset20
 
 FORMAT = 1
 
-_OPSET = 20
 _TRACED_BATCH, _CHECKED_BATCH = 2, 5
 _TOLERANCE = 1e-3
 
@@ -111,7 +111,8 @@ def _export(graph: _Graph, metadata: dict[str, str]) -> bytes:
                 input_names=list(inputs),
                 output_names=list(graph(**inputs)),
                 dynamic_shapes={name: {0: batch} for name in inputs},
-                opset_version=_OPSET,
+                opset_version=opset20.version,
+                custom_translation_table={torch.ops.prims.signbit.default: _signbit},
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -123,6 +124,11 @@ def _export(graph: _Graph, metadata: dict[str, str]) -> bytes:
     model: bytes = program.model_proto.SerializeToString()
     _check(model, graph, graph.example(_CHECKED_BATCH, rng))
     return model
+
+
+def _signbit(x: Any) -> Any:
+    """A symlog head needs it, and torch has no translation of its own."""
+    return opset20.Less(x, opset20.CastLike(0.0, x))
 
 
 def _check(model: bytes, graph: _Graph, inputs: Tensors) -> None:

@@ -24,7 +24,8 @@ def write_data_set(
     folder.mkdir()
     low, high = (0, 255) if spec.is_image else (-np.inf, np.inf)
     frames = spaces.Box(low, high, spec.frame_shape, np.dtype(spec.frame_dtype).type)
-    storage = MinariStorage.new(folder / "data", frames, _action_space(spec), jpeg_encoding=False)
+    path = folder.absolute() / "data"  # Minari fails on a relative one
+    storage = MinariStorage.new(path, frames, _action_space(spec), jpeg_encoding=False)
     storage.update_metadata(
         {
             "dataset_id": _id(folder.name),
