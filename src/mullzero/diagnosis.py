@@ -18,16 +18,18 @@ class Diagnosis:
     """Give it every row of scalars, in order. It makes each finding once."""
 
     def __init__(self, config: Config) -> None:
-        self._checks: list[Callable[[Row], str | None]] = [
-            _NoReward(config),
-            lambda row: _clipped_targets(row, config),
-            _Collapse(),
-        ]
+        self._checks: dict[str, Callable[[Row], str | None]] = {
+            "warned_no_reward": _NoReward(config),
+            "warned_clipped_targets": lambda row: _clipped_targets(row, config),
+            "warned_collapsed_policy": _Collapse(),
+        }
 
-    def examine(self, row: Row) -> list[str]:
-        findings = {check: finding for check in self._checks if (finding := check(row))}
-        self._checks = [check for check in self._checks if check not in findings]
-        return list(findings.values())
+    def examine(self, row: Row) -> dict[str, str]:
+        """New findings, by the name of the scalar that marks each as made."""
+        findings = {name: text for name, check in self._checks.items() if (text := check(row))}
+        for name in self._checks.keys() & {*findings, *row}:
+            del self._checks[name]
+        return findings
 
 
 class _NoReward:

@@ -33,9 +33,10 @@ class History:
 
     def add(self, scalars: Mapping[str, float]) -> None:
         """Every row has `seconds`, `env_steps` and `updates`."""
-        append_scalars(self._folder.scalars, scalars)
+        findings = self._diagnosis.examine(scalars)
+        append_scalars(self._folder.scalars, {**scalars, **dict.fromkeys(findings, 1)})
         self._events.add(scalars, step=int(scalars["updates"]))
-        for finding in self._diagnosis.examine(scalars):
+        for finding in findings.values():
             log.warning(finding)
 
     def close(self) -> None:
