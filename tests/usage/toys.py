@@ -1,0 +1,50 @@
+"""Environments whose steps are easy to check."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Counter(gymnasium.Env):
+    """Shows its step and the last action, and forbids one action in turn. Five steps long."""
+
+    observation_space = spaces.Box(0, 20, (2,))
+    action_space = spaces.Discrete(3, start=10)
+
+    def __init__(self, pay=2.0):
+        self.pay = pay
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(2, np.float32), self.info()
+
+    def step(self, action):
+        assert self.info()["action_mask"][action - 10]
+        self.time += 1
+        return np.float32([self.time, action]), self.pay, self.time == 5, False, self.info()
+
+    def info(self):
+        return {"action_mask": np.arange(3) != self.time % 3}
+
+    def render(self):
+        return np.full((7, 9, 3), 40 * self.time, np.uint8)
+
+
+class Screen(gymnasium.Env):
+    """Noisy pictures, and continuous actions with lopsided bounds."""
+
+    observation_space = spaces.Box(0, 255, (8, 8, 3), np.uint8)
+    action_space = spaces.Box(np.float32([0, -30]), np.float32([1, -10]))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.picture(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.time += 1
+        return self.picture(), float(action[0]), False, self.time == 6, {}
+
+    def picture(self):
+        return self.np_random.integers(256, size=(8, 8, 3), dtype=np.uint8)
