@@ -12,4 +12,4 @@ learner:
   credits: 16
   rate_warmup: 0.001
 evaluator:
-  weights_interval: 250
+  weights_interval: 500

@@ -1,0 +1,116 @@
+"""The manifests, before a real API server. It has no nodes, so no pod runs."""
+
+import json
+import socket
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+from deploy.tools import DEPLOY, ROLES, needs, run
+from harness import wait_for
+
+from mullzero.cli.arguments import parse
+from mullzero.config import load_config
+
+pytestmark = needs("etcd", "kube-apiserver", "kubectl", "openssl")
+
+MANIFESTS = DEPLOY / "kubernetes"
+
+
+def free_ports(count):
+    with ExitStack() as sockets:
+        taken = [
+            sockets.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [each.getsockname()[1] for each in taken]
+
+
+def control_plane(port, client_port, peer_port):
+    store, peers = f"http://127.0.0.1:{client_port}", f"http://127.0.0.1:{peer_port}"
+    etcd = f"""etcd --listen-client-urls={store} --advertise-client-urls={store}
+        --listen-peer-urls={peers} --initial-advertise-peer-urls={peers}
+        --initial-cluster=default={peers}"""
+    server = f"""kube-apiserver --etcd-servers={store} --secure-port={port} --cert-dir=.
+        --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
+        --token-auth-file=tokens.csv --service-account-issuer=test
+        --service-account-key-file=key.pem --service-account-signing-key-file=key.pem"""
+    return etcd.split(), server.split()
+
+
+@pytest.fixture(scope="module")
+def kubectl(tmp_path_factory):
+    folder, ports = tmp_path_factory.mktemp("cluster"), free_ports(3)
+    (folder / "tokens.csv").write_text("test,admin,1,system:masters\n")
+    (folder / "kubeconfig").touch()
+    run("openssl", "genrsa", "-out", folder / "key.pem", "2048")
+    command = f"""kubectl --server=https://127.0.0.1:{ports[0]} --token=test --namespace=mullzero
+        --certificate-authority=apiserver.crt --kubeconfig=kubeconfig --cache-dir=cache"""
+
+    def kubectl(*words, check=True):
+        return run(*command.split(), *words, check=check, cwd=folder)
+
+    with ExitStack() as cleanup, (folder / "log").open("wb") as log:
+        for words in control_plane(*ports):
+            process = subprocess.Popen(words, cwd=folder, stdout=log, stderr=log)
+            cleanup.enter_context(process)
+            cleanup.callback(process.kill)
+        wait_for(
+            lambda: process.poll() or not kubectl("get", "--raw=/readyz", check=False).returncode
+        )
+        assert process.poll() is None, (folder / "log").read_text()
+        kubectl("create", "namespace", "mullzero")
+        kubectl("label", "namespace", "mullzero", "pod-security.kubernetes.io/warn=restricted")
+        yield kubectl
+
+
+def apply(kubectl, name):
+    """The pod of each role. An unknown field or a breach of Pod Security is an error."""
+    kubectl("apply", "--kustomize", MANIFESTS / name, "--validate=strict", "--warnings-as-errors")
+    templates = [each["spec"]["template"] for each in get(kubectl, "deployments")["items"]]
+    return {each["metadata"]["labels"]["app.kubernetes.io/component"]: each for each in templates}
+
+
+@pytest.fixture(scope="module")
+def variants(kubectl):
+    return {name: apply(kubectl, name) for name in ("gpu", "base")}
+
+
+def get(kubectl, what):
+    return json.loads(kubectl("get", what, "--output=json").stdout)
+
+
+@pytest.mark.parametrize(("name", "on_gpus"), [("gpu", {"learner", "reanalyzer"}), ("base", set())])
+def test_each_pod_serves_its_role(variants, name, on_gpus):
+    pods = variants[name]
+    assert pods.keys() == set(ROLES)
+    for role, pod in pods.items():
+        (container,) = pod["spec"]["containers"]
+        words = [*container["command"], *container["args"]]
+        arguments = parse(words[words.index("mullzero") + 1 :])
+        assert arguments.service == role
+        assert (words[0] == "linger") == (role != "param_server")
+        assert container["image"] == ("mullzero:cuda" if on_gpus else "mullzero:cpu")
+        has_gpu = "nvidia.com/gpu" in container["resources"]["limits"]
+        assert has_gpu == (arguments.device == "cuda") == (role in on_gpus)
+        mounts = {mount["mountPath"] for mount in container["volumeMounts"]}
+        assert str(arguments.token_file.parent) in mounts
+        is_stateful = role in ("param_server", "replay", "learner")
+        assert (str(arguments.run_dir) in mounts) == is_stateful
+
+
+def test_the_name_that_workers_join_selects_the_parameter_server(kubectl, variants):
+    pods = variants["base"]
+    selector = get(kubectl, "service/param-server")["spec"]["selector"].items()
+    chosen = [role for role, pod in pods.items() if selector <= pod["metadata"]["labels"].items()]
+    assert chosen == ["param_server"]
+    assert "--join=param-server:7070" in pods["actor"]["spec"]["containers"][0]["command"]
+
+
+def test_scaling_outlasts_the_next_apply(kubectl, variants):
+    kubectl("scale", "deployment/reanalyzer", "--replicas=4")
+    apply(kubectl, "base")
+    assert get(kubectl, "deployment/reanalyzer")["spec"]["replicas"] == 4
+
+
+def test_the_runs_config_loads():
+    assert load_config(MANIFESTS / "base/run.yaml").env.id == "CartPole-v1"
