@@ -70,7 +70,7 @@ def test_the_standardizer_holds_the_moments_of_its_prior_and_all_batches():
     batches = np.random.default_rng(0).normal([5, -300], [0.1, 20], (3, 40, 2))
     standardizer = Standardizer(2)
     for batch in batches:
-        standardizer.merge(Standardizer.moments(torch.tensor(batch)))
+        standardizer.merge(standardizer.moments(torch.tensor(batch)))
     seen = np.concatenate([np.ones((500, 2)), -np.ones((500, 2)), *batches])
     expected = (batches[0] - seen.mean(0)) / np.sqrt(seen.var(0) + 1e-5)
     np.testing.assert_allclose(standardizer(torch.tensor(batches[0])), expected, rtol=1e-6)
@@ -142,3 +142,12 @@ def test_devices_resolve_by_name():
         resolve_device("cuda:99")
     with pytest.raises(UsageError, match="'gpu' is unknown"):
         resolve_device("gpu")
+
+
+def test_flattened_images_are_standardised_cell_by_cell():
+    spec = EnvSpec(frame_shape=(1, 1, 2), action_size=2)
+    standardizer = build(spec, flatten_images=True).inputs
+    images = torch.tensor([[0, 255], [255, 255]], dtype=torch.uint8).view(2, 1, 1, 2)
+    standardizer.merge(standardizer.moments(images) * 1e9)
+    expected = torch.tensor([[-1.0, 0], [1, 0]]).view(2, 1, 1, 2)
+    torch.testing.assert_close(standardizer(images), expected, atol=1e-3, rtol=0)

@@ -26,7 +26,7 @@ class ModelConfig(Section):
     blocks: NonNegativeInt = 0
     """Vector network: residual blocks that end the encoder, and as many that end the dynamics."""
     normalize_observations: bool = True
-    """Vector network: standardise vector observations by their running mean and variance."""
+    """Vector network: standardise each input by its running mean and variance."""
 
     channels: PositiveInt = 16
     """Convolutional network: the channels of a latent state."""

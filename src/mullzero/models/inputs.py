@@ -12,7 +12,7 @@ class Pixels(nn.Module):
 
 
 class Standardizer(nn.Module):
-    """Standardises vectors by the moments of all those merged so far.
+    """Standardises each number of an input, in `unit`s, by the moments merged so far.
 
     It starts as if it had seen 1000 standard ones, so that the first batches cannot jolt it.
     """
@@ -21,19 +21,20 @@ class Standardizer(nn.Module):
     variance: Tensor
     count: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, unit: float = 1.0) -> None:
         super().__init__()
+        self._unit = unit
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
         self.register_buffer("count", torch.tensor(1000, dtype=torch.float64))
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) * (self.variance + 1e-5).rsqrt()).float()
+        gain = (self.variance + 1e-5).rsqrt() / self._unit
+        return ((x.flatten(1) - self.mean * self._unit) * gain).float().view(x.shape)
 
-    @staticmethod
-    def moments(x: Tensor) -> Tensor:
-        """Σ1, Σx and Σx² of a batch [B, D], as [3, D]. Those of several batches add up."""
-        x = x.double()
+    def moments(self, x: Tensor) -> Tensor:
+        """Σ1, Σx and Σx² of a batch [B, ...], as [3, D]. Those of several batches add up."""
+        x = x.flatten(1).double() / self._unit
         return torch.stack([torch.ones_like(x), x, x * x]).sum(1)
 
     def merge(self, moments: Tensor) -> None:

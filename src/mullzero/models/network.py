@@ -1,5 +1,6 @@
 """The whole network: a body, and heads that fit it."""
 
+import math
 import threading
 
 import torch
@@ -94,9 +95,9 @@ def _make_body(spec: EnvSpec, config: ModelConfig) -> Body:
 
 
 def _input_layer(spec: EnvSpec, config: ModelConfig) -> nn.Module:
-    if spec.is_image:
-        return Pixels()
-    return Standardizer(spec.input_shape[0]) if config.normalize_observations else nn.Identity()
+    if config.normalize_observations and (config.flatten_images or not spec.is_image):
+        return Standardizer(math.prod(spec.input_shape), unit=255 if spec.is_image else 1)
+    return Pixels() if spec.is_image else nn.Identity()
 
 
 @torch.no_grad()

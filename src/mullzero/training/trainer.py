@@ -99,7 +99,7 @@ class Trainer:
         self._fixed = frozen | network.inputs.state_dict(prefix="inputs.")
         self._standardizer = network.inputs if isinstance(network.inputs, Standardizer) else None
         self.gradient = self._optimizer.gradient
-        standardized = spec.input_shape[0] if self._standardizer else 0
+        standardized = math.prod(spec.input_shape) if self._standardizer else 0
         self.moments = torch.zeros(3, standardized, dtype=torch.float64, device=device)
 
     @classmethod
