@@ -1,0 +1,94 @@
+"""Whole runs in one process, which a seed decides entirely."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mullzero.config import load_config
+from mullzero.evaluation import Arena
+from mullzero.player import Player
+from mullzero.run_folder import RunFolder
+from mullzero.services.launcher.launch import launch
+from mullzero.weights import StoredAgent
+
+QUICK = {
+    "budget.env_steps": 1000,
+    "budget.warmup_steps": 200,
+    "budget.updates_per_step": 0.5,
+    "learner.batch_size": 32,
+    "learner.learning_rate": 0.005,
+    "learner.schedule": "cosine",
+    "reanalyzer.weights_interval": 10,
+    "targets.discount": 0.5,
+    "targets.td_steps": 2,
+    "targets.unroll_steps": 2,
+    "model.hidden_size": 32,
+    "model.latent_size": 16,
+}
+PREFIX = {"model.value_prefix": True, "model.prefix_horizon": 2, "targets.unroll_steps": 4}
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parent)
+
+    def run(environment, overrides):
+        config = load_config(f"toys:{environment}", QUICK | overrides)
+        launch(config, RunFolder(tmp_path), single_process=True, quiet=True)
+        stored = StoredAgent.find(tmp_path, "latest")
+        player = Player(config, stored.spec, config.evaluator)
+        player.load(stored.weights)
+        return stored, player
+
+    return run
+
+
+def mean_return(stored, player):
+    with Arena(stored.config.env, stored.spec) as arena:
+        return arena.score(player, 50, np.random.default_rng(1)).mean
+
+
+@pytest.mark.parametrize(
+    ("terminates", "reward", "overrides"),
+    [
+        (True, 1.0, {}),
+        (False, 1.0, {}),
+        (True, -5e4, {"targets.returns": "gae", "model.scalar_head": "symlog"}),
+        (False, 0.005, {"targets.value": "search"} | PREFIX),
+    ],
+)
+def test_the_learned_value_is_right(train, terminates, reward, overrides):
+    kwargs = {"env.kwargs": {"terminates": terminates, "reward": reward}}
+    stored, player = train("Corridor", kwargs | overrides)
+    states = np.eye(4, dtype=np.float32)[:3]
+    values = player.values(states, np.random.default_rng(0)) / stored.reward_scale
+    expected = np.array([1.75, 1.5, 1] if terminates else [2, 2, 2]) * reward
+    assert values == pytest.approx(expected, rel=0.05)
+
+
+MUZERO = {"search.algorithm": "puct", "search.batch_rounds": False, "loss.consistency_weight": 0}
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "overrides"),
+    [(0.01, 0.0, {}), (-1e4, -1e5, {"reanalyzer.ratio": 0.5}), (1e5, -2e4, MUZERO)],
+)
+def test_one_step_episodes_with_masks_learn_at_any_reward_scale(train, right, wrong, overrides):
+    stored, player = train("Quiz", {"env.kwargs": {"right": right, "wrong": wrong}} | overrides)
+    assert mean_return(stored, player) == pytest.approx(right)
+
+
+def test_continuous_actions_learn_in_an_episode_that_never_ends(train):
+    # Random play misses by 1 a step, and always aiming at the centre by 0.33.
+    overrides = {
+        "env.eval_max_episode_steps": 10,
+        "budget.env_steps": 1600,
+        "model.hidden_size": 64,
+        "model.latent_size": 32,
+        "learner.batch_size": 64,
+        "targets.unroll_steps": 1,
+        "loss.consistency_weight": 0,  # the next target is random
+    }
+    stored, player = train("Aim", overrides)
+    assert mean_return(stored, player) > -0.6

@@ -1,0 +1,110 @@
+"""Tiny environments whose right answers are known."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Corridor(gym.Env):
+    """Three steps that each pay `reward`, whatever is done. The observation is the step's number.
+
+    If it is cut off, its last observation is its first again, so by rights it goes on for ever.
+    """
+
+    observation_space = spaces.Discrete(4)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, terminates=True, reward=1.0):
+        self._terminates, self._reward = terminates, reward
+
+    def reset(self, *, seed=None, options=None):
+        self._time = 0
+        return 0, {}
+
+    def step(self, action):
+        self._time += 1
+        if self._time < 3:
+            return self._time, self._reward, False, False, {}
+        return (
+            3 if self._terminates else 0,
+            self._reward,
+            self._terminates,
+            not self._terminates,
+            {},
+        )
+
+
+class Quiz(gym.Env):
+    """One question an episode. The right answer earns `right`, and any other `wrong`.
+
+    Answers start at 5. One wrong answer is forbidden each time, and giving it is an error.
+    """
+
+    observation_space = spaces.Dict(question=spaces.Discrete(4), noise=spaces.Box(-1, 1, (2,)))
+    action_space = spaces.Discrete(4, start=5)
+
+    def __init__(self, right=1.0, wrong=0.0):
+        self._right, self._wrong = right, wrong
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._question = self.np_random.integers(4)
+        self._mask = np.arange(4) != (self._question + self.np_random.integers(1, 4)) % 4
+        return self._observe(), {"action_mask": self._mask.astype(np.int8)}
+
+    def step(self, action):
+        assert self._mask[action - 5], "a forbidden action was played"
+        reward = self._right if action - 5 == self._question else self._wrong
+        return self._observe(), reward, True, False, {}
+
+    def _observe(self):
+        noise = self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        return {"question": self._question, "noise": noise}
+
+
+class Aim(gym.Env):
+    """Hit a target with a two-dimensional action of uneven bounds. It never ends; 0 is perfect."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+    action_space = spaces.Box(np.float32([0, -20]), np.float32([1, 60]))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._next_target(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        aimed = (action - [0.5, 20]) / [0.5, 40]
+        miss = float(np.square(aimed - self._target).sum())
+        return self._next_target(), -miss, False, False, {}
+
+    def _next_target(self):
+        self._target = self.np_random.uniform(-0.7, 0.7, 2).astype(np.float32)
+        return self._target
+
+
+class Drift(gym.Env):
+    """A dot drifts over a wrapping 6×7 screen. Naming its direction pays 1, six times a game.
+
+    No single frame shows the direction, and the first stack of a game shows none. So random play
+    earns 3, and the best play 5.5.
+    """
+
+    observation_space = spaces.Box(0, 255, (6, 7, 3), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._row, self._column, self._direction = self.np_random.integers([6, 7, 2])
+        self._time = 0
+        return self._screen(), {}
+
+    def step(self, action):
+        self._column = (self._column + 2 * self._direction - 1) % 7
+        self._time += 1
+        return self._screen(), float(action == self._direction), False, self._time == 6, {}
+
+    def _screen(self):
+        screen = np.zeros((6, 7, 3), np.uint8)
+        screen[self._row, self._column] = 255
+        return screen
