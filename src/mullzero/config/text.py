@@ -1,6 +1,7 @@
 """Configs as text: YAML 1.2, where `1e-4` is a number and a duplicate key is an error."""
 
 import io
+import re
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise UsageError(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
+    # Text that was copied from a web page has no-break spaces where YAML needs plain ones.
+    text = re.sub(r"(?m)(?:^|:)[ \xa0]+", lambda gap: gap[0].replace("\xa0", " "), text)
     keys = parse_yaml(text, str(path))
     if not isinstance(keys, dict):
         raise UsageError(f"{path} must hold `key: value` lines, such as `preset: cartpole`.")
@@ -40,7 +43,9 @@ def parse_yaml(text: str, origin: str) -> Any:
     except (YAMLError, ValueError, TypeError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{origin}, line {mark.line + 1}" if mark and "\n" in text else origin
-        raise UsageError(f"{where}: {getattr(error, 'problem', None) or error}.") from None
+        problem = str(getattr(error, "problem", None) or error)
+        remedy = " Indent with spaces." if "'\\t'" in problem else ""
+        raise UsageError(f"{where}: {problem}.{remedy}") from None
 
 
 def dump_yaml(keys: dict[str, Any]) -> str:
