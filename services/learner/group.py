@@ -1,5 +1,6 @@
 """One rank's place among the learner's ranks. Only bytes and tensors pass between them."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -11,7 +12,7 @@ from torch import Tensor
 from .processes import LostRankError
 
 # The others wait for as long as rank 0 waits for batches, and its watchdog ends a real hang.
-_PATIENCE = timedelta(days=365)
+_PATIENCE = timedelta(days=20)  # about the most that fits in 32 bits of milliseconds
 
 
 class Group:
@@ -23,7 +24,11 @@ class Group:
         has_nccl = dist.is_nccl_available() and torch.cuda.is_available()
         backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
         with _contact():
-            dist.init_process_group(backend, rendezvous, _PATIENCE, world_size=size, rank=rank)
+            store, _, _ = next(dist.rendezvous(rendezvous, rank, size, timeout=_PATIENCE))
+            store.set_timeout(_PATIENCE)
+            # torchrun keeps its store over restarts, with the addresses of the dead ranks in it.
+            store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+            dist.init_process_group(backend, None, _PATIENCE, size, rank, store)
 
     def send(self, data: bytes, rank: int) -> None:
         with _contact():
