@@ -1,4 +1,7 @@
-"""Catch a falling ball. Train on it from this folder: mullzero train environment:make"""
+"""Catch a falling ball.
+
+From this folder: mullzero train environment:make budget.target_return=0.95
+"""
 
 import gymnasium
 import numpy as np
