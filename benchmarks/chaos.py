@@ -89,6 +89,7 @@ class Host:
                     self.exits[await self.process.wait()] += 1
                 finally:
                     self.send(signal.SIGKILL)
+                    await self.process.wait()
 
 
 class Cluster:

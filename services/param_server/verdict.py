@@ -20,7 +20,7 @@ def verdict(phase: int, roster: Roster, now: float) -> str:
                 f"The {worker.role} on {worker.host} (pid {worker.pid}) has been silent for "
                 f"{silence:.0f} s."
             )
-    needed = ("evaluator",) if phase == pb.PHASE_FINAL_EVALUATION else ROLES
+    needed: tuple[str, ...] = ("evaluator",) if phase == pb.PHASE_FINAL_EVALUATION else ROLES
     if phase == pb.PHASE_DRAINING:
         needed = tuple(role for role in needed if role != "actor")
     serving = {attendee.worker.role for attendee in roster if attendee.worker.address}

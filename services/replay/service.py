@@ -103,7 +103,9 @@ class ReplayService(Service):
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             self._replay.expire_leases(time.monotonic())
-            self._meter.record(self._replay.figures())
+            figures = self._replay.figures()
+            del figures["env_steps"]  # It runs ahead when a write fails, so Append records it.
+            self._meter.record(figures)
             self._changes.notify()
 
     async def _keep_saving(self) -> None:

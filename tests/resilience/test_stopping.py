@@ -58,7 +58,7 @@ def test_a_run_outlasts_ctrl_c_and_the_death_of_its_launcher(tmp_path):
     finished = run.train()
     assert finished.returncode == 0, finished.stderr
     assert f"{damaged} is damaged" in finished.stdout
-    assert f"checkpoint of update {first}." in (run.folder / "logs/learner.log").read_text()
+    assert (run.folder / "logs/learner.log").read_text().count(f"of update {first}.") == 2
     assert counts(run.folder) == ("completed", 2464, 300)
     assert len(set(stored_frames(run.folder))) == 2464
 
@@ -86,9 +86,9 @@ def test_two_runs_share_the_machine_and_one_names_its_broken_environment(tmp_pat
 
 def test_a_run_stops_clearly_on_a_full_disk_and_on_a_loss_that_is_not_finite(tmp_path):
     def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2**21, 2**21))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_500_000, 1_500_000))
 
-    run = NumberedRun(tmp_path, "budget.env_steps=100_000", "learner.checkpoint_updates=1")
+    run = NumberedRun(tmp_path, "budget.env_steps=100_000")
     with run.start(preexec_fn=limit_files) as train:
         assert train.wait() == 3
         assert f"replay: Cannot write {run.folder}/replay/steps.sqlite" in train.output
