@@ -34,7 +34,7 @@ def train(tmp_path, monkeypatch):
     monkeypatch.chdir(Path(__file__).parent)
 
     def run(environment, overrides):
-        config = load_config(f"toys:{environment}", QUICK | overrides)
+        config = load_config(f"puzzles:{environment}", QUICK | overrides)
         launch(config, RunFolder(tmp_path), single_process=True, quiet=True)
         stored = StoredAgent.find(tmp_path, "latest")
         player = Player(config, stored.spec, config.evaluator)

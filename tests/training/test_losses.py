@@ -86,6 +86,8 @@ def sample_terms(network, loss, frames, targets, noise):
             if spec.continuous:
                 draws = lambda normal, k=k: (normal.loc + normal.scale * noise[:, k]).tanh()  # noqa: E731
                 yield "entropy", squashed_log_prob(policy[0], draws).mean()
+            elif "discrete_entropy_weight" in loss:
+                yield "discrete_entropy", -distributions.Categorical(logits=policy[0]).entropy()
 
 
 @pytest.mark.parametrize(
@@ -95,6 +97,7 @@ def sample_terms(network, loss, frames, targets, noise):
         (VECTOR, {"value_limit": 5, "reward_limit": 1}, {"consistency_weight": 0}),
         (VECTOR, PREFIX | {"value_heads": 3}, {"iql_weight": 0.8}),
         (VECTOR, {"scalar_head": "symlog", "value_heads": 2}, {}),
+        (VECTOR, {}, {"discrete_entropy_weight": 0.4}),
         (STEERING, {}, {}),
         (STEERING, {}, {"continuous_policy": "chosen"}),
         (ARM, {}, {}),

@@ -19,7 +19,10 @@ class LossConfig(Section):
     consistency_weight: NonNegativeFloat = 2.0
     """Weight of the agreement between predicted and observed latent states. 0 gives MuZero."""
     entropy_weight: NonNegativeFloat = 0.05
-    """Weight of the entropy bonus. Only continuous policies get one."""
+    """Weight of the entropy bonus of a continuous policy."""
+    discrete_entropy_weight: NonNegativeFloat = 0.0
+    """The same for a discrete one. Without it, a policy keeps its habits wherever the search sees
+    no difference between actions, and may never find what it is missing."""
     entropy_draws: PositiveInt = 8
     """Samples from which the entropy of a continuous policy is estimated."""
     iql_weight: Annotated[float, Field(gt=0, lt=1)] | None = None

@@ -72,8 +72,8 @@ class Loss:
             .add(policy, alpha=config.policy_weight)
             .add(consistency, alpha=config.consistency_weight)
         )
-        if self.continuous:
-            loss = loss.sub(total(entropies, targets.policy_mask), alpha=config.entropy_weight)
+        if bonus := config.entropy_weight if self.continuous else config.discrete_entropy_weight:
+            loss = loss.sub(total(entropies, targets.policy_mask), alpha=bonus)
 
         with torch.no_grad():
             error = (self.value_scalar.decode(outputs.value[:, 0]).amin(0) - targets.value[0]).abs()
@@ -105,8 +105,7 @@ class Loss:
         """The loss and the entropy at each position."""
         if not self.continuous:
             log_p = outputs.log_softmax(-1)
-            seen = log_p.detach()
-            return -(targets.policy * log_p).sum(-1), -(seen.exp() * seen).sum(-1)
+            return -(targets.policy * log_p).sum(-1), -(log_p.exp() * log_p).sum(-1)
         policy = SquashedGaussian.from_outputs(outputs)
         noise = torch.randn(self.config.entropy_draws, *policy.mean.shape, generator=generator)
         entropy = policy.entropy(noise.to(outputs.device))
