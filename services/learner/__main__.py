@@ -30,6 +30,7 @@ def main() -> None:
     except MullZeroError as error:
         log.info("Rank %d gives up. %s", rank, error)
         sys.exit(error.exit_code)
+    os._exit(0)  # Rank 0 is waiting, and unloading torch would take a while.
 
 
 if __name__ == "__main__":

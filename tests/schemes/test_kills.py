@@ -16,7 +16,8 @@ from mullzero.run_folder import RunFolder
 from mullzero.services.param_server.record import RunRecord
 
 HERE = Path(__file__).parent
-DOOMED = ("model.factory=doomed:body", "learner.checkpoint_updates=10")
+CHECKPOINTS = ("learner.checkpoint_updates=10", "learner.checkpoint_seconds=3600")
+DOOMED = ("model.factory=doomed:body", *CHECKPOINTS)
 
 
 def sentence(folder, victims):
