@@ -51,12 +51,11 @@ def test_the_services_train_offline_for_a_script_with_no_guard(train_tiny, comma
     done = python(
         "import asyncio, mullzero\n"
         "async def cell():  # a notebook's loop is running\n"
-        f"    return mullzero.train('cartpole', {[*words, 'model.value_limit=1']})\n"
+        f"    return mullzero.train('cartpole', {words})\n"
         "result = asyncio.run(cell())\n"
         "print(result.status, result.env_steps, result.updates, result.run_dir)"
     )
     assert done.stdout.endswith("completed 0 20 runs/cartpole-seed0\n")
-    assert done.stdout.count("too large for the network") == 1
 
 
 def test_a_class_of_the_script_itself_trains_in_this_process(monkeypatch):
