@@ -8,6 +8,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.rendezvous import rendezvous as meet
 
 from .processes import LostRankError
 
@@ -24,10 +25,11 @@ class Group:
         has_nccl = dist.is_nccl_available() and torch.cuda.is_available()
         backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
         with _contact():
-            store, _, _ = next(dist.rendezvous(rendezvous, rank, size, timeout=_PATIENCE))
+            store, _, _ = next(meet(rendezvous, rank, size, timeout=_PATIENCE))
             store.set_timeout(_PATIENCE)
             # torchrun keeps its store over restarts, with the addresses of the dead ranks in it.
-            store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+            attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+            store = dist.PrefixStore(attempt, store)  # type: ignore[attr-defined]
             dist.init_process_group(backend, None, _PATIENCE, size, rank, store)
 
     def send(self, data: bytes, rank: int) -> None:
