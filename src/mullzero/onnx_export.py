@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mullzero.errors import MullZeroError
-from mullzero.extras import needs_extra
+from mullzero.importing import needs_extra
 from mullzero.models import Network, build_network
 from mullzero.models.arrays import import_arrays
 from mullzero.models.gaussian import SquashedGaussian

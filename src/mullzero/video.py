@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from mullzero.errors import MullZeroError
-from mullzero.extras import needs_extra
+from mullzero.importing import needs_extra
 from mullzero.output import file_kind
 from mullzero.records import Array
 

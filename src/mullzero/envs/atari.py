@@ -6,9 +6,9 @@ import gymnasium
 import numpy as np
 
 from mullzero.config.env import EnvConfig, atari_game, qualify
-from mullzero.envs.extras import require
 from mullzero.envs.names import unknown_id
 from mullzero.errors import UsageError
+from mullzero.importing import require
 from mullzero.records import Array
 
 MAX_NOOPS = 30

@@ -11,9 +11,9 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 from mullzero.config.env import EnvConfig
-from mullzero.envs.extras import require
 from mullzero.envs.names import unknown_id
 from mullzero.errors import UsageError
+from mullzero.importing import require
 from mullzero.records import Array
 
 _OBSERVED_SIDE = 96

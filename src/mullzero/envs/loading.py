@@ -4,7 +4,6 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import reduce
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -15,11 +14,11 @@ from mullzero.config.env import EnvConfig, atari_game, qualify
 from mullzero.envs import minatar
 from mullzero.envs.atari import Atari
 from mullzero.envs.dmc import Control
-from mullzero.envs.extras import require
 from mullzero.envs.legacy import AnyApi, layers
 from mullzero.envs.names import unknown_id
 from mullzero.envs.scores import ATARI_100K
 from mullzero.errors import UsageError
+from mullzero.importing import require, search_working_folder
 
 Env = gymnasium.Env[Any, Any]
 
@@ -69,9 +68,7 @@ def _load_by_name(config: EnvConfig, render: bool) -> Env:
 
 
 def _import_from_working_folder(name: str) -> ModuleType:
-    # A console script, unlike `python -m`, does not search the working folder.
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.insert(0, folder)
+    folder = search_working_folder()
     try:
         return require(name)
     except ModuleNotFoundError as error:

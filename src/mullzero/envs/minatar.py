@@ -8,8 +8,8 @@ import gymnasium
 import numpy as np
 
 from mullzero.config.env import EnvConfig
-from mullzero.envs.extras import require
 from mullzero.envs.names import unknown_id
+from mullzero.importing import require
 from mullzero.records import Array
 
 _GAMES = {

@@ -1,15 +1,14 @@
 """The part of a network that depends on the kind of observation, and that a user may replace."""
 
 import pkgutil
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from torch import nn
 
 from mullzero.config.model import ModelConfig
 from mullzero.errors import UsageError
+from mullzero.importing import search_working_folder
 from mullzero.spec import EnvSpec
 
 
@@ -27,8 +26,7 @@ class Body:
 
 def import_body(factory: str, spec: EnvSpec, config: ModelConfig) -> Body:
     """Call the user's `module:callable`, which may lie in the working folder."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    search_working_folder()
     try:
         make: Callable[[EnvSpec, ModelConfig], object] = pkgutil.resolve_name(factory)
     except (ImportError, AttributeError, ValueError) as error:
