@@ -70,7 +70,7 @@ class Band:
 
 def find_runs(paths: Iterable[Path]) -> list[Logged]:
     """Each path is a run's folder, or a folder of those."""
-    runs = {}
+    runs: dict[Path, Logged] = {}
     for path in paths:
         found = [*path.glob("scalars.jsonl")] or sorted(path.glob("*/scalars.jsonl"))
         if not found:

@@ -119,7 +119,7 @@ def _export(graph: _Graph, metadata: dict[str, str]) -> bytes:
         raise MullZeroError(f"torch cannot export this network to ONNX: {error}") from None
     assert program is not None
     for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with this machine's paths
+        node.metadata_props.clear()  # stack traces, which hold the exporter's paths
     program.model.metadata_props.update(metadata)
     model: bytes = program.model_proto.SerializeToString()
     _check(model, graph, graph.example(_CHECKED_BATCH, rng))
@@ -128,7 +128,7 @@ def _export(graph: _Graph, metadata: dict[str, str]) -> bytes:
 
 def _signbit(x: Any) -> Any:
     """A symlog head needs it, and torch has no translation of its own."""
-    return opset20.Less(x, opset20.CastLike(0.0, x))
+    return opset20.Less(x, opset20.CastLike(opset20.Constant(value_float=0.0), x))
 
 
 def _check(model: bytes, graph: _Graph, inputs: Tensors) -> None:

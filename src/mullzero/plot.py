@@ -4,6 +4,7 @@ import io
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -21,7 +22,7 @@ _AXIS_LABELS = {
     "eval_return": "evaluation return",
     "train_return": "training return",
 }
-_STYLE = {
+_STYLE: dict[Any, object] = {
     "axes.grid": True,
     "axes.spines.right": False,
     "axes.spines.top": False,
