@@ -237,8 +237,12 @@ class Replay:
     def _restore(self) -> None:
         """Every episode is closed, since the leases have ended. Unsaved priorities are the top."""
         ring, episodes = self._ring, dict[int, Episode]()
-        for chunk in self._journal.chunks(ring.capacity):
-            ring.add(chunk, episodes)
+        added = [ring.add(chunk, episodes).heads for chunk in self._journal.chunks(ring.capacity)]
+        if ring.first_id > self._journal.first_id():  # the capacity has been lowered
+            heads = np.concatenate(added)
+            heads = heads[ring.holds(heads)]
+            with self._journal.transaction():
+                self._journal.keep_from(ring.first_id, heads, ring.stacks[heads % ring.capacity])
         saved = np.frombuffer(self._journal.fact("priorities", b""), "<f4")
         ids = np.arange(ring.first_id, ring.next_id)
         self._sampler.admit(ids, self._reward_scale or 0.0)

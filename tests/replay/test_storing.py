@@ -130,3 +130,15 @@ def test_a_replay_that_cannot_fit_is_refused_with_an_estimate(tmp_path):
     config = make_config(replay__capacity=10**12, budget__env_steps=10**12)
     with pytest.raises(UsageError, match=r"about [\d,.]+ GB .* Lower replay.capacity"):
         Replay(config, make_spec(), tmp_path, "run")
+
+
+def test_a_capacity_lowered_on_resume_leaves_a_journal_that_loads(tmp_path):
+    sender = Sender(make_config(replay__capacity=40), make_spec(stack=3), tmp_path)
+    sender.send(Episode(0, [1.0] * 30, "truncated"))
+    sender.config = make_config(replay__capacity=10)
+    sender.restart()
+    sender.send(Episode(1, [1.0], "terminated"))
+    sender.restart()
+    found = windows(sender)
+    assert sorted(found) == list(range(21, 31))
+    assert found[21][0][:3] == [[0, 19], [0, 20], [0, 21]]
