@@ -15,6 +15,8 @@ from mullzero.files import own_folder, write_atomically
 from mullzero.layout import Layout
 from mullzero.rpc.tls import check_tls
 from mullzero.run_folder import RunFolder
+from mullzero.spec import EnvSpec
+from mullzero.starting import start_agent, start_data
 from mullzero.summary import Summary
 
 from ..param_server.record import RunRecord
@@ -29,9 +31,7 @@ def launch(
 ) -> Summary:
     """Start or resume a run, and see it to its end. A failure is raised."""
     spec = describe(config.env)
-    ring_capacity(config, Layout(config, spec))
-    if config.tls and not single_process:
-        check_tls(config.tls)
+    _check(config, spec, single_process=single_process, is_new=not folder.record.exists())
     with own_folder(folder.path), Progress(quiet=quiet) as progress, Interrupts() as interrupts:
         record = RunRecord.open(folder.record, config, spec)
         if record.outcome:
@@ -58,6 +58,20 @@ def launch(
         # The parameter server has written the same, unless it was down at the end.
         record = _stored(record, folder)
         return record.summary(record.outcome or "interrupted").save(folder.summary)
+
+
+def _check(config: Config, spec: EnvSpec, *, single_process: bool, is_new: bool) -> None:
+    """Refuse now what a service would refuse later, when the folder already holds this config."""
+    ring_capacity(config, Layout(config, spec))
+    if single_process:
+        from .single_process import check_turns
+
+        check_turns(config)
+    elif config.tls:
+        check_tls(config.tls)
+    if is_new:
+        start_agent(config, spec)
+        start_data(config, spec)
 
 
 async def _supervise(

@@ -60,7 +60,6 @@ class Turns(ExitStack):
 
     def __init__(self, config: Config, spec: EnvSpec, folder: RunFolder) -> None:
         super().__init__()
-        check_turns(config)
         with ExitStack() as opened:
             if "OMP_NUM_THREADS" not in os.environ:  # or the sums would round by the core count
                 opened.callback(torch.set_num_threads, torch.get_num_threads())

@@ -50,6 +50,8 @@ class Supervisor:
         )
         replicas = {"actor": config.actor.replicas, "reanalyzer": config.reanalyzer.replicas}
         threads = share_cores(available_cores(), **replicas)
+        if not config.budget.env_steps:  # offline
+            replicas["actor"] = 0
         self._workers = {
             self._child(
                 f"{role}-{number}" if role in replicas else role,

@@ -118,10 +118,10 @@ async def _keep_discoverable(servicer: ParamServerServicer, folder: RunFolder) -
 async def _keep_history(run: Run, servicer: ParamServerServicer) -> None:
     saved_at = time.monotonic()
     while not run.outcome:
+        await servicer.changes.until(lambda: run.outcome, _SCALARS_SECONDS)
         if servicer.roster:
             run.log(servicer.roster.metrics())
         if time.monotonic() - saved_at >= _SAVE_SECONDS:
             run.save()
             saved_at = time.monotonic()
-        await asyncio.sleep(_SCALARS_SECONDS)
     await asyncio.Future()
