@@ -84,27 +84,27 @@ class Aim(gym.Env):
 
 
 class Drift(gym.Env):
-    """A dot drifts over a wrapping 6×7 screen. Naming its direction pays 1, six times a game.
+    """A bar drifts over a wrapping 6×5 screen. Naming its direction pays 1, six times a game.
 
     No single frame shows the direction, and the first stack of a game shows none. So random play
     earns 3, and the best play 5.5.
     """
 
-    observation_space = spaces.Box(0, 255, (6, 7, 3), np.uint8)
+    observation_space = spaces.Box(0, 255, (6, 5, 3), np.uint8)
     action_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self._row, self._column, self._direction = self.np_random.integers([6, 7, 2])
+        self._column, self._direction = self.np_random.integers([5, 2])
         self._time = 0
         return self._screen(), {}
 
     def step(self, action):
-        self._column = (self._column + 2 * self._direction - 1) % 7
+        self._column = (self._column + 2 * self._direction - 1) % 5
         self._time += 1
         return self._screen(), float(action == self._direction), False, self._time == 6, {}
 
     def _screen(self):
-        screen = np.zeros((6, 7, 3), np.uint8)
-        screen[self._row, self._column] = 255
+        screen = np.zeros((6, 5, 3), np.uint8)
+        screen[:, self._column] = 255
         return screen

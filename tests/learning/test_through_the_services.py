@@ -1,0 +1,80 @@
+"""Real processes, real gRPC."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import (
+    SMALL,
+    background,
+    install,
+    mullzero,
+    source_copy,
+    status,
+    summary,
+    wait_for,
+    wheel,
+)
+
+
+def mean_return(run_dir, episodes, **options):
+    report = json.loads(
+        mullzero("eval", run_dir, "--episodes", episodes, "--json", **options).stdout
+    )
+    assert len(report["returns"]) == episodes
+    return report["mean_return"]
+
+
+def test_cartpole_learns_at_its_pace_and_a_late_reanalyzer_takes_a_share(tmp_path):
+    overrides = ("budget.env_steps=4400", "budget.target_return=null", "actor.replicas=2")
+    with background("train", "cartpole", *overrides, "--run-dir", tmp_path) as run:
+        wait_for(lambda: (status(tmp_path) or {}).get("updates"))
+        command = re.search(r"To add a reanalyzer: mullzero (.*)", run.output)[1]
+        with background(*command.split()) as extra:
+
+            def share():
+                now = status(tmp_path)
+                assert now["workers"], "the run ended first"
+                counts = [w["metrics"] for w in now["workers"] if w["pid"] == extra.process.pid]
+                return now if counts and counts[0].get("batches_total", 0) >= 20 else None
+
+            midway = wait_for(share)
+            assert (run.wait(), extra.wait()) == (0, 0)
+    roles = sorted(worker["role"] for worker in midway["workers"])
+    assert roles == sorted(
+        ["param_server", "replay", "learner", "evaluator", *["actor", "reanalyzer"] * 2]
+    )
+    ending = summary(tmp_path)
+    assert (ending["status"], ending["env_steps"], ending["updates"]) == ("completed", 4400, 1000)
+    assert mean_return(tmp_path, 20) > 100  # random play lasts 22 steps
+
+
+def test_pixels_learn_with_a_frame_stack_and_the_value_prefix(tmp_path):
+    overrides = (
+        *("env.frame_stack=2", "model.value_prefix=true", "model.prefix_horizon=2"),
+        *("budget.env_steps=2400", "learner.batch_size=32", "learner.learning_rate=0.003"),
+        *("targets.discount=0.5", "targets.unroll_steps=3", "targets.td_steps=1"),
+        *("model.conv_blocks=0", "loss.consistency_weight=0.2", "reanalyzer.weights_interval=20"),
+    )
+    here = Path(__file__).parent
+    mullzero("train", "puzzles:Drift", *overrides, "--run-dir", tmp_path, cwd=here)
+    assert mean_return(tmp_path, 200, cwd=here) >= 3 + 0.9 * (5.5 - 3)
+
+
+def git_url():
+    git = ["git", "-C", source_copy(), "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for words in (["init"], ["add", "--all"], ["commit", "--message", "Test"]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    return f"git+{source_copy().as_uri()}"
+
+
+@pytest.mark.parametrize("requirement", [wheel, git_url])
+def test_an_installed_copy_trains_from_any_folder(tmp_path, requirement):
+    command = [install(requirement(), tmp_path / "venv")]
+    folder = tmp_path / "some földer"
+    (folder / "services").mkdir(parents=True)
+    (folder / "services/__init__.py").write_text("raise ImportError('this belongs to the user')")
+    mullzero("train", "cartpole", *SMALL, command=command, cwd=folder)
+    assert summary(folder / "runs/cartpole-seed0")["updates"] == 100
