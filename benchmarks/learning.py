@@ -33,7 +33,7 @@ TASKS = {
     "cartpole": Task("cartpole", 5, 100, 475),
     "cartpole-replicas": Task("cartpole actor.replicas=2 reanalyzer.replicas=3", 5, 100, 475),
     "pendulum": Task("pendulum", 5, 100, -200),
-    "acrobot": Task("Acrobot-v1 budget.env_steps=50000", 3, 100, -100),
+    "acrobot": Task("Acrobot-v1 budget.env_steps=30000", 3, 100, -100),
     "swingup": Task("dmc-small env.id=cartpole-swingup budget.target_return=830", 3, 30, 805),
     "swingup-no-reuse": Task(
         "dmc-small env.id=cartpole-swingup budget.target_return=830 reanalyzer.reuse=false",

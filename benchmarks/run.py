@@ -13,7 +13,7 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 
 ON_ONE_CORE = ("tree", "networks", "reanalysis")
-ON_ALL_CORES = ("precision", "replay", "scaling", "first_run", "compose_scaling")
+ON_ALL_CORES = ("precision", "replay", "scaling", "first_run", "full_size", "compose_scaling")
 
 
 def measure(name: str) -> list[dict]:

@@ -136,7 +136,7 @@ class Planner:
 
 
 def _round_up(count: int, *, coarsely: bool) -> int:
-    """To one of four sizes between powers of two. Coarsely: to a power of two, or a multiple of 256."""
+    """To one of four sizes an octave. Coarsely: to a power of two, or a multiple of 256."""
     power = 1 << (count - 1).bit_length()
     step = min(256, max(8, power)) if coarsely else max(1, power // 8)
     return math.ceil(count / step) * step
