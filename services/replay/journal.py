@@ -62,7 +62,8 @@ class Journal:
         fields, arrays = np.empty(len(ids), self._fields), steps.arrays()
         for name in self._fields.names or ():
             fields[name] = arrays[name]
-        rows = zip(ids.tolist(), map(bytes, fields), steps.next_frame, strict=True)
+        packed = (record.tobytes() for record in fields)
+        rows = zip(ids.tolist(), packed, steps.next_frame, strict=True)
         self._db.executemany("INSERT INTO steps VALUES (?, ?, ?, NULL)", rows)
 
     def keep_from(self, first_id: int, heads: Array, stacks: Array) -> None:

@@ -44,7 +44,7 @@ def load_config(source: str | Path, overrides: Iterable[str] | Mapping[str, Any]
 
 def flatten(keys: Keys, prefix: str = "") -> Keys:
     """Nested keys as dotted ones."""
-    flat = {}
+    flat: Keys = {}
     for key, value in keys.items():
         nested = isinstance(value, dict) and value
         flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
