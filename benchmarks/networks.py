@@ -44,7 +44,14 @@ def planning(spec: EnvSpec, model: ModelConfig, search: SearchConfig, roots: int
 
 def updating(spec: EnvSpec, model: ModelConfig, batch: int = 64, steps: int = 5) -> Work:
     trainer = Trainer(
-        spec, model, LossConfig(), OptimizerConfig(), total_updates=1000, device=CPU, seed=0
+        spec,
+        model,
+        LossConfig(),
+        OptimizerConfig(),
+        total_updates=1000,
+        device=CPU,
+        seed=0,
+        batch_size=batch,
     )
     frames = _random_frames(spec, (batch, spec.frame_stack + steps, *spec.frame_shape))
     targets = _random_targets(spec, batch, steps)

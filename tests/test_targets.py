@@ -206,3 +206,19 @@ def test_a_position_is_searched_once_for_each_version(tmp_path, reuse, searches)
         assert (figures["positions_total"], figures["reused_positions_total"]) == (9, 9 - expected)
         # The made-up search always chooses action 0, and its policy prefers t mod 3.
         assert figures["policy_mismatches_total"] == sum(t % 3 != 0 for _, t in searched)
+
+
+@pytest.mark.parametrize(("lam", "window"), [(0.95, 15), (0.9, 10), (0.5, 3)])
+def test_gae_looks_as_far_as_its_lambda_reaches(lam, window):
+    assert make_config(targets__gae_lambda=lam).targets.gae_window == window
+
+
+def test_reanalysis_gives_no_weight_to_illegal_actions(tmp_path):
+    sender = Sender(make_config(), make_spec(), tmp_path)
+    chunk = sender.chunk([Episode(0, [1.0] * 4, "terminated")] * 4)
+    chunk.steps.legal[np.arange(4), (chunk.steps.action + 1) % 3] = False
+    sender.append(chunk)
+    reanalyzer = Reanalyzer(sender.config, sender.spec, 0)
+    reanalyzer.player.version = version_of(1, 1)
+    batch = reanalyze_everything(sender, reanalyzer).batch
+    assert (batch.targets.policy[:, 0] > 0).tolist() == chunk.steps.legal[batch.step_id].tolist()

@@ -128,7 +128,8 @@ def _export(graph: _Graph, metadata: dict[str, str]) -> bytes:
 
 def _signbit(x: Any) -> Any:
     """A symlog head needs it, and torch has no translation of its own."""
-    return opset20.Less(x, opset20.CastLike(opset20.Constant(value_float=0.0), x))
+    zero: Any = opset20.Constant(value_float=0.0)
+    return opset20.Less(x, opset20.CastLike(zero, x))
 
 
 def _check(model: bytes, graph: _Graph, inputs: Tensors) -> None:

@@ -8,7 +8,7 @@ from mullzero.config import load_config
 from mullzero.config.model import ModelConfig
 from mullzero.devices import resolve_device
 from mullzero.errors import UsageError
-from mullzero.models import Body, build_network
+from mullzero.models import Body, build_network, precision
 from mullzero.models.inputs import Standardizer
 from mullzero.models.lowering import Lowering
 from mullzero.models.precision import has_bf16, inference_dtype, training_dtype
@@ -37,7 +37,8 @@ def test_the_papers_atari_network_has_its_states_and_integer_atoms():
     assert convolutions == [(12, 32, 2), *[(32, 32, 1)] * 2, *halving_block, *[(64, 64, 1)] * 6]
     assert network.state_shape == (64, 6, 6)
     assert network.reward.lstm.weight_ih.shape == (4 * 512, 576)
-    torch.testing.assert_close(network.value_scalar.atoms, torch.arange(-300.0, 301))
+    for scalar in (network.value_scalar, network.reward_scalar):
+        torch.testing.assert_close(scalar.atoms, torch.arange(-300.0, 301))
 
 
 @pytest.mark.parametrize(
@@ -151,3 +152,14 @@ def test_flattened_images_are_standardised_cell_by_cell():
     standardizer.merge(standardizer.moments(images) * 1e9)
     expected = torch.tensor([[-1.0, 0], [1, 0]]).view(2, 1, 1, 2)
     torch.testing.assert_close(standardizer(images), expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("head", "dtype"), [("categorical", torch.bfloat16), ("symlog", torch.float32)]
+)
+def test_a_symlog_head_is_spared_the_rounding_of_bf16(monkeypatch, head, dtype):
+    monkeypatch.setattr(precision, "has_bf16", lambda _: True)
+    model = load_config("dmc", [f"model.scalar_head={head}"]).model
+    network = build_network(EnvSpec(frame_shape=(4,), action_size=2), model, device=CPU, seed=0)
+    assert precision.inference_dtype("auto", network, CPU) == dtype
+    assert precision.training_dtype("auto", network, CPU, 256) == dtype

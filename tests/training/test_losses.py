@@ -72,7 +72,8 @@ def sample_terms(network, loss, frames, targets, noise):
                 memory = None if k % config.prefix_horizon == 0 else (features, cell)
             outputs, target = network.reward.ending(features)[0], float(targets.reward[k - 1])
             if targets.reward_mask[k - 1]:
-                yield "reward", scalar_loss(config, outputs, target, config.reward_limit)
+                limit = config.reward_limit * (config.prefix_horizon if config.value_prefix else 1)
+                yield "reward", scalar_loss(config, outputs, target, limit)
             if targets.consistency_mask[k - 1] and loss.get("consistency_weight", 2):
                 project, predict = network.consistency.projector, network.consistency.predictor
                 seen = project(observe(k)).detach()

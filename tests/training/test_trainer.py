@@ -19,8 +19,7 @@ from models.cases import (
     train,
 )
 
-from mullzero.errors import UsageError
-from mullzero.training import DivergenceError
+from mullzero.errors import DivergenceError, UsageError
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

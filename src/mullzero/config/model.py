@@ -78,7 +78,7 @@ class ModelConfig(Section):
     value_limit: PositiveFloat = 1000.0
     """The atoms span values within ± this, after the run's reward scale."""
     reward_limit: PositiveFloat = 100.0
-    """The atoms span rewards, or value prefixes, within ± this, after the run's reward scale."""
+    """Likewise for one reward. A value prefix gets `prefix_horizon` times as much."""
     value_atoms: Atoms = 51
     """Atoms of a categorical value."""
     reward_atoms: Atoms = 41

@@ -69,6 +69,16 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_prefix(self) -> Self:
+        if (horizon := self.model.reward_horizon) > self.targets.unroll_steps:
+            raise ValueError(
+                f"model.prefix_horizon={horizon} would have the search use steps of the value "
+                f"prefix that targets.unroll_steps={self.targets.unroll_steps} never trains. "
+                "Lower the one or raise the other."
+            )
+        return self
+
+    @model_validator(mode="after")
     def _check_replay(self) -> Self:
         for key, steps in (("capacity", self.replay.capacity), ("window", self.replay.window)):
             if steps is not None and steps < self.steps_for_a_batch:

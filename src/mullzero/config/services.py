@@ -80,6 +80,8 @@ class LearnerConfig(OptimizerConfig):
 
     device: Device = "auto"
     """`auto`, `cpu` or `cuda:N`."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Of the forward pass. `auto` takes bf16 where the hardware has it and updates gain by it."""
     batch_size: PositiveInt = 64
     """Samples in an update."""
     credits: Annotated[int, Field(ge=1, le=1024)] = 8

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-ACTION_LIMIT = 0.999
-"""Actions are clipped to this, where their density is still finite."""
+from mullzero.search.roots import ACTION_LIMIT
 
 
 @dataclass(frozen=True)

@@ -16,14 +16,15 @@ _LEAST_TRAINING_STEP_PRODUCTS = 4_000_000
 
 def inference_dtype(precision: Precision, network: Network, device: torch.device) -> torch.dtype:
     """`auto` goes by the network alone, so that no value depends on what it was batched with."""
-    return _choose(precision, device, _dynamics_weights(network) >= _LEAST_DYNAMICS_WEIGHTS)
+    is_large = _dynamics_weights(network) >= _LEAST_DYNAMICS_WEIGHTS
+    return _choose(precision, network, device, is_large)
 
 
 def training_dtype(
     precision: Precision, network: Network, device: torch.device, batch: int
 ) -> torch.dtype:
     products = batch * _dynamics_weights(network) * math.prod(network.state_shape[1:])
-    return _choose(precision, device, products >= _LEAST_TRAINING_STEP_PRODUCTS)
+    return _choose(precision, network, device, products >= _LEAST_TRAINING_STEP_PRODUCTS)
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -33,9 +34,13 @@ def has_bf16(device: torch.device) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16", False))
 
 
-def _choose(precision: Precision, device: torch.device, is_large: bool) -> torch.dtype:
+def _choose(
+    precision: Precision, network: Network, device: torch.device, is_large: bool
+) -> torch.dtype:
     if precision == "auto":
-        precision = "bf16" if is_large and has_bf16(device) else "fp32"
+        # A symlog head has one output, which bfloat16 would round to steps of 3% of the value.
+        pays = is_large and network.config.scalar_head != "symlog"
+        precision = "bf16" if pays and has_bf16(device) else "fp32"
     return {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
 
 

@@ -79,5 +79,5 @@ def value_and_reward(config: ModelConfig, device: torch.device) -> tuple[Scalar,
         return Symlog(), Symlog()
     return (
         Categorical(config.value_limit, config.value_atoms, device),
-        Categorical(config.reward_limit, config.reward_atoms, device),
+        Categorical(config.reward_limit * config.reward_horizon, config.reward_atoms, device),
     )

@@ -23,7 +23,7 @@ model:
   value_prefix: true
   lstm_size: 512
   value_limit: 58705.58  # 300 once compressed, so that the atoms are the integers
-  reward_limit: 58705.58
+  reward_limit: 11741.116  # the same, for a prefix of five
   value_atoms: 601
   reward_atoms: 601
 search:

@@ -2,7 +2,7 @@
 env:
   family: minatar
   id: Breakout
-  eval_max_episode_steps: 2_000
+  eval_max_episode_steps: 3_000  # Freeway lasts 2,500
 budget:
   warmup_steps: 2_000
 model:

@@ -14,6 +14,8 @@ from mullzero.records import Targets
 from mullzero.training.unroll import Unrolled
 
 LEAST_PRIORITY = 1e-6
+_DRAWS_TO_SHARE = 100
+"""So many draws are precise enough to serve every position, which spares a GPU their upload."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +109,9 @@ class Loss:
             log_p = outputs.log_softmax(-1)
             return -(targets.policy * log_p).sum(-1), -(log_p.exp() * log_p).sum(-1)
         policy = SquashedGaussian.from_outputs(outputs)
-        noise = torch.randn(self.config.entropy_draws, *policy.mean.shape, generator=generator)
+        draws, (*positions, size) = self.config.entropy_draws, policy.mean.shape
+        shape = positions if draws < _DRAWS_TO_SHARE else (1, 1)
+        noise = torch.randn(draws, *shape, size, generator=generator)
         entropy = policy.entropy(noise.to(outputs.device))
         kind = self.config.continuous_policy
         if kind == "chosen" or (kind == "auto" and policy.mean.shape[-1] > 1):

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -74,10 +73,12 @@ class Trainer:
         device: torch.device,
         seed: int,
         precision: Precision = "auto",
+        batch_size: int = 1,
     ) -> None:
+        """`batch_size` is that of a whole update, so that ranks agree on what `auto` means."""
         self.network = network = build_network(spec, model, device=device, seed=seed)
         self._device = device
-        self._dtype_for_batch = cache(partial(training_dtype, precision, network, device))
+        self._dtype = training_dtype(precision, network, device, batch_size)
         self._generator = torch.Generator().manual_seed(seed ^ 1)  # Apart from the weights' draws.
         self._loss = Loss(
             config=loss,
@@ -114,6 +115,8 @@ class Trainer:
             total_updates=make_pace(config.budget, config.pace).total_updates,
             device=device,
             seed=draw_seed(rng),
+            precision=config.learner.precision,
+            batch_size=config.learner.batch_size,
         )
 
     @property
@@ -214,12 +217,11 @@ class Trainer:
         }
 
     def _judge(self, frames: Array, targets: Targets, weight: Array) -> Verdict:
-        device = self._device
+        device, dtype = self._device, self._dtype
         inputs, later = self._stack(to_tensor(frames, device))
         if self._standardizer:
             self.moments.copy_(self._standardizer.moments(inputs))
         wanted = TargetTensors.of(targets, device)
-        dtype = self._dtype_for_batch(len(frames))
         with torch.autocast(device.type, dtype) if dtype != torch.float32 else nullcontext():
             outputs = unroll(self.network, inputs, wanted.action, later)
         return self._loss(outputs, wanted, to_tensor(weight, device).float(), self._generator)
