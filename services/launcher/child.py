@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -58,9 +59,8 @@ class Child:
                         raise kind(f"{self.name}: {self._cause(code)}")
                 # A kill from outside is no fault of the child's, as long as the run gets on.
                 blameless = code in (0, -signal.SIGKILL, -signal.SIGTERM) and not self._killed_for
-                if (blameless and progress() > reached) or (
-                    time.monotonic() - started > _FORGIVEN_AFTER_SECONDS
-                ):
+                lived_long = time.monotonic() - started > _FORGIVEN_AFTER_SECONDS
+                if (blameless or lived_long) and progress() > reached:
                     crashes = 0
                 crashes, reached = crashes + 1, progress()
                 await self._back_off(code, crashes, watchdog.max_restarts)
@@ -100,6 +100,8 @@ class Child:
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
+            # Whatever the user's script can import, its services can.
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         )
         assert process.stdout
         if self._stopping.is_set():  # while there was no process to tell

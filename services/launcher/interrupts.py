@@ -2,18 +2,25 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Self
 
+_STOP_SECONDS = 10.0
+
 
 class Interrupts(ExitStack):
-    """A second signal changes nothing: stopping takes a few seconds at most."""
+    """A second signal changes nothing, unless this very process hangs and will not stop."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.happened = False
+        self._first_at: float | None = None
         self._listener: Callable[[], object] | None = None
+
+    @property
+    def happened(self) -> bool:
+        return self._first_at is not None
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -32,6 +39,8 @@ class Interrupts(ExitStack):
             self._listener = None
 
     def _note(self, *_: object) -> None:
-        self.happened = True
+        self._first_at = self._first_at or time.monotonic()
         if listener := self._listener:
             listener()
+        elif time.monotonic() - self._first_at > _STOP_SECONDS:
+            raise KeyboardInterrupt

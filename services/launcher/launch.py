@@ -1,17 +1,17 @@
 """What `train` does: check, claim the folder, run, and say how it ended."""
 
 import asyncio
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import uvloop
 
 from mullzero.config import Config
-from mullzero.config.text import dump_yaml
 from mullzero.envs import describe
-from mullzero.errors import FatalError, MullZeroError
-from mullzero.files import own_folder, write_atomically
+from mullzero.errors import FatalError
+from mullzero.files import HANDOVER_SECONDS, own_folder
 from mullzero.layout import Layout
 from mullzero.rpc.tls import check_tls
 from mullzero.run_folder import RunFolder
@@ -32,12 +32,12 @@ def launch(
     """Start or resume a run, and see it to its end. A failure is raised."""
     spec = describe(config.env)
     _check(config, spec, single_process=single_process, is_new=not folder.record.exists())
-    with own_folder(folder.path), Progress(quiet=quiet) as progress, Interrupts() as interrupts:
+    with _claimed(folder), Progress(quiet=quiet) as progress, Interrupts() as interrupts:
         record = RunRecord.open(folder.record, config, spec)
         if record.outcome:
             progress.tell(f"{folder.path} holds a finished run. Raise its budget to go on.")
             return record.summary(record.outcome).save(folder.summary)
-        write_atomically(folder.config, dump_yaml(config.model_dump(mode="json")).encode())
+        folder.write_config(config)
         verb = "Resuming" if folder.record.exists() else "Training"
         progress.tell(f"{verb} {config.env.id} in {folder.path}")
         try:
@@ -51,7 +51,7 @@ def launch(
                     thread.submit(
                         uvloop.run, _supervise(config, folder, progress, interrupts)
                     ).result()
-        except MullZeroError as error:
+        except Exception as error:
             with suppress(FatalError):
                 _stored(record, folder).summary("failed", str(error)).save(folder.summary)
             raise
@@ -72,6 +72,20 @@ def _check(config: Config, spec: EnvSpec, *, single_process: bool, is_new: bool)
     if is_new:
         start_agent(config, spec)
         start_data(config, spec)
+    if is_new and config.model.factory:
+        import torch  # Only here, since it takes seconds to load.
+
+        from mullzero.models import build_network
+
+        build_network(spec, config.model, device=torch.device("cpu"), seed=0)
+
+
+@contextmanager
+def _claimed(folder: RunFolder) -> Iterator[None]:
+    """Services that were started by hand hold only their own folders."""
+    with own_folder(folder.path):
+        own_folder(folder.of("param_server"), patience=HANDOVER_SECONDS).release()
+        yield
 
 
 async def _supervise(

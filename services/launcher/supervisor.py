@@ -77,6 +77,7 @@ class Supervisor:
             over = self._changes.until(lambda: self.status.phase == pb.PHASE_DONE)
             await first_of(over, interrupted.wait(), self._first_failure(tasks), self._keep_guard())
         finally:
+            self._server.retire()  # A signal to the whole group stops it too, and that is no crash.
             await self._stop(list(self._workers), _WORKERS_STOP_SECONDS)
             await self._stop([self._server], _SERVER_STOP_SECONDS)
             watching.cancel()

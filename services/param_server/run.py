@@ -1,5 +1,6 @@
 """The run: its phases, counters and weights, with no sockets."""
 
+import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,10 @@ from mullzero.weights import Published, StoredAgent, pack_weights, unpack_weight
 
 from .record import RunRecord
 
+log = logging.getLogger(__name__)
+
 _DURABLE_SLOTS: dict[int, str] = {pb.SLOT_LATEST: "latest", pb.SLOT_BEST: "best"}
+_COUNTS = ("env_steps", "updates")
 
 
 class Run:
@@ -28,6 +32,7 @@ class Run:
         self._lock = own_folder(folder.of("param_server"), patience=HANDOVER_SECONDS)
         try:
             self.record = RunRecord.open(folder.record, config, spec)
+            self._history = History(folder, config)
         except BaseException:
             self._lock.release()
             raise
@@ -37,7 +42,6 @@ class Run:
         """Why the run has failed. It is not stored, so that starting again resumes the run."""
         self._shapes: dict[str, object] = {}
         self._clock = time.monotonic()
-        self._history = History(folder, config)
         for slot, name in _DURABLE_SLOTS.items():
             if self.record.phase >= pb.PHASE_FINAL_EVALUATION and folder.weights(name).exists():
                 stored = StoredAgent.load(folder.weights(name))
@@ -79,6 +83,12 @@ class Run:
     def observe(self, metrics: Mapping[str, float]) -> None:
         """Take the run's counts from the metrics of replay or the learner."""
         record, before = self.record, (self.record.env_steps, self.record.updates)
+        for role, count, had in zip(("replay", "learner"), _COUNTS, before, strict=True):
+            if had and metrics.get(count) == 0 and record.phase < pb.PHASE_FINAL_EVALUATION:
+                log.warning(
+                    f"The {role} has started from nothing, where the run had {count}={had}. "
+                    f"If it has stored state, stop it and give it the --run-dir that holds {role}/."
+                )
         record.env_steps = int(metrics.get("env_steps", record.env_steps))
         if record.phase == pb.PHASE_FINAL_EVALUATION or record.outcome == "completed":
             record.env_steps = max(record.env_steps, before[0])  # a heartbeat may come late
@@ -161,7 +171,6 @@ class Run:
             if not self.outcome:
                 self.record.summary("interrupted").save(self._folder.summary)
         finally:
-            self._history.close()
             self._lock.release()
 
     def _check(self, slot: int, weights: Published) -> None:

@@ -1,5 +1,8 @@
 """What limits the run and what to do about it, in a sentence."""
 
+import itertools
+
+from mullzero.rpc.addresses import is_loopback, split_address
 from mullzero.v1 import param_server_pb2 as pb
 
 from .roster import ROLES, Roster
@@ -26,11 +29,26 @@ def verdict(phase: int, roster: Roster, now: float) -> str:
     serving = {attendee.worker.role for attendee in roster if attendee.worker.address}
     if missing := [role for role in needed if role not in serving]:
         return f"Waiting for {', '.join(missing)} to start."
+    if hidden := _out_of_reach(roster):
+        return (
+            f"The {hidden.role} on {hidden.host} listens on loopback, where other machines cannot "
+            "reach it: start it with --listen 0.0.0.0:0."
+        )
     if phase == pb.PHASE_WARMUP:
         return "Actors are collecting the warm-up steps."
     if phase == pb.PHASE_FINAL_EVALUATION:
         return "The last weights are being evaluated."
     return _bottleneck(roster)
+
+
+def _out_of_reach(roster: Roster) -> pb.Worker | None:
+    """A server on loopback that a worker on another machine is waiting for."""
+    for server, client in itertools.permutations(roster, 2):
+        worker = server.worker
+        awaited = worker.role in client.worker.waiting_for and server.host != client.host
+        if awaited and worker.address and is_loopback(split_address(worker.address)[0]):
+            return worker
+    return None
 
 
 def _bottleneck(roster: Roster) -> str:

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from importlib.metadata import distributions
 
 from mullzero.config import Config
-from mullzero.config.text import dump_yaml
 from mullzero.diagnosis import Diagnosis
 from mullzero.events import EventFile
 from mullzero.files import write_atomically
@@ -27,7 +26,7 @@ class History:
         self._folder, self._diagnosis = folder, Diagnosis(config)
         for row in read_scalars(folder.scalars):
             self._diagnosis.examine(row)  # An earlier start has told of what these show.
-        write_atomically(folder.config, dump_yaml(config.model_dump(mode="json")).encode())
+        folder.write_config(config)
         _keep_packages(folder)
         self._events = EventFile(folder.events)
 
@@ -38,9 +37,6 @@ class History:
         self._events.add(scalars, step=int(scalars["updates"]))
         for finding in findings.values():
             log.warning(finding)
-
-    def close(self) -> None:
-        """Nothing is held open."""
 
 
 def _keep_packages(folder: RunFolder) -> None:

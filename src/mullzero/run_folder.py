@@ -6,7 +6,11 @@ from pathlib import Path
 from typing import Self
 
 from mullzero.config import Config
+from mullzero.config.text import dump_yaml
 from mullzero.errors import UsageError
+from mullzero.files import write_atomically
+
+_CONFIG_HEADER = b"# The run's resolved config. Each start writes it anew.\n"
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,17 @@ class RunFolder:
             if path.exists():
                 return path
         raise UsageError(f"{self.path} holds no weights yet. Let the run train for longer.")
+
+    def write_config(self, config: Config) -> None:
+        """Never over a file of the user's own."""
+        is_taken = self.config.exists() and not self.record.exists()
+        if is_taken and not self.config.read_bytes().startswith(_CONFIG_HEADER):
+            raise UsageError(
+                f"The run would replace {self.config} with its resolved config. "
+                "Rename that file, or choose another folder with --run-dir."
+            )
+        text = dump_yaml(config.model_dump(mode="json"))
+        write_atomically(self.config, _CONFIG_HEADER + text.encode())
 
     def require_run(self) -> None:
         if not self.record.is_file():

@@ -124,3 +124,11 @@ def test_a_record_that_cannot_be_read_is_named(start, tmp_path, content, reason)
     path.write_text(content)
     with pytest.raises(UsageError, match=f"run.json.*{reason}"):
         start()
+
+
+def test_a_service_that_comes_back_without_its_state_is_named(start, caplog):
+    with start() as run:
+        for updates in (0, 50, 40, 0, 0):
+            run.observe({"updates": updates})
+    (warning,) = caplog.messages
+    assert warning.startswith("The learner has started from nothing, where the run had updates=40")

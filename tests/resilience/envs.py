@@ -1,6 +1,8 @@
 """Environments that number their steps, and misbehave on request."""
 
+import functools
 import itertools
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -45,4 +47,14 @@ def _break():
     raise RuntimeError("the simulator is on fire")
 
 
-_SWITCHES = {"slow": lambda: time.sleep(0.025), "break": _break}
+@functools.cache
+def _fork():
+    """Once, as a simulator with a worker process would, while the actor's channels are live."""
+    ours, theirs = multiprocessing.Pipe()
+    child = multiprocessing.get_context("fork").Process(target=theirs.send, args=["alive"])
+    child.start()
+    assert ours.recv() == "alive"
+    child.join()
+
+
+_SWITCHES = {"slow": lambda: time.sleep(0.025), "break": _break, "fork": _fork}

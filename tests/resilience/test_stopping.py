@@ -67,6 +67,7 @@ def test_two_runs_share_the_machine_and_one_names_its_broken_environment(tmp_pat
     sound = NumberedRun(tmp_path_factory.mktemp("sound"), "budget.env_steps=100_000")
     broken = NumberedRun(tmp_path_factory.mktemp("broken"), "watchdog.max_restarts=1")
     sound.switch("slow")
+    sound.switch("fork")
     broken.switch("break")
     with sound.start() as going, broken.start() as failing:
         assert failing.wait() == 1

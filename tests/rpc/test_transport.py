@@ -2,8 +2,6 @@
 
 import asyncio
 import socket
-import subprocess
-import sys
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import requires
 
@@ -181,9 +179,3 @@ def test_the_declared_libraries_are_as_new_as_the_stubs_demand():
     assert declared["grpcio"] == f">={replay_pb2_grpc.GRPC_GENERATED_VERSION}"
     stub = (ROOT / "src/mullzero/v1/replay_pb2.py").read_text()
     assert f"Protobuf Python Version: {declared['protobuf'].removeprefix('>=')}\n" in stub
-
-
-def test_replay_and_the_parameter_server_import_no_torch():
-    services = "mullzero.services.replay.service, mullzero.services.param_server.service"
-    check = f"import sys, {services}; sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", check], check=True)

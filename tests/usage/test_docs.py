@@ -17,7 +17,7 @@ from mullzero.presets import PRESETS
 from mullzero.search import Prediction
 from mullzero.services.launcher import launch as launcher
 
-GUIDES = ("using", "data", "configuration", "environments", "networks", "search")
+GUIDES = ("../README", "using", "data", "configuration", "environments", "networks", "search")
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 
 
@@ -60,7 +60,9 @@ def shell(command, monkeypatch):
                 monkeypatch.chdir(folder)
             case ["pip", "install", requirement]:
                 assert requirement.strip(".[]") in EXTRAS
-            case ["mullzero", *words]:
+            case ["scripts/test"]:  # what is running now
+                pass
+            case ["mullzero" | "scripts/mullzero", *words]:
                 globbed = (sorted(Path().glob(word)) if "*" in word else [word] for word in words)
                 command(*(word for found in globbed for word in found))
             case words:

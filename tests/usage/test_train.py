@@ -11,7 +11,9 @@ from harness import PATIENCE, SMALL, summary
 from usage.toys import Counter
 
 import mullzero
+from mullzero.files import own_folder
 from mullzero.presets import PRESETS
+from mullzero.training import Trainer
 
 
 def python(script):
@@ -47,9 +49,15 @@ def test_every_public_name_resolves():
 
 def test_the_services_train_offline_for_a_script_with_no_guard(train_tiny, command):
     command("export", train_tiny("cartpole").run_dir, "--data", "data")
+    Path("elsewhere").mkdir()  # which only the script has on its path
+    Path("elsewhere/mine.py").write_text(
+        "import gymnasium\ndef make(): return gymnasium.make('CartPole-v1')"
+    )
     words = [*SMALL, "start.data=data", "budget.env_steps=0", "budget.offline_updates=20"]
+    words.append("env.id=mine:make")
     done = python(
-        "import asyncio, mullzero\n"
+        "import asyncio, sys, mullzero\n"
+        "sys.path.append('elsewhere')\n"
         "async def cell():  # a notebook's loop is running\n"
         f"    return mullzero.train('cartpole', {words})\n"
         "result = asyncio.run(cell())\n"
@@ -75,3 +83,48 @@ def test_ctrl_c_stops_the_script_and_the_same_call_resumes(train_tiny, monkeypat
             train_tiny("usage.toys:Counter", run_dir="run")
     assert summary("run")["status"] == "interrupted"
     assert train_tiny("usage.toys:Counter", run_dir="run").status == "completed"
+
+
+def test_a_late_second_ctrl_c_breaks_off_an_environment_that_hangs(train_tiny, monkeypatch):
+    def hang(*_):
+        while True:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    monkeypatch.setattr("mullzero.services.launcher.interrupts._STOP_SECONDS", 0.1)
+    monkeypatch.setattr(Counter, "step", hang)
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny("usage.toys:Counter", run_dir="run")
+    assert summary("run")["status"] == "interrupted"
+
+
+def test_a_crash_in_a_single_process_is_recorded_as_one(train_tiny, monkeypatch):
+    monkeypatch.setattr(Trainer, "step", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train_tiny("cartpole", run_dir="run")
+    assert (summary("run")["status"], summary("run")["cause"]) == ("failed", "division by zero")
+
+
+def test_the_users_own_config_is_never_replaced(command):
+    Path("config.yaml").write_text(mine := "preset: cartpole  # mine\n")
+    assert "would replace" in command("train", "config.yaml", "--run-dir", ".", status=2)
+    assert Path("config.yaml").read_text() == mine
+
+
+def test_a_mistyped_network_leaves_the_folder_free(command):
+    assert "nett" in command("train", "cartpole", "model.factory=nett:make", status=2)
+    assert not Path("runs").exists()
+
+
+def test_a_run_that_was_started_by_hand_is_left_alone(command, monkeypatch):
+    monkeypatch.setattr("mullzero.services.launcher.launch.HANDOVER_SECONDS", 0)
+    with own_folder(Path("run/param_server")):
+        assert "in use" in command("train", "cartpole", "--run-dir", "run", status=2)
+    assert not Path("run/config.yaml").exists()
+
+
+def test_a_folder_that_may_not_be_entered_is_named(command, monkeypatch):
+    def refuse(folder):  # Real permissions would not bind root.
+        raise PermissionError(13, "Permission denied", str(folder.path))
+
+    monkeypatch.setattr("mullzero.run_folder.RunFolder.require_run", refuse)
+    assert "Cannot use theirs: Permission denied" in command("status", "theirs", status=2)

@@ -6,7 +6,7 @@ import sys
 from typing import NoReturn
 
 from mullzero.cli.arguments import parse
-from mullzero.errors import MullZeroError
+from mullzero.errors import MullZeroError, UsageError
 from mullzero.logs import print_error
 
 EXIT_INTERRUPTED = 130
@@ -20,6 +20,9 @@ def main() -> NoReturn:
     except MullZeroError as error:
         print_error(error)
         code = error.exit_code
+    except PermissionError as error:
+        print_error(f"Cannot use {error.filename}: {error.strerror}. Mend its permissions.")
+        code = UsageError.exit_code
     except KeyboardInterrupt:
         code = EXIT_INTERRUPTED
     sys.exit(code)
