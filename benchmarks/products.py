@@ -22,13 +22,14 @@ CPU = torch.device("cpu")
 CACHED_VALUES = 1_000_000
 
 
-def least_seconds(works: list[Work], repeats: int) -> list[float]:
+def least_seconds(works: list[Work], repeats: int, calls: int = 1) -> list[float]:
     """The best time of each. They take turns, so that a busy neighbour slows them alike."""
     times = np.empty((repeats + 1, len(works)))
     for repeat, index in np.ndindex(times.shape):
         start = time.process_time()
-        works[index]()
-        times[repeat, index] = time.process_time() - start
+        for _ in range(calls):
+            works[index]()
+        times[repeat, index] = (time.process_time() - start) / calls
     return times[1:].min(axis=0).tolist()
 
 

@@ -1,6 +1,7 @@
 """Contexts of 256 samples that a replay process serves over gRPC, for each second of its CPU.
 
 With each context it also takes the batch's priorities, and with every fourth a chunk of 16 steps.
+It is asked for several contexts ahead, as by several reanalyzers.
 """
 
 import asyncio
@@ -19,14 +20,19 @@ from mullzero.run_folder import RunFolder
 from mullzero.v1 import replay_pb2 as pb
 from mullzero.v1.replay_pb2_grpc import ReplayServiceStub
 
-SETTINGS = ["pace.scheme=free", "budget.env_steps=2000000", "learner.checkpoint_seconds=3600"]
+SETTINGS = [
+    *("pace.scheme=free", "budget.env_steps=2000000"),
+    *("learner.batch_size=256", "learner.checkpoint_seconds=3600"),
+]
+AHEAD = 8
 
 
 def measure() -> list[dict]:
-    small, large = (_rate("dmc", steps, contexts=2000) for steps in (100_000, 1_000_000))
+    small, large = (_rate("cartpole", steps, contexts=3000) for steps in (100_000, 1_000_000))
     return [
-        row("replay: vector contexts, 100,000 steps", small, "/s", 500),
+        row("replay: CartPole contexts, 100,000 steps", small, "/s", 500),
         row("replay: cost of one at 1,000,000 steps", small / large, "× at most", 1.5),
+        row("replay: DMC walker contexts, 100,000 steps", _rate("dmc", 100_000, 2000), "/s", 500),
         row("replay: Pong contexts, 100,000 steps", _rate("atari", 100_000, 400), "/s", 50),
         *(_frame_size(game, mark) for game, mark in (("Pong", 300), ("MsPacman", 800))),
     ]
@@ -66,10 +72,13 @@ class _Traffic:
         self._sample = self._stub.Sample(metadata=peer.metadata)
         self._train = self._stub.Train(metadata=peer.metadata)
         self._chunks, self._rng, self._updates = Chunks(config), np.random.default_rng(0), 0
+        self._asked = 0
 
     async def run(self, contexts: int) -> None:
         for _ in range(contexts):
-            await self._sample.write(pb.SampleRequest(ticket=self._updates))
+            while self._asked < self._updates + AHEAD:
+                await self._sample.write(pb.SampleRequest(ticket=self._asked))
+                self._asked += 1
             position = (await self._sample.read()).context.position
             ids = np.frombuffer(position.data, np.int64).reshape(position.shape)[:, 0] // 2
             self._updates += 1

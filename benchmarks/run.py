@@ -12,6 +12,8 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 
+from mullzero.machine import keep_freed_memory
+
 ON_ONE_CORE = ("tree", "networks", "reanalysis")
 ON_ALL_CORES = ("precision", "replay", "scaling", "first_run", "full_size", "compose_scaling")
 
@@ -20,6 +22,7 @@ def measure(name: str) -> list[dict]:
     """Each row has a name, a value, a unit, and the project's mark for it or None."""
     if name in ON_ONE_CORE and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    keep_freed_memory()  # as every service does
     return importlib.import_module(name).measure()
 
 

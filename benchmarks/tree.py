@@ -4,12 +4,11 @@ The model costs next to nothing: it hands over rows of tables of random outputs,
 for both searches. They take turns on one core, and the best CPU time of each counts.
 """
 
-import time
-from collections.abc import Callable
 from itertools import cycle
 
 import numpy as np
 import torch
+from products import Work, least_seconds
 from rig import row
 
 from mullzero.search import Prediction, SearchConfig, search
@@ -18,10 +17,8 @@ ACTIONS, CANDIDATES, DISCOUNT = 18, 16, 0.997
 # Roots, simulations, and the least speed as a multiple of mctx's.
 WORKLOADS = [(1536, 16, 5), (1536, 50, 10), (8, 16, 2)]
 
-Run = Callable[[], object]
 
-
-def our_search(reward: np.ndarray, value: np.ndarray, logits: np.ndarray, **settings) -> Run:
+def our_search(reward: np.ndarray, value: np.ndarray, logits: np.ndarray, **settings) -> Work:
     nodes, batch = reward.shape
     config = SearchConfig(
         simulations=nodes - 1, candidates=CANDIDATES, q_range_floor=1e-8, **settings
@@ -42,7 +39,7 @@ def our_search(reward: np.ndarray, value: np.ndarray, logits: np.ndarray, **sett
     return lambda: search(lambda *_: next(answers), root, config, discount=DISCOUNT, rng=rng)
 
 
-def mctx_search(reward: np.ndarray, value: np.ndarray, logits: np.ndarray) -> Run:
+def mctx_search(reward: np.ndarray, value: np.ndarray, logits: np.ndarray) -> Work:
     import jax
     import jax.numpy as jnp
     import mctx
@@ -72,18 +69,6 @@ def mctx_search(reward: np.ndarray, value: np.ndarray, logits: np.ndarray) -> Ru
     return lambda: jax.block_until_ready(run(tables, key))
 
 
-def best_seconds(runs: list[Run], calls: int, rounds: int = 7) -> list[float]:
-    """The CPU time of one call of each, in its best round. The first round compiles."""
-    best = [np.inf] * len(runs)
-    for _ in range(rounds):
-        for i, run in enumerate(runs):
-            start = time.process_time()
-            for _ in range(calls):
-                run()
-            best[i] = min(best[i], (time.process_time() - start) / calls)
-    return best
-
-
 def measure() -> list[dict]:
     torch.set_num_threads(1)
     rows = []
@@ -92,7 +77,7 @@ def measure() -> list[dict]:
         tables = [rng.standard_normal(s, np.float32) for s in (shape, shape, (*shape, ACTIONS))]
         runs = {"": our_search(*tables), ", batch_rounds": our_search(*tables, batch_rounds=True)}
         calls = max(4, 1536 // roots)
-        theirs, *ours = best_seconds([mctx_search(*tables), *runs.values()], calls)
+        theirs, *ours = least_seconds([mctx_search(*tables), *runs.values()], 6, calls)
         for variant, seconds in zip(runs, ours, strict=True):
             name = f"tree, {roots} roots, {simulations} simulations{variant}"
             rate = roots * simulations / seconds / 1e6

@@ -1,12 +1,15 @@
 """What this process may use of the machine. Libraries overlook a container's limits."""
 
+import ctypes
 import math
 import os
+import platform
 from pathlib import Path
 
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def available_cores(cgroup: Path = _CGROUP) -> int:
@@ -26,6 +29,14 @@ def limit_threads(threads: int) -> None:
     """Size the thread pools of libraries that are yet to be imported."""
     for name in ("OMP", "MKL", "OPENBLAS", "NUMBA"):
         os.environ[f"{name}_NUM_THREADS"] = str(threads)
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand each batch's buffers back to the kernel, and fault them in for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it allows
+        mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
 
 
 def _numbers(*paths: Path) -> list[int]:

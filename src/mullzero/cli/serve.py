@@ -20,7 +20,7 @@ import uvloop
 
 from mullzero.errors import MullZeroError, UsageError
 from mullzero.logs import print_error, start_logging
-from mullzero.machine import available_cores, limit_threads
+from mullzero.machine import available_cores, keep_freed_memory, limit_threads
 
 _ORPHAN_SECONDS = 8.0
 
@@ -32,6 +32,7 @@ def run(arguments: Namespace) -> NoReturn:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         threading.Thread(target=_end_with_launcher, daemon=True).start()
     limit_threads(arguments.threads or available_cores())
+    keep_freed_memory()
     code = 0
     try:
         uvloop.run(_serve(_load_service(arguments), arguments.supervised))
