@@ -39,7 +39,7 @@ class Journal:
     def __init__(self, path: Path, layout: Layout) -> None:
         self._path, self._stack_size = path, layout.spec.frame_stack
         self._failure: FatalError | None = None
-        numbers = [column for column in layout.columns(Steps) if not column.dtype.hasobject]
+        numbers = [column for column in layout.columns(Steps) if not column.holds_frames]
         self._fields = np.dtype(
             sorted((c.name, c.dtype.newbyteorder("<"), c.shape) for c in numbers)
         )
@@ -63,13 +63,13 @@ class Journal:
         for name in self._fields.names or ():
             fields[name] = arrays[name]
         packed = (record.tobytes() for record in fields)
-        rows = zip(ids.tolist(), packed, steps.next_frame, strict=True)
+        rows = zip(ids.tolist(), packed, steps.next_frame.tolist(), strict=True)
         self._db.executemany("INSERT INTO steps VALUES (?, ?, ?, NULL)", rows)
 
     def keep_from(self, first_id: int, heads: Array, stacks: Array) -> None:
         """Drop the steps before `first_id`, and give `heads` the frames that they stack."""
         self._db.execute("DELETE FROM steps WHERE id < ?", (first_id,))
-        packed = (Frames(data=stack).SerializeToString() for stack in stacks)
+        packed = (Frames(data=stack).SerializeToString() for stack in stacks.tolist())
         rows = zip(packed, heads.tolist(), strict=True)
         self._db.executemany("UPDATE steps SET stack = ? WHERE id = ?", rows)
 

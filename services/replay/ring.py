@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from mullzero.compiled import kernel
 from mullzero.errors import InvalidMessageError
 from mullzero.layout import Layout
 from mullzero.records import Array, Chunk, Context, Refresh, Searches, Steps, Values
@@ -41,8 +42,8 @@ class StepRing:
         self.first_id = self.next_id = first_id
         self.frame_bytes = 0
         self.steps = layout.zeros(Steps, capacity)
-        # References, so a frame is held once, and for as long as any step stacks it.
-        self.stacks = np.zeros((capacity, layout.spec.frame_stack), object)
+        # Of images, references: so each is held once, and for as long as any step stacks it.
+        self.stacks = np.zeros((capacity, layout.spec.frame_stack), self.steps.next_frame.dtype)
         self._successor = np.zeros(capacity, np.int64)  # an id; the step's own at an episode's end
         self._values = layout.zeros(Values, 2 * capacity)  # by position
 
@@ -82,16 +83,18 @@ class StepRing:
         self.steps.searches.version[slots] = np.where(searched, SELF_PLAY, ABSENT)
         self._values.version.reshape(-1, 2)[slots] = ABSENT
         self._successor[slots] = ids
-        self.frame_bytes += sum(map(len, chunk.steps.next_frame))
-        for number, stack in zip(chunk.opened.tolist(), chunk.opening_frames, strict=True):
+        self.frame_bytes += sum(map(len, frames := chunk.steps.next_frame.tolist()))
+        for number, stack in zip(chunk.opened.tolist(), chunk.opening_frames.tolist(), strict=True):
             episodes[number] = Episode(tuple(stack))
         ripe: list[int] = []
-        rows = zip(ids.tolist(), chunk.steps.episode.tolist(), _ends(chunk.steps), strict=True)
-        for step_id, number, ends in rows:
+        rows = zip(
+            ids.tolist(), chunk.steps.episode.tolist(), frames, _ends(chunk.steps), strict=True
+        )
+        for step_id, number, frame, ends in rows:
             episode = episodes.pop(number) if ends else episodes[number]
             if episode.last < self.first_id:
                 heads.append(step_id)
-            self._link(step_id, episode)
+            self._link(step_id, frame, episode)
             while episode.unripe and (ends or len(episode.unripe) == self._look_ahead):
                 ripe.append(episode.unripe.popleft())
         return Insertion(ids=ids, ripe=np.array(ripe, np.int64), heads=np.array(heads, np.int64))
@@ -99,15 +102,7 @@ class StepRing:
     def context(self, ids: Array, *, weight: Array, reward_scale: float, padding: Array) -> Context:
         """The look-ahead of some steps. `padding` [B, K] has the actions past an episode's end."""
         look_ahead, unroll = self._look_ahead, padding.shape[1]
-        path = np.empty((look_ahead + 1, len(ids)), np.int64)
-        path[0] = ids
-        for j in range(look_ahead):
-            path[j + 1] = self.successors(path[j])
-        path = np.ascontiguousarray(path.T)
-        # A path that has reached its episode's last step stays on it.
-        beyond = np.zeros(path.shape, bool)
-        beyond[:, 1:] = path[:, 1:] == path[:, :-1]
-        slots, position = path % self.capacity, 2 * path + beyond
+        slots, position, beyond = _follow(self._successor, ids, look_ahead + 1)
         taken, unrolled = slots[:, :look_ahead], slots[:, : unroll + 1]
         action = self.steps.action.take(slots[:, :unroll], axis=0)
         action[beyond[:, :unroll]] = padding[beyond[:, :unroll]]
@@ -122,7 +117,7 @@ class StepRing:
             action=action,
             reward=reward * np.float32(reward_scale),
             legal=self.steps.legal.take(unrolled, axis=0),
-            values=self._values.take(position % (2 * self.capacity)),
+            values=self._values.take(2 * slots + beyond),
             searches=self.steps.searches.take(unrolled),
         )
 
@@ -144,11 +139,11 @@ class StepRing:
         """Drop the oldest steps, and return those of their successors that survive."""
         evicted = np.arange(self.first_id, self.first_id + max(count, 0))
         self.first_id += len(evicted)
-        self.frame_bytes -= sum(map(len, self.steps.next_frame[evicted % self.capacity]))
+        self.frame_bytes -= sum(map(len, self.steps.next_frame[evicted % self.capacity].tolist()))
         successors = self.successors(evicted)
         return list(successors[successors >= self.first_id])
 
-    def _link(self, step_id: int, episode: Episode) -> None:
+    def _link(self, step_id: int, frame: bytes, episode: Episode) -> None:
         slot = step_id % self.capacity
         if episode.last >= self.first_id:
             self._successor[episode.last % self.capacity] = step_id
@@ -157,9 +152,28 @@ class StepRing:
         # Senders number their episodes as they like. Here one goes by the id of its first step.
         self.steps.episode[slot] = episode.first
         self.stacks[slot] = episode.stack
-        episode.stack = (*episode.stack[1:], self.steps.next_frame[slot])
+        episode.stack = (*episode.stack[1:], frame)
         episode.last = step_id
         episode.unripe.append(step_id)
+
+
+@kernel
+def _follow(successor: Array, ids: Array, length: int) -> tuple[Array, Array, Array]:
+    """The slots and positions on the path from each step, and which lie after its episode's last.
+
+    A path that has reached that step stays on it.
+    """
+    shape = (len(ids), length)
+    slots, position = np.empty(shape, np.int64), np.empty(shape, np.int64)
+    beyond, path = np.zeros(shape, np.bool_), ids.copy()
+    for j in range(length):  # all paths at once, so that their cache misses overlap
+        for row in range(len(ids)):
+            if j:
+                following = successor[slots[row, j - 1]]
+                beyond[row, j], path[row] = following == path[row], following
+            slots[row, j] = path[row] % len(successor)
+            position[row, j] = 2 * path[row] + beyond[row, j]
+    return slots, position, beyond
 
 
 def _ends(steps: Steps) -> list[bool]:

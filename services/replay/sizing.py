@@ -4,7 +4,7 @@ import math
 
 from mullzero.config import Config
 from mullzero.errors import UsageError
-from mullzero.frames import frame_bytes
+from mullzero.frames import frame_bytes, packed_dtype
 from mullzero.layout import Layout
 from mullzero.machine import available_memory
 from mullzero.records import Context, Record, Steps
@@ -30,7 +30,8 @@ def ring_capacity(config: Config, layout: Layout) -> int:
     capacity = config.replay.capacity
     steps = capacity if config.start.data else min(capacity, config.budget.env_steps)
     frame = frame_bytes(layout.spec) // (_IMAGE_COMPRESSION if layout.spec.is_image else 1)
-    step = _bytes(Steps, layout, frame) + 8 * layout.spec.frame_stack + _BOOKKEEPING_BYTES
+    stack = packed_dtype(layout.spec).itemsize * layout.spec.frame_stack
+    step = _bytes(Steps, layout, frame) + stack + _BOOKKEEPING_BYTES
     if steps * step > (memory := available_memory()):
         raise UsageError(
             f"Replay would need about {steps * step / 1e9:,.1f} GB for {steps:,} steps, and there "

@@ -1,6 +1,7 @@
 """Observations as bytes. The actor packs a frame once; it stays so until a network needs it."""
 
 import math
+from typing import Any
 
 import lz4.block
 import numpy as np
@@ -20,8 +21,21 @@ def frame_bytes(spec: EnvSpec) -> int:
     return math.prod(spec.frame_shape) * np.dtype(spec.frame_dtype).itemsize
 
 
+def packed_dtype(spec: EnvSpec) -> np.dtype[Any]:
+    """Images differ in size and are shared by reference. Vectors are quicker to copy in bulk."""
+    return np.dtype(object if spec.is_image else f"V{frame_bytes(spec)}")
+
+
 def unpack_frames(frames: Array, spec: EnvSpec) -> Array:
     """Turn an array of packed frames [...] into observations [..., *frame_shape]."""
+    joined = _joined(frames, spec) if frames.dtype.hasobject else bytearray(frames.tobytes())
+    unpacked = np.frombuffer(joined, spec.frame_dtype)
+    if not spec.is_image and not np.isfinite(unpacked).all():
+        raise InvalidMessageError("A frame holds a number that is not finite.")
+    return unpacked.reshape(*frames.shape, *spec.frame_shape)
+
+
+def _joined(frames: Array, spec: EnvSpec) -> bytearray:
     size = frame_bytes(spec)
     pieces = frames.ravel().tolist()
     if spec.is_image:
@@ -32,7 +46,4 @@ def unpack_frames(frames: Array, spec: EnvSpec) -> Array:
             raise InvalidMessageError(f"A frame is no LZ4 block of {size} bytes.") from error
     if set(map(len, pieces)) - {size}:
         raise InvalidMessageError(f"A frame does not hold {size} bytes.")
-    unpacked = np.frombuffer(bytearray().join(pieces), spec.frame_dtype)
-    if not spec.is_image and not np.isfinite(unpacked).all():
-        raise InvalidMessageError("A frame holds a number that is not finite.")
-    return unpacked.reshape(*frames.shape, *spec.frame_shape)
+    return bytearray().join(pieces)

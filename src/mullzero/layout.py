@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mullzero.config import Config
+from mullzero.frames import packed_dtype
 from mullzero.records import Array, Record
 from mullzero.spec import EnvSpec
 
@@ -18,13 +19,17 @@ class Column:
     """One array of a record."""
 
     path: tuple[str, ...]
-    dtype: np.dtype[Any]  # object for frames
+    dtype: np.dtype[Any]
     shape: tuple[int | str, ...]  # a letter where each record has a length of its own
     within: tuple[float, float] | None
 
     @property
     def name(self) -> str:
         return ".".join(self.path)
+
+    @property
+    def holds_frames(self) -> bool:
+        return self.dtype.kind in "OV"
 
 
 class Layout:
@@ -73,7 +78,7 @@ class Layout:
                 columns += self._resolve(kind, (*path, field.name), shape)
                 continue
             if kind == "frame":
-                kind = "object"
+                kind = packed_dtype(self.spec)
             elif kind == "action" and self.spec.continuous:
                 kind, shape, within = "float32", (*shape, self.spec.action_size), (-1, 1)
             elif kind == "action":

@@ -190,7 +190,7 @@ FAULTS = [
     (False, lambda request: setattr(request, "version", VERSION - 1), "old weights"),
     (False, lambda request: request.gradient.SetInParent(), "takes batches"),
     (False, with_frames(FRAMES[1:]), "Batch.frames: its shape"),
-    (False, with_frames(FRAMES + b"!"), "does not hold 16 bytes"),
+    (False, with_frames(FRAMES + b"!"), "holds 476 bytes, not 448"),
     (True, lambda request: setattr(request, "ticket", 50), "no credit"),
     (True, lambda request: request.batch.SetInParent(), "takes gradients"),
     (True, lambda request: setattr(request.gradient, "updates", 1), "no model of update 1"),

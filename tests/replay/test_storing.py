@@ -104,7 +104,7 @@ def _edited(name, row, value):
         (lambda chunk: replace(chunk, opened=chunk.opened + 1), "without a step"),
         (_edited("terminated", 0, True), "not open"),
         (_edited("legal", 2, False), "no legal action"),
-        (_edited("next_frame", 2, b"short"), "8 bytes"),
+        (lambda chunk: replace(chunk, opening_frames=np.array([[b"short"]], object)), "8 bytes"),
         (_edited("next_frame", 2, np.full(2, np.nan, np.float32).tobytes()), "not finite"),
         (lambda chunk: replace(chunk, steps=chunk.steps[[0] * 5]), "its lease 4"),
     ],

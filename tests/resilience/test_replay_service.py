@@ -80,8 +80,8 @@ def bad_appends(token):
     nan = b"\x00\x00\xc0\x7f"
     return {
         "Chunk.steps.reward": spoilt(lambda c: setattr(c.steps.reward, "data", nan * CHUNK_STEPS)),
-        "frame holds a number": spoilt(lambda c: c.steps.next_frame.data.__setitem__(3, nan * 4)),
-        "does not hold 16 bytes": spoilt(lambda c: c.opening_frames.data.__setitem__(0, b"")),
+        "frame holds a number": spoilt(lambda c: c.steps.next_frame.data.__setitem__(0, nan * 16)),
+        "holds 0 bytes, not 16": spoilt(lambda c: c.opening_frames.data.__setitem__(0, b"")),
         "opens an episode": spoilt(lambda c: setattr(c.opened, "data", bytes(8))),
         "no legal action": spoilt(lambda c: setattr(c.steps.legal, "data", bytes(2 * CHUNK_STEPS))),
         "its lease 4": append_request("a", token, 2, CHUNK_STEPS + 1),

@@ -45,8 +45,9 @@ class Case:
     @staticmethod
     def _random(column, length, rng):
         shape = [length if isinstance(axis, str) else axis for axis in column.shape]
-        if column.dtype.hasobject:
-            return np.array([rng.bytes(5) for _ in range(np.prod(shape))], object).reshape(shape)
+        if column.holds_frames:
+            frames = [rng.bytes(column.dtype.itemsize) for _ in range(np.prod(shape))]
+            return np.array(frames, column.dtype).reshape(shape)
         if column.dtype == bool:
             return rng.random(shape) < 0.5
         low, high = column.within or (-99, 99)
@@ -83,14 +84,14 @@ def claim_a_huge_size(tensor, column, array):
 
 def cut_short(tensor, column, array):
     assume(array.size)
-    if column.dtype.hasobject:
+    if column.holds_frames:
         del tensor.data[-1]
     else:
         tensor.data = tensor.data[:-1]
 
 
 def change_the_type(tensor, column, array):
-    assume(not column.dtype.hasobject)
+    assume(not column.holds_frames)
     tensor.dtype = "float64" if column.dtype == np.int64 else "int32"
 
 
@@ -160,7 +161,7 @@ def test_garbled_bytes_give_a_refusal_or_a_valid_record(case, changes):
     for column in case.columns:
         array, (low, high) = arrays[column.name], column.within or (-np.inf, np.inf)
         assert (array.shape, array.dtype) == (case.arrays[column.path].shape, column.dtype)
-        if not column.dtype.hasobject:
+        if not column.holds_frames:
             assert (np.isfinite(array) & (low <= array) & (array <= high)).all()
 
 

@@ -24,6 +24,8 @@ def encode(record: Record, message: Message) -> None:
         target.shape.extend(value.shape)
         if value.dtype.hasobject:
             target.data.extend(value.ravel().tolist())
+        elif value.dtype.kind == "V":
+            target.data.append(value.tobytes())
         else:
             target.dtype = _DTYPE_NAMES[value.dtype]
             target.data = value.tobytes()
@@ -56,12 +58,14 @@ def _read(tensor: Any, column: Column, lengths: dict[str, int]) -> Array:
         if len(data) != count:
             raise ValueError(f"it holds {len(data)} frames, not {count}")
         return np.fromiter(data[:], object, count).reshape(shape)
-    if tensor.dtype != _DTYPE_NAMES[column.dtype]:
+    if column.holds_frames:
+        data = b"".join(data)
+    elif tensor.dtype != _DTYPE_NAMES[column.dtype]:
         raise ValueError(f"its type is {tensor.dtype[:20]!r}, not '{column.dtype}'")
     if len(data) != count * column.dtype.itemsize:
         raise ValueError(f"it holds {len(data)} bytes, not {count * column.dtype.itemsize}")
     array = np.frombuffer(data, column.dtype).reshape(shape)
-    if count:
+    if count and not column.holds_frames:
         _check_range(array, column)
     return array
 

@@ -55,7 +55,9 @@ Global___Tensor: _TypeAlias = Tensor  # noqa: Y015
 
 @_typing.final
 class Frames(_message.Message):
-    """An array of frames, row-major."""
+    """An array of frames, row-major. Each image is an entry of `data`. Vectors all have one size, so
+    an entry may hold any number of them.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
