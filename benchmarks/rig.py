@@ -1,5 +1,6 @@
 """What several benchmarks need: a replay full of steps, and real services on top of it."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -94,7 +95,7 @@ def running(command: list) -> Iterator[psutil.Popen]:
 
 @contextmanager
 def serving_replay(config: Config, steps: int) -> Iterator[tuple[RunFolder, psutil.Popen]]:
-    """A parameter server, and a replay process that holds `steps`."""
+    """A parameter server, and a replay process on one core that holds `steps`."""
     with filled_run(config, steps) as (folder, replay):
         replay.close()
         serve = [*MULLZERO, "serve", "param_server", folder.config, "--run-dir", folder.path]
@@ -102,8 +103,14 @@ def serving_replay(config: Config, steps: int) -> Iterator[tuple[RunFolder, psut
             while not folder.address.exists():
                 assert server.poll() is None, "The parameter server did not start."
                 time.sleep(0.05)
-            with running([*MULLZERO, "serve", "replay", *joining(folder)]) as process:
+            with running([*pinned(-1), *MULLZERO, "serve", "replay", *joining(folder)]) as process:
                 yield folder, process
+
+
+def pinned(number: int) -> list:
+    """The start of a command that keeps to one core. Numbers go round."""
+    cores = sorted(os.sched_getaffinity(0))
+    return ["taskset", "-c", cores[number % len(cores)]]
 
 
 def joining(folder: RunFolder) -> list:

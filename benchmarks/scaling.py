@@ -11,7 +11,7 @@ import time
 from contextlib import ExitStack
 
 import numpy as np
-from rig import joining, row, running, serving_replay
+from rig import joining, pinned, row, running, serving_replay
 
 from mullzero.config import Config, load_config
 from mullzero.rpc.access import client_access
@@ -43,13 +43,13 @@ def measure() -> list[dict]:
 
 def _rates(config: Config, replica_counts: tuple[int, ...], wait: float) -> list[float]:
     serve = ["env", f"BENCHMARK_WAIT={wait}", sys.executable, __file__, "serve"]
-    cores, rates, started = sorted(os.sched_getaffinity(0)), [], 0
+    rates, started = [], 0
     with serving_replay(config, STEPS) as (folder, _), ExitStack() as processes:
         processes.enter_context(running([*serve, "learner", *joining(folder)]))
         for count in replica_counts:
             for number in range(started, count):
-                pinned = ["taskset", "-c", cores[number % len(cores)], *serve]
-                processes.enter_context(running([*pinned, "reanalyzer", *joining(folder)]))
+                command = [*pinned(number), *serve, "reanalyzer", *joining(folder)]
+                processes.enter_context(running(command))
             started = count
             rates.append(asyncio.run(_update_rate(folder, count)))
     return rates
