@@ -1,6 +1,6 @@
 """The first updates of the two pixel presets, through the services, with their full networks.
 
-Only the warm-up is shortened. On a CPU this shows that they run and learn, and what they cost.
+On a CPU this shows that they run and learn, and what they cost.
 """
 
 import subprocess
@@ -16,6 +16,11 @@ from mullzero.run_folder import RunFolder
 from mullzero.scalars import read_scalars
 
 UPDATES = 36
+SETTINGS = (
+    "budget.warmup_steps=400",
+    "learner.batch_size=64",  # a quarter, so that a CPU is done in minutes
+    "replay.alpha=0",  # importance weights would lower the loss with nothing learned
+)
 
 
 def measure() -> list[dict]:
@@ -25,7 +30,7 @@ def measure() -> list[dict]:
 def _first_updates(preset: str) -> list[dict]:
     with tempfile.TemporaryDirectory() as scratch:
         folder, peak, by_update = RunFolder(Path(scratch)), 0, {}
-        train = [*MULLZERO, "train", preset, "budget.warmup_steps=400", "--run-dir", scratch]
+        train = [*MULLZERO, "train", preset, *SETTINGS, "--run-dir", scratch]
         with psutil.Popen(train, stdout=subprocess.DEVNULL) as run:
             while max(by_update, default=0) < UPDATES:
                 time.sleep(1)
