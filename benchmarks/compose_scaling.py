@@ -15,6 +15,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from deploy.image import mullzero_image
 from deploy.stack import Container, Stack, obstacle, open_stack
 from deploy.tools import WORKERS
+from rig import row
 
 SECONDS = 25
 MARK = 1.2
@@ -37,7 +38,6 @@ def updates_per_second(stack: Stack) -> float:
 
 
 def measure() -> list[dict]:
-    """Rows with a name, a value, a unit, and the mark that the value should reach or None."""
     if reason := obstacle():
         raise RuntimeError(f"This benchmark {reason}.")
     with (
@@ -50,13 +50,7 @@ def measure() -> list[dict]:
         stack.start("reanalyzer")
         two = updates_per_second(stack)
     return [
-        {"name": "Compose run, 1 reanalyzer", "value": one, "unit": "updates/s", "mark": None},
-        {"name": "Compose run, 2 reanalyzers", "value": two, "unit": "updates/s", "mark": None},
-        {"name": "Compose run, 2 against 1", "value": two / one, "unit": "×", "mark": MARK},
+        row("Compose run, 1 reanalyzer", one, "updates/s"),
+        row("Compose run, 2 reanalyzers", two, "updates/s"),
+        row("Compose run, 2 against 1", two / one, "×", MARK),
     ]
-
-
-if __name__ == "__main__":
-    for row in measure():
-        mark = f"  (mark: {row['mark']})" if row["mark"] else ""
-        print(f"{row['name']:<32}{row['value']:8.2f} {row['unit']}{mark}")

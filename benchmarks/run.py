@@ -2,7 +2,7 @@
 
     python benchmarks/run.py [NAME ...] [--json]
 
-All of them take about a quarter of an hour. Let nothing else use the machine meanwhile.
+All of them take about 20 minutes. Let nothing else use the machine meanwhile.
 """
 
 import argparse
