@@ -77,6 +77,13 @@ def test_the_standardizer_holds_the_moments_of_its_prior_and_all_batches():
     np.testing.assert_allclose(standardizer(torch.tensor(batches[0])), expected, rtol=1e-6)
 
 
+def test_a_cell_that_never_changed_is_magnified_at_most_five_times():
+    inputs = build(GRID, flatten_images=True).inputs
+    dark = torch.zeros(1, *GRID.input_shape, dtype=torch.uint8)
+    inputs.merge(inputs.moments(dark) * 1e7)
+    assert inputs(dark + 255).unique().tolist() == [pytest.approx(5, rel=0.01)]
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.06)])
 @pytest.mark.parametrize("variant", VARIANTS)
 @torch.no_grad()

@@ -15,21 +15,23 @@ class Standardizer(nn.Module):
     """Standardises each number of an input, in `unit`s, by the moments merged so far.
 
     It starts as if it had seen 1000 standard ones, so that the first batches cannot jolt it.
+    `floor` is added to each variance, and so bounds how far a rare change is magnified.
     """
 
     mean: Tensor
     variance: Tensor
     count: Tensor
 
-    def __init__(self, size: int, unit: float = 1.0) -> None:
+    def __init__(self, size: int, unit: float = 1.0, floor: float = 1e-5) -> None:
         super().__init__()
         self._unit = unit
+        self._floor = floor
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
         self.register_buffer("count", torch.tensor(1000, dtype=torch.float64))
 
     def forward(self, x: Tensor) -> Tensor:
-        gain = (self.variance + 1e-5).rsqrt() / self._unit
+        gain = (self.variance + self._floor).rsqrt() / self._unit
         return ((x.flatten(1) - self.mean * self._unit) * gain).float().view(x.shape)
 
     def moments(self, x: Tensor) -> Tensor:

@@ -95,9 +95,13 @@ def _make_body(spec: EnvSpec, config: ModelConfig) -> Body:
 
 
 def _input_layer(spec: EnvSpec, config: ModelConfig) -> nn.Module:
-    if config.normalize_observations and (config.flatten_images or not spec.is_image):
-        return Standardizer(math.prod(spec.input_shape), unit=255 if spec.is_image else 1)
-    return Pixels() if spec.is_image else nn.Identity()
+    size = math.prod(spec.input_shape)
+    if not spec.is_image:
+        return Standardizer(size) if config.normalize_observations else nn.Identity()
+    if config.normalize_observations and config.flatten_images:
+        # Without a floor, the first change in a cell that was always the same drowns all others.
+        return Standardizer(size, unit=255, floor=0.04)
+    return Pixels()
 
 
 @torch.no_grad()
