@@ -2,7 +2,7 @@
 
     python benchmarks/learning.py [TASK[:SEED,SEED] ...] [--out DIR]
 
-All of it takes about an hour on two cores. A run that has its result in DIR is not repeated.
+All of it takes about two hours on two cores. A run that has its result in DIR is not repeated.
 """
 
 import argparse
@@ -26,7 +26,7 @@ class Task:
     arguments: str
     seeds: int
     episodes: int
-    mark: float
+    mark: float | None = None
 
 
 TASKS = {
@@ -40,7 +40,8 @@ TASKS = {
         *(1, 30, 805),
     ),
     "cup-catch": Task("dmc-small env.id=cup-catch budget.target_return=930", 2, 30, 900),
-    "breakout": Task("minatar env.id=Breakout budget.target_return=10", 2, 100, 10),
+    "breakout": Task("minatar env.id=Breakout budget.target_return=11", 2, 100, 10),
+    "pong": Task("atari-small env.id=Pong", 1, 10),
 }
 
 
@@ -97,7 +98,7 @@ def main() -> None:
             print(
                 f"| {name} | {seed} | {run['env_steps']:,} | {run['updates_per_step']:.3f} "
                 f"| {run['seconds']:.0f} | {run['cpu_seconds']:.0f} | {run['gigabytes']:.1f} "
-                f"| {run['return']:.1f} | {task.mark} |",
+                f"| {run['return']:.1f} | {task.mark or ''} |",
                 flush=True,
             )
 

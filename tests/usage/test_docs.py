@@ -88,6 +88,16 @@ def test_a_guide_works_as_written(name, shell):
                 shell(line)
 
 
+def test_every_link_between_files_leads_somewhere():
+    links = [
+        path.parent / target
+        for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+        for target in re.findall(r"\]\((?!https?:)([^)#\s]+)", path.read_text())
+    ]
+    assert links
+    assert [link for link in links if not link.exists()] == []
+
+
 def test_the_config_reference_is_fresh():
     assert page("configuration").endswith(f"-->\n\n{reference()}"), "Run scripts/reference."
 
