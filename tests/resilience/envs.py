@@ -49,12 +49,13 @@ def _break():
 
 @functools.cache
 def _fork():
-    """Once, as a simulator with a worker process would, while the actor's channels are live."""
+    """As a simulator with workers would, with the actor's channels live. One fork may get by."""
     ours, theirs = multiprocessing.Pipe()
-    child = multiprocessing.get_context("fork").Process(target=theirs.send, args=["alive"])
-    child.start()
-    assert ours.recv() == "alive"
-    child.join()
+    for _ in range(30):
+        child = multiprocessing.get_context("fork").Process(target=theirs.send, args=["alive"])
+        child.start()
+        assert ours.recv() == "alive"
+        child.join()
 
 
 _SWITCHES = {"slow": lambda: time.sleep(0.025), "break": _break, "fork": _fork}

@@ -15,6 +15,8 @@ EXIT_INTERRUPTED = 130
 def main() -> NoReturn:
     arguments = parse(sys.argv[1:])
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures are reported in plain words
+    # With channels live, gRPC's fork handlers hang an environment that starts a worker process.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     try:
         code = importlib.import_module(f"mullzero.cli.{arguments.command}").run(arguments)
     except MullZeroError as error:
