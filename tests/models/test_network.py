@@ -157,7 +157,8 @@ def test_flattened_images_are_standardised_cell_by_cell():
     standardizer = build(spec, flatten_images=True).inputs
     images = torch.tensor([[0, 255], [255, 255]], dtype=torch.uint8).view(2, 1, 1, 2)
     standardizer.merge(standardizer.moments(images) * 1e9)
-    expected = torch.tensor([[-1.0, 0], [1, 0]]).view(2, 1, 1, 2)
+    half_over_deviation = 0.5 / (0.25 + 0.04) ** 0.5  # the variance, and its floor
+    expected = torch.tensor([[-1.0, 0], [1, 0]]).view(2, 1, 1, 2) * half_over_deviation
     torch.testing.assert_close(standardizer(images), expected, atol=1e-3, rtol=0)
 
 
