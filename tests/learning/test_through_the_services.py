@@ -5,7 +5,6 @@ import re
 import subprocess
 from pathlib import Path
 
-import pytest
 from harness import (
     SMALL,
     background,
@@ -70,9 +69,16 @@ def git_url():
     return f"git+{source_copy().as_uri()}"
 
 
-@pytest.mark.parametrize("requirement", [wheel, git_url])
-def test_an_installed_copy_trains_from_any_folder(tmp_path, requirement):
-    command = [install(requirement(), tmp_path / "venv")]
+def installed_files(venv):
+    (package,) = venv.glob("lib/python*/site-packages/mullzero")
+    files = (path for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {path.relative_to(package): path.read_bytes() for path in files}
+
+
+def test_a_wheel_and_a_git_url_install_one_copy_that_trains_from_any_folder(tmp_path):
+    install(wheel(), tmp_path / "wheel")
+    command = [install(git_url(), tmp_path / "git")]
+    assert installed_files(tmp_path / "wheel") == installed_files(tmp_path / "git")
     folder = tmp_path / "some földer"
     (folder / "services").mkdir(parents=True)
     (folder / "services/__init__.py").write_text("raise ImportError('this belongs to the user')")
