@@ -74,8 +74,18 @@ def test_null_reaches_an_environment_under_any_name(load):
     assert config.env.kwargs == {"model": None}
 
 
+def test_a_section_may_hold_dotted_keys_and_an_environment_is_given_them_whole(load):
+    assert load(PLAIN + "env:\n  kwargs.x: {a.b: 1}").env.kwargs == {"x": {"a.b": 1}}
+
+
+def test_a_source_too_long_for_a_file_is_no_environment_either():
+    with pytest.raises(UsageError, match="There is no environment"):
+        load_config("x" * 300)
+
+
 def test_a_resolved_config_loads_as_itself(load):
-    config = load(PLAIN, "search.q_range_floor=1e-8", "start.weights='1e5'")
+    texts = ("start.weights='1e5'", "start.data='note:\xa0été'")
+    config = load(PLAIN, "search.q_range_floor=1e-8", *texts)
     assert load(dump_yaml(config.model_dump(mode="json"))) == config
 
 
@@ -92,6 +102,11 @@ FAULTS = {
     "actor.replicas: true": "actor.replicas=true will not do",
     "model.downsample: some": "model.downsample='some' will not do",
     "budget.env_steps: 300": "budget.env_steps=300 leaves no update",
+    "budget.env_steps: 1e18": "less than or equal to 1000000000000",
+    "budget.updates_per_step: 1e-7": "greater than or equal to 0.000001",
+    "budget.updates_per_step: 1e308": "more than 1,000,000,000,000 updates",
+    "seed: !!bool x": "no valid YAML",
+    'seed: "\\U99999999"': "no valid YAML",
     "tls.key: a": "tls.certificate is missing",
     "actor:\n\treplicas: 2": "Indent with spaces",
     "seed: !!python/object/apply:os.getpid []": "could not determine a constructor",
@@ -114,6 +129,7 @@ def test_a_fault_is_named(load, lines):
     ("content", "reason"),
     [
         ("", "must hold `key: value` lines"),
+        ("%YAML 1.3\n---\nseed: 1", "no valid YAML"),
         ("seed: 1", "names no environment"),
         ("preset: cartpol", "Did you mean cartpole"),
         ("preset: cartpole\n# été".encode("latin-1"), "Line 2 .* is not UTF-8"),

@@ -1,8 +1,9 @@
 """From a source and `key=value` overrides to a valid config."""
 
 import difflib
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -55,7 +56,8 @@ def _source_keys(source: str | Path) -> Keys:
     name = str(source)
     if isinstance(source, str) and source in PRESETS:
         return {"preset": source}
-    if isinstance(source, Path) or name.endswith((".yaml", ".yml")) or Path(name).is_file():
+    is_file = os.path.isfile(name)  # noqa: PTH113 - pathlib raises if a name is too long for a file
+    if isinstance(source, Path) or name.endswith((".yaml", ".yml")) or is_file:
         return _nest(read_yaml(Path(name)))
     if _ENVIRONMENT_ID.fullmatch(name) or not _nearest(name, PRESETS):
         return {"env": {"id": name}}
@@ -88,12 +90,14 @@ def _parse_overrides(overrides: Iterable[str]) -> Iterator[tuple[str, Any]]:
         yield key.strip(), value.strip() if is_text else parse_yaml(value, override[:80])
 
 
-def _nest(keys: Keys) -> Keys:
+def _nest(keys: Keys, sections: Container[str] = _SECTIONS) -> Keys:
     """Dotted keys as nested ones, so that a file may use either form."""
     nested: Keys = {}
     for key, value in keys.items():
-        if value is None and key in _SECTIONS:
+        if value is None and key in sections:
             continue  # all its lines are commented out
+        if key in sections and isinstance(value, dict):
+            value = _nest(value, sections=())
         *parents, last = str(key).split(".", MAX_DEPTH)
         branch = {last: value}
         for parent in reversed(parents):

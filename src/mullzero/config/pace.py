@@ -6,19 +6,24 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from mullzero.config.section import Section
 
+MOST_COUNTED = 10**12
+"""Steps or updates. A version of the weights has 40 bits for its update."""
+
+Count = Annotated[int, Field(ge=0, le=MOST_COUNTED)]
+
 
 class BudgetConfig(Section):
     """How long the run is."""
 
-    env_steps: NonNegativeInt = 100_000
+    env_steps: Count = 100_000
     """The agent's decisions to collect, counted after action repeat."""
     target_return: float | None = None
     """Stop once evaluation confirms this mean return. `null`: no early stop."""
-    updates_per_step: PositiveFloat = 0.25
+    updates_per_step: Annotated[float, Field(ge=1e-6)] = 0.25
     """Updates for each step after the warm-up."""
-    warmup_steps: NonNegativeInt = 400
+    warmup_steps: Count = 400
     """Steps before the first update. The warm-up goes on until a batch can be drawn."""
-    offline_updates: NonNegativeInt = 0
+    offline_updates: Count = 0
     """Further updates after the last step."""
 
 

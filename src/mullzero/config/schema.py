@@ -6,7 +6,7 @@ from pydantic import NonNegativeInt, model_validator
 
 from mullzero.config.env import EnvConfig
 from mullzero.config.model import ModelConfig
-from mullzero.config.pace import BudgetConfig, PaceConfig
+from mullzero.config.pace import MOST_COUNTED, BudgetConfig, PaceConfig
 from mullzero.config.search import SearchConfig
 from mullzero.config.section import Section
 from mullzero.config.services import (
@@ -63,6 +63,11 @@ class Config(Section):
             raise ValueError(
                 f"budget.env_steps={budget.env_steps} leaves no update after "
                 f"budget.warmup_steps={budget.warmup_steps}. Raise the one or lower the other."
+            )
+        if online + budget.offline_updates > MOST_COUNTED:
+            raise ValueError(
+                f"The budget comes to more than {MOST_COUNTED:,} updates, the limit. "
+                "Lower budget.env_steps or budget.updates_per_step."
             )
         if self.search.simulations == 0:
             raise ValueError("search.simulations=0 gives the policy no target. Use 1 or more.")

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.representer import RoundTripRepresenter
 
 from mullzero.errors import UsageError
 
@@ -41,21 +42,34 @@ def parse_yaml(text: str, origin: str) -> Any:
     try:
         _check_shape(text, origin)
         return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError, TypeError) as error:
+    except UsageError:
+        raise
+    except Exception as error:  # the parser lets all kinds out: `!!bool x` raises a KeyError
         mark = getattr(error, "problem_mark", None)
         where = f"{origin}, line {mark.line + 1}" if mark and "\n" in text else origin
-        problem = str(getattr(error, "problem", None) or error)
+        problem = str(getattr(error, "problem", None) or f"this is no valid YAML ({error})")
         remedy = " Indent with spaces." if "'\\t'" in problem else ""
         raise UsageError(f"{where}: {problem}.{remedy}") from None
 
 
 def dump_yaml(keys: dict[str, Any]) -> str:
     yaml, text = YAML(), io.StringIO()
-    yaml.representer.add_representer(
-        type(None), lambda self, _: self.represent_scalar("tag:yaml.org,2002:null", "null")
-    )
+    yaml.Representer = _Representer
     yaml.dump(keys, text)
-    return text.getvalue()
+    # Escaped, since `read_yaml` could take them for gaps. Only double quotes allow that.
+    return text.getvalue().replace("\xa0", "\\_")
+
+
+class _Representer(RoundTripRepresenter):
+    def null(self, _: None) -> ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:null", "null")
+
+    def text(self, text: str) -> ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, '"' if "\xa0" in text else None)
+
+
+_Representer.add_representer(type(None), _Representer.null)
+_Representer.add_representer(str, _Representer.text)
 
 
 def _check_shape(text: str, origin: str) -> None:
