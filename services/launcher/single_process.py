@@ -135,7 +135,7 @@ class Turns(ExitStack):
 
     def _publish(self, slot: int, weights: Published, score: float = 0.0) -> None:
         self.run.observe(self._replay.figures())
-        self.run.store(slot, weights)
+        self.run.store(slot, weights, score)
         self.run.publish(slot, weights, score)
 
     def _weights(self, slot: str) -> Published:

@@ -128,8 +128,20 @@ class RunRecord(BaseModel):
             for key in sorted(old.keys() | new.keys())
             if old.get(key) != new.get(key)
             and not (key in _MAY_GROW and new[key] > old[key])
-            and not any(fnmatch.fnmatch(key, pattern) for pattern in _MAY_CHANGE)
+            and not _may_change(key)
         ]
+        was, now = (make_pace(each.budget, each.pace) for each in (self.config, config))
+        # A run ends with its last update, so it would end before these steps were played.
+        if now.total_steps > was.total_steps and now.total_updates == was.total_updates:
+            differences.append(
+                f"budget.env_steps={now.total_steps} adds no update to the {was.total_updates} of "
+                f"budget.env_steps={was.total_steps}, so raise it further"
+            )
         if not differences and spec != self.spec:
             differences.append("the environment's observation or action space has changed")
         return differences
+
+
+def _may_change(key: str) -> bool:
+    """What an environment is given may go by any name, and decides what its steps mean."""
+    return not key.startswith("env.") and any(fnmatch.fnmatch(key, each) for each in _MAY_CHANGE)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from mullzero.config import Config
-from mullzero.errors import InvalidMessageError, StaleError
+from mullzero.errors import DamagedAgentError, InvalidMessageError, StaleError
 from mullzero.files import HANDOVER_SECONDS, own_folder
 from mullzero.history import History
 from mullzero.pace import make_pace
@@ -14,7 +14,7 @@ from mullzero.run_folder import RunFolder
 from mullzero.spec import EnvSpec
 from mullzero.v1 import param_server_pb2 as pb
 from mullzero.versions import epoch_of, update_of
-from mullzero.weights import Published, StoredAgent, pack_weights, unpack_weights
+from mullzero.weights import Published, StoredAgent, Weights, pack_weights, unpack_weights
 
 from .record import RunRecord
 
@@ -42,10 +42,8 @@ class Run:
         """Why the run has failed. It is not stored, so that starting again resumes the run."""
         self._shapes: dict[str, object] = {}
         self._clock = time.monotonic()
-        for slot, name in _DURABLE_SLOTS.items():
-            if self.record.phase >= pb.PHASE_FINAL_EVALUATION and folder.weights(name).exists():
-                stored = StoredAgent.load(folder.weights(name))
-                self.slots[slot] = Published(stored.version, pack_weights(stored.weights))
+        for slot in _DURABLE_SLOTS:
+            self._recall(slot)
         if not self.record.outcome:
             folder.summary.unlink(missing_ok=True)
         self.save()
@@ -74,11 +72,18 @@ class Run:
 
     def begin_epoch(self) -> int:
         self.record.epoch += 1
-        self._shapes = {}
+        if not self.record.updates:  # until it has trained, a user's network may yet be mended
+            self._shapes = {}
         self.save()
         if self.record.phase < pb.PHASE_FINAL_EVALUATION:
             self.slots = {slot: held for slot, held in self.slots.items() if slot == pb.SLOT_BEST}
         return self.record.epoch
+
+    def check_counts(self, metrics: Mapping[str, float]) -> None:
+        budgets = (self.pace.total_steps, self.pace.total_updates)
+        for count, budget in zip(_COUNTS, budgets, strict=True):
+            if metrics.get(count, 0) > budget:
+                raise InvalidMessageError(f"A heartbeat's {count} are beyond the run's {budget}.")
 
     def observe(self, metrics: Mapping[str, float]) -> None:
         """Take the run's counts from the metrics of replay or the learner."""
@@ -87,7 +92,8 @@ class Run:
             if had and metrics.get(count) == 0 and record.phase < pb.PHASE_FINAL_EVALUATION:
                 log.warning(
                     f"The {role} has started from nothing, where the run had {count}={had}. "
-                    f"If it has stored state, stop it and give it the --run-dir that holds {role}/."
+                    "Unless it died before it first saved, stop it and give it the --run-dir that "
+                    f"holds {role}/."
                 )
         record.env_steps = int(metrics.get("env_steps", record.env_steps))
         if record.phase == pb.PHASE_FINAL_EVALUATION or record.outcome == "completed":
@@ -102,15 +108,15 @@ class Run:
         if self.outcome and before != (record.env_steps, record.updates):
             self.save()
 
-    def store(self, slot: int, weights: Published) -> None:
+    def store(self, slot: int, weights: Published, score: float = 0.0) -> None:
         """The slow half of publishing, which may run on any thread: verify, and write to disk."""
         self._check(slot, weights)
         arrays, record = unpack_weights(weights.data), self.record
-        shapes: dict[str, object] = {name: (a.dtype, a.shape) for name, a in arrays.items()}
+        shapes = _shapes(arrays)
         if not shapes or shapes != (self._shapes or shapes):
             raise InvalidMessageError("The weights do not have the arrays of the run's network.")
         self._shapes = shapes
-        if slot in _DURABLE_SLOTS and not self._is_superseded(slot, weights):
+        if slot in _DURABLE_SLOTS and not self._is_superseded(slot, weights, score):
             StoredAgent(
                 config=record.config,
                 spec=record.spec,
@@ -122,7 +128,7 @@ class Run:
     def publish(self, slot: int, weights: Published, score: float = 0.0) -> None:
         """The quick half, after `store`."""
         self._check(slot, weights)
-        if self._is_superseded(slot, weights):
+        if self._is_superseded(slot, weights, score):
             return
         self.slots[slot] = weights
         if slot == pb.SLOT_BEST:
@@ -173,6 +179,22 @@ class Run:
         finally:
             self._lock.release()
 
+    def _recall(self, slot: int) -> None:
+        """Read stored weights. Damaged ones are done without, since others will be published."""
+        path = self._folder.weights(_DURABLE_SLOTS[slot])
+        if not path.exists():
+            return
+        try:
+            stored = StoredAgent.load(path)
+        except DamagedAgentError:
+            log.warning("%s is damaged. If the run goes on, newer weights will replace it.", path)
+            if slot == pb.SLOT_BEST and not self.record.outcome:
+                self.record.best_return = None
+            return
+        self._shapes = _shapes(stored.weights)
+        if self.record.phase >= pb.PHASE_FINAL_EVALUATION:
+            self.slots[slot] = Published(stored.version, pack_weights(stored.weights))
+
     def _check(self, slot: int, weights: Published) -> None:
         check_slot(slot)
         self._check_version(weights.version)
@@ -201,11 +223,21 @@ class Run:
     def _is_last(self, version: int) -> bool:
         return update_of(version) >= self.pace.total_updates
 
-    def _is_superseded(self, slot: int, weights: Published) -> bool:
-        """A learner that lost its last checkpoint must not take back the run's last weights."""
-        held = self.slots.get(slot)
-        was_last = slot == pb.SLOT_LATEST and held is not None and self._is_last(held.version)
-        return was_last and not self._is_last(weights.version)
+    def _is_superseded(self, slot: int, weights: Published, score: float) -> bool:
+        """Whether better or newer weights came first, as they can when a connection breaks."""
+        if slot == pb.SLOT_BEST:
+            # Weights that stop the run are its result, even if luckier ones scored more.
+            marks = (self.record.best_return, self.record.config.budget.target_return)
+            return marks[0] is not None and all(mark is None or score < mark for mark in marks)
+        if (held := self.slots.get(slot)) is None:
+            return False
+        # A learner that lost its last checkpoint must not take back the run's last weights.
+        was_last = slot == pb.SLOT_LATEST and self._is_last(held.version)
+        return weights.version < held.version or (was_last and not self._is_last(weights.version))
+
+
+def _shapes(weights: Weights) -> dict[str, object]:
+    return {name: (array.dtype, array.shape) for name, array in weights.items()}
 
 
 def check_slot(slot: int) -> None:

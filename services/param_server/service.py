@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import math
 import os
 import socket
 import time
@@ -59,6 +60,7 @@ async def run_param_server(
                     guard.fatal_error(),
                     _until_stopped(servicer, stop),
                     _keep_watch(servicer, meter),
+                    _keep_noticing_standstills(servicer, config.watchdog.stall_seconds),
                     _keep_discoverable(servicer, folder),
                     _keep_history(run, servicer),
                 )
@@ -96,6 +98,18 @@ async def _keep_watch(servicer: ParamServerServicer, meter: Meter) -> None:
             log.info("The %s on %s (pid %d) has gone silent.", *worker)
         silent = quiet
         await asyncio.sleep(_TICK_SECONDS)
+
+
+async def _keep_noticing_standstills(servicer: ParamServerServicer, seconds: float) -> None:
+    """Services that wait for each other all send heartbeats. Only the counts give them away."""
+    counts, ticks = (0, 0), 0  # in ticks, so that time in which the machine slept does not count
+    while True:
+        await asyncio.sleep(_TICK_SECONDS)
+        status = servicer.status()
+        before, counts = counts, (status.env_steps, status.updates)
+        ticks = ticks + 1 if counts == before and status.phase < pb.PHASE_FINAL_EVALUATION else 0
+        if ticks == math.ceil(seconds / _TICK_SECONDS):
+            log.warning("No step or update has been made for %g s. %s", seconds, status.verdict)
 
 
 async def _keep_discoverable(servicer: ParamServerServicer, folder: RunFolder) -> None:

@@ -106,11 +106,12 @@ class ParamServerServicer:
 
     async def _publish(self, slot: int, weights: Published, score: float) -> None:
         async with self._storing:
-            await asyncio.to_thread(self._run.store, slot, weights)
+            await asyncio.to_thread(self._run.store, slot, weights, score)
             self._run.publish(slot, weights, score)
         self.changes.notify()
 
     def _hear(self, attendee: Attendee, request: pb.AttendRequest) -> None:
+        self._run.check_counts(request.worker.metrics)
         attendee.hear(request.worker, time.monotonic())
         self._run.observe(attendee.worker.metrics)
         self.changes.notify()

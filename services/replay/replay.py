@@ -28,6 +28,9 @@ from .sizing import ring_capacity
 
 JOURNAL_NAME = "steps.sqlite"
 
+_LARGEST_REWARD = 1e30
+"""After scaling. Returns are sums of many, in float32."""
+
 
 class Replay:
     """Steps are durable once appended; priorities and the learner's count once saved."""
@@ -100,6 +103,11 @@ class Replay:
         if count > holding.steps:
             raise InvalidMessageError(f"The chunk has {count} steps and its lease {holding.steps}.")
         self._ring.check(chunk, holding.episodes)
+        reward = float(np.abs(chunk.steps.reward).max())
+        if reward * (self._reward_scale or 0.0) > _LARGEST_REWARD:
+            raise InvalidMessageError(
+                f"A reward of size {reward:g} would overflow a return. Clip the rewards."
+            )
         for frames in (chunk.opening_frames, chunk.steps.next_frame):
             unpack_frames(frames, self._spec)
         holding.steps -= count
@@ -142,6 +150,8 @@ class Replay:
             raise StaleError(f"A learner of epoch {self._epoch} has replaced that of {epoch}.")
         if updates > self._pace.total_updates:
             raise InvalidMessageError(f"The run has only {self._pace.total_updates} updates.")
+        if epoch == self._epoch:  # a broken connection may deliver after its successor
+            updates = max(updates, self._updates)
         self._epoch, self._updates = epoch, updates
         if priorities is not None:
             self._sampler.update(priorities.step_id, priorities.priority)

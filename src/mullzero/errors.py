@@ -13,6 +13,10 @@ class UsageError(MullZeroError):
     exit_code = 2
 
 
+class DamagedAgentError(UsageError):
+    """A file of weights cannot be read."""
+
+
 class EnvError(MullZeroError):
     """The environment raised, or returned something outside its contract."""
 

@@ -9,7 +9,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from mullzero.config import Config
-from mullzero.errors import InvalidMessageError, UsageError
+from mullzero.errors import DamagedAgentError, InvalidMessageError, UsageError
 from mullzero.files import check_format, write_atomically
 from mullzero.records import Array
 from mullzero.run_folder import RunFolder
@@ -89,7 +89,7 @@ class StoredAgent:
                     reward_scale=float(metadata["reward_scale"]),
                 )
         except (SafetensorError, OSError, KeyError, ValueError) as error:
-            raise UsageError(
+            raise DamagedAgentError(
                 f"{path} is damaged, or holds no MullZero agent ({error}). "
                 "Give a run folder or an exported file."
             ) from None

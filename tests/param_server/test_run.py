@@ -7,11 +7,12 @@ import pytest
 from harness import summary
 from rpc.rig import CARTPOLE, small_config, weights
 
-from mullzero.errors import StaleError, UsageError
+from mullzero.errors import InvalidMessageError, StaleError, UsageError
 from mullzero.run_folder import RunFolder
 from mullzero.services.param_server.run import Run
 from mullzero.v1 import param_server_pb2 as pb
 from mullzero.versions import version_of
+from mullzero.weights import StoredAgent
 
 STEPS, UPDATES = 600, 100
 
@@ -24,9 +25,9 @@ def start(tmp_path):
     return start
 
 
-def publish(run, slot, published):
-    run.store(slot, published)
-    run.publish(slot, published)
+def publish(run, slot, published, score=0.0):
+    run.store(slot, published, score)
+    run.publish(slot, published, score)
 
 
 def finish(run):
@@ -65,6 +66,51 @@ def test_the_last_weights_outlast_a_restart_and_a_learner_that_went_back(start):
         assert run.slots[pb.SLOT_LATEST] == last
 
 
+@pytest.mark.parametrize("slot", [pb.SLOT_SELF_PLAY, pb.SLOT_REANALYZE, pb.SLOT_LATEST])
+def test_weights_that_arrive_late_replace_no_newer_ones(start, slot):
+    with start() as run:
+        publish(run, slot, newer := weights(run.begin_epoch(), 60))
+        publish(run, slot, weights(1, 40))
+        assert run.slots[slot] == newer
+
+
+@pytest.mark.parametrize(
+    ("target", "score", "kept"), [("null", 10, 1), ("null", 400, 2), (300, 299, 1), (300, 300, 2)]
+)
+def test_the_best_weights_yield_to_a_score_as_good_or_on_target(
+    start, tmp_path, target, score, kept
+):
+    with start(f"budget.target_return={target}") as run:
+        publish(run, pb.SLOT_BEST, weights(run.begin_epoch(), 1), score=400)
+        publish(run, pb.SLOT_BEST, weights(1, 2), score=score)
+        assert run.record.best_return == (400 if kept == 1 else score)
+    assert StoredAgent.find(tmp_path).version == version_of(1, kept)
+
+
+def test_weights_of_another_shape_are_refused_after_any_restart(start):
+    with start() as run:
+        publish(run, pb.SLOT_LATEST, weights(run.begin_epoch(), 0, size=5))
+        publish(run, pb.SLOT_LATEST, weights(run.begin_epoch(), 10))  # it had not trained
+        run.observe({"updates": 10})
+    with start() as run, pytest.raises(InvalidMessageError, match="arrays of the run's network"):
+        publish(run, pb.SLOT_LATEST, weights(run.begin_epoch(), 20, size=5))
+
+
+def test_damaged_weights_are_named_and_replaced(start, tmp_path, caplog):
+    with start() as run:
+        publish(run, pb.SLOT_BEST, weights(run.begin_epoch(), 10), score=400)
+        publish(run, pb.SLOT_LATEST, weights(1, UPDATES))
+    paths = [RunFolder(tmp_path).weights(name) for name in ("latest", "best")]
+    for path in paths:
+        path.write_bytes(path.read_bytes()[:-1])
+    with start() as run:
+        publish(run, pb.SLOT_LATEST, last := weights(run.begin_epoch(), UPDATES))
+        publish(run, pb.SLOT_BEST, last, score=1)
+    for path in paths:
+        assert f"{path} is damaged" in caplog.text
+        assert StoredAgent.load(path).version == last.version
+
+
 @pytest.mark.parametrize(("scheme", "steps"), [("paced", STEPS), ("free", 590)])
 def test_the_count_of_steps_does_not_hang_on_the_last_heartbeat(start, tmp_path, scheme, steps):
     with start(f"pace.scheme={scheme}") as run:
@@ -82,6 +128,22 @@ def test_only_a_larger_budget_reopens_a_finished_run(start, tmp_path):
     with start("budget.env_steps=1000") as run:
         assert (run.phase, run.outcome) == (pb.PHASE_TRAINING, "")
         assert not RunFolder(tmp_path).summary.exists()
+
+
+def test_a_budget_must_grow_by_an_update_or_its_steps_would_never_be_played(start):
+    with start() as run:
+        finish(run)
+    with pytest.raises(UsageError, match="env_steps=603 adds no update"):
+        start("budget.env_steps=603")
+    with start("budget.env_steps=604") as run:
+        assert run.pace.total_updates == UPDATES + 1
+
+
+def test_what_an_environment_is_given_may_not_change_under_any_name(start):
+    with start("env.kwargs.precision=1"):
+        pass
+    with pytest.raises(UsageError, match=r"env\.kwargs\.precision is 1 there and 2 here"):
+        start("env.kwargs.precision=2")
 
 
 def test_a_run_that_reached_its_target_goes_on_to_a_higher_one(start):

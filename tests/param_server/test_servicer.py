@@ -4,7 +4,7 @@ import asyncio
 import math
 
 import grpc
-from rpc.rig import in_loop, param_server, refusal, weights
+from rpc.rig import eventually, in_loop, param_server, refusal, weights
 
 from mullzero.rpc.weights import MAX_WEIGHTS_BYTES, PART_BYTES, Subscription, publish, split
 from mullzero.v1 import param_server_pb2 as pb
@@ -78,6 +78,8 @@ def bad_calls(stub, channel):
         "no address": pb.Worker(role="replay", address="nowhere"),
         "not finite": pb.Worker(role="learner", metrics={"updates": math.nan}),
         "out of range": pb.Worker(role="replay", metrics={"env_steps": -1}),
+        "beyond the run's 600": pb.Worker(role="replay", metrics={"env_steps": 601}),
+        "beyond the run's 100": pb.Worker(role="learner", metrics={"updates": 101}),
     }.items():
         yield reason, stub.Attend, iter([pb.AttendRequest(worker=worker)])
     for reason, version, returns in [
@@ -120,3 +122,11 @@ async def test_a_silent_worker_is_named(tmp_path, monkeypatch):
         await call.write(pb.AttendRequest(worker=pb.Worker(role="actor", host="far", pid=7)))
         status = await server.status_when(lambda status: "silent" in status.verdict)
         assert status.verdict.startswith("The actor on far (pid 7) has been silent")
+
+
+@in_loop
+async def test_a_run_that_stands_still_is_told_so_with_what_it_lacks(tmp_path, caplog):
+    async with param_server(tmp_path, "watchdog.stall_seconds=1"):
+        await eventually(lambda: caplog.messages)
+    (warning,) = caplog.messages
+    assert warning.startswith("No step or update has been made for 1 s. Waiting for replay, ")

@@ -85,6 +85,14 @@ def test_the_warm_up_goes_on_until_a_batch_can_be_drawn(tmp_path):
     assert (sender.replay.env_steps, sender.replay.updates_allowed) == (8, 18)
 
 
+def test_only_a_new_learner_may_count_fewer_updates(tmp_path):
+    config = make_config(pace__scheme="paced", pace__slack=2, budget__updates_per_step=1)
+    replay = Sender(config, make_spec(), tmp_path).replay
+    for epoch, updates, leasable in [(1, 30, 32), (1, 10, 32), (2, 10, 12)]:
+        replay.note_updates(epoch, updates, None)
+        assert replay.leasable(99) == leasable
+
+
 def _unopened(chunk):
     return replace(chunk, opened=chunk.opened[:0], opening_frames=chunk.opening_frames[:0])
 
@@ -103,6 +111,7 @@ def _edited(name, row, value):
         (_unopened, "not open"),
         (lambda chunk: replace(chunk, opened=chunk.opened + 1), "without a step"),
         (_edited("terminated", 0, True), "not open"),
+        (_edited("reward", 1, -3e38), "would overflow"),
         (_edited("legal", 2, False), "no legal action"),
         (lambda chunk: replace(chunk, opening_frames=np.array([[b"short"]], object)), "8 bytes"),
         (_edited("next_frame", 2, np.full(2, np.nan, np.float32).tobytes()), "not finite"),
