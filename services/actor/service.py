@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 import uuid
 
 import grpc
@@ -57,11 +58,22 @@ class ActorService(Service):
                 if not lease.steps:
                     continue
                 self._playing = asyncio.create_task(self._play(lease))
-            renewal = self.worker.config.replay.lease_seconds / 3
-            while not (await asyncio.wait([self._playing], timeout=renewal))[0]:
+            while not await self._ends_before_renewal(self._playing):
                 await self._lease(replay, wanted=0)
             await self._append(replay, self._playing.result())
             self._playing = None
+
+    async def _ends_before_renewal(self, playing: asyncio.Task[pb.AppendRequest]) -> bool:
+        lease_seconds, started = self.worker.config.replay.lease_seconds, time.monotonic()
+        await asyncio.wait([playing], timeout=lease_seconds / 3)
+        if (frozen := time.monotonic() - started) > lease_seconds:
+            # Were it always a slow reset, replay would never see an episode end.
+            log.warning(
+                f"The actor could not renew its lease for {frozen:.1f} s, and loses the steps in "
+                "its hands. Unless it was suspended, the environment blocks all threads for that "
+                "long: raise replay.lease_seconds."
+            )
+        return playing.done()
 
     async def _lease(self, replay: Peer, wanted: int) -> Lease:
         response = await ReplayServiceStub(replay.channel).Lease(

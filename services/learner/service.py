@@ -58,7 +58,7 @@ class LearnerService(Service):
         await self.worker.compute(self._learner.finish)
         self._meter.record({"updates": self._learner.updates})
         if self._epoch:
-            with suppress(*BROKEN):
+            with suppress(*BROKEN, TimeoutError):
                 async with self.worker.membership.param_server() as peer:
                     await asyncio.wait_for(self._publish(peer, LATEST), 2)
         await self.worker.compute(self._learner.close)

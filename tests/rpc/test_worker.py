@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import time
 
 import pytest
 from rpc.rig import eventually, in_loop, param_server
@@ -123,6 +124,26 @@ async def test_the_watchdog_names_where_an_environment_hangs(tmp_path):
         finally:
             release.set()
     assert "in step_of_the_simulator" in str(raised.value)
+
+
+@in_loop
+async def test_the_watchdog_does_not_count_time_in_which_the_process_was_suspended(tmp_path):
+    release, finished = threading.Event(), []
+
+    async def work(worker):
+        computing = asyncio.create_task(worker.compute(release.wait))
+        await asyncio.sleep(0)
+        time.sleep(2.5)  # noqa: ASYNC251 - as under SIGSTOP, the clock runs and the loop does not
+        await asyncio.sleep(0.01)
+        release.set()
+        finished.append(await computing)
+
+    async with (
+        param_server(tmp_path, "watchdog.stall_seconds=2") as server,
+        server.worker(actor_that(work)) as worker,
+    ):
+        await eventually(lambda: finished or worker.done())
+    assert finished == [True]
 
 
 @in_loop

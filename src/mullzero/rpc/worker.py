@@ -33,6 +33,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _CLOSE_SECONDS = 7.0
+_WATCHDOG_TICKS = 10
+"""However long the process is suspended, that uses up only one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,13 +79,13 @@ class Worker:
     async def compute(self, work: Callable[[], T]) -> T:
         """Do `work` off the event loop, after any earlier work. A watchdog ends a hang."""
         limit = self.config.watchdog.stall_seconds
-        watchdog = asyncio.timeout(limit)
+        working = asyncio.wrap_future(self._thread.submit(self._timed, work))
         try:
-            async with watchdog:
-                return await asyncio.wrap_future(self._thread.submit(self._timed, work))
-        except TimeoutError:
-            if not watchdog.expired():
-                raise
+            for _ in range(_WATCHDOG_TICKS):
+                if (await asyncio.wait([working], timeout=limit / _WATCHDOG_TICKS))[0]:
+                    return working.result()
+        finally:
+            working.cancel()
         where = "".join(traceback.format_stack(sys._current_frames()[self._thread_id], limit=6))
         raise MullZeroError(
             f"The {self.meter.role} of {self.config.env.id} has stalled for {limit:g} s. If such "
