@@ -61,7 +61,7 @@ def test_every_spelling_gives_the_same_config(load, spelling):
 def test_overrides_beat_the_file_which_beats_its_preset(load):
     config = load(PLAIN, "budget.env_steps=1e3", "seed=1", "seed = 2", "budget.target_return=null")
     assert (config.budget.env_steps, config.seed, config.budget.target_return) == (1000, 2, None)
-    assert (config.learner.learning_rate, config.targets.td_steps) == (1e-4, 20)
+    assert (config.learner.learning_rate, config.targets.td_steps) == (1e-4, 30)
 
 
 @pytest.mark.parametrize("path", ["runs/été 2/a=b", "runs/try #2", "note: best/run", r"C:\runs\a"])

@@ -5,7 +5,7 @@ budget:
   env_steps: 10_000
   target_return: 475
 model:
-  value_limit: 101
+  value_limit: 335
   reward_limit: 1
   reward_atoms: 5
 search:
@@ -13,7 +13,10 @@ search:
   q_range_floor: 1
   batch_rounds: true
 targets:
-  td_steps: 20
+  discount: 0.997  # a drift off the track takes hundreds of steps
+  td_steps: 30
+  # Early policies' returns make every state off the latest one's path look bad, so it never leaves.
+  value: max
 loss:
   value_weight: 4  # what tells a slow drift from balance is a small difference in value
 replay:
