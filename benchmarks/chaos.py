@@ -31,7 +31,9 @@ from mullzero.waiting import Changes, first_of
 MULLZERO = (sys.executable, "-m", "mullzero")
 ROLES = ("param_server", "replay", "learner", "evaluator", "actor", "reanalyzer")
 SUBNET, SERVER = "10.0.0.{}/24", "10.0.0.1:7070"
-FAULTY_STEPS = 2500  # all faults come before CartPole can be solved
+FAULTY_STEPS = 5000
+# An early stop could come before the last fault. Without one, `best` must not go by a few episodes.
+FAULTY_RUN = ("cartpole", "budget.target_return=null", "evaluator.episodes=100")
 LONGEST_OUTAGE = 16.0  # outlasts a lease and a connection's keepalive
 SOLVED = 475
 
@@ -67,7 +69,7 @@ class Host:
         self.plug(True)
         place = ("--join", SERVER, "--listen", "0.0.0.0:0")
         if role == "param_server":
-            place = ("cartpole", f"seed={seed}", "--listen", SERVER)
+            place = (*FAULTY_RUN, f"seed={seed}", "--listen", SERVER)
         self._command = (*enter, *MULLZERO, "serve", role, *place, "--threads", "1")
         self._command += ("--run-dir", str(folder), "--token-file", str(folder / "token"))
 
@@ -104,7 +106,9 @@ class Cluster:
 
     async def run(self, faults: int) -> None:
         async def serve() -> None:
-            await asyncio.gather(self._disturb(faults), *(host.serve() for host in self.hosts))
+            async with asyncio.TaskGroup() as tasks:
+                for work in (self._disturb(faults), *(host.serve() for host in self.hosts)):
+                    tasks.create_task(work)
 
         over = self._changes.until(lambda: self.status.phase == PHASE_DONE)
         await first_of(serve(), self._watch(), over)
@@ -154,9 +158,12 @@ def survive_faults(folder: Path, count: int, seed: int) -> bool:
     crashes = {h.role: n for h in cluster.hosts if (n := h.exits.keys() - {0, -signal.SIGKILL})}
     scoring = [*MULLZERO, "eval", str(folder), "--episodes", "100", "--json"]
     score = json.loads(subprocess.check_output(scoring))["mean_return"]
-    print(f"{dict(cluster.faults)}: {cluster.status.outcome}, {headline(cluster.status)}")
+    status, stored = cluster.status, stored_steps(folder)
+    counts = status.env_steps, stored, status.updates
+    exact = counts == (status.env_steps_budget, status.env_steps_budget, status.updates_budget)
+    print(f"{dict(cluster.faults)}: {status.outcome}, {headline(status)}, {stored:,} steps stored")
     print(f"Crashes of their own: {crashes or 'none'}. Mean of 100 fresh episodes: {score:.1f}")
-    return cluster.faults.total() == count and not crashes and score >= SOLVED
+    return cluster.faults.total() == count and exact and not crashes and score >= SOLVED
 
 
 def train(folder: Path, kill_at: float = float("inf")) -> tuple[int, float]:
