@@ -115,7 +115,8 @@ class ParamServerServiceServicer:
     def PublishWeights(self, request_iterator, context):
         """Replaces the weights in a slot once the last part has arrived; a broken call changes nothing.
         Safe to repeat. Weights of an earlier epoch get ABORTED, except in the `best` slot. Those that
-        are not finite, or whose arrays differ in shape from this epoch's first, get INVALID_ARGUMENT.
+        are not finite, or whose arrays differ in shape from the run's, get INVALID_ARGUMENT. Those
+        older than the slot's are ignored, and so are `best` ones that score below both it and the target.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -54,7 +54,8 @@ class ParamServerServiceStub:
     PublishWeights: _grpc.StreamUnaryMultiCallable[_param_server_pb2.PublishWeightsRequest, _param_server_pb2.PublishWeightsResponse]
     """Replaces the weights in a slot once the last part has arrived; a broken call changes nothing.
     Safe to repeat. Weights of an earlier epoch get ABORTED, except in the `best` slot. Those that
-    are not finite, or whose arrays differ in shape from this epoch's first, get INVALID_ARGUMENT.
+    are not finite, or whose arrays differ in shape from the run's, get INVALID_ARGUMENT. Those
+    older than the slot's are ignored, and so are `best` ones that score below both it and the target.
     """
     WatchWeights: _grpc.UnaryStreamMultiCallable[_param_server_pb2.WatchWeightsRequest, _param_server_pb2.WatchWeightsResponse]
     """Sends a slot's weights as soon as there are any, then each replacement, with no deadline.
@@ -93,7 +94,8 @@ class ParamServerServiceAsyncStub(ParamServerServiceStub):
     PublishWeights: _aio.StreamUnaryMultiCallable[_param_server_pb2.PublishWeightsRequest, _param_server_pb2.PublishWeightsResponse]  # type: ignore[assignment]
     """Replaces the weights in a slot once the last part has arrived; a broken call changes nothing.
     Safe to repeat. Weights of an earlier epoch get ABORTED, except in the `best` slot. Those that
-    are not finite, or whose arrays differ in shape from this epoch's first, get INVALID_ARGUMENT.
+    are not finite, or whose arrays differ in shape from the run's, get INVALID_ARGUMENT. Those
+    older than the slot's are ignored, and so are `best` ones that score below both it and the target.
     """
     WatchWeights: _aio.UnaryStreamMultiCallable[_param_server_pb2.WatchWeightsRequest, _param_server_pb2.WatchWeightsResponse]  # type: ignore[assignment]
     """Sends a slot's weights as soon as there are any, then each replacement, with no deadline.
@@ -153,7 +155,8 @@ class ParamServerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_param_server_pb2.PublishWeightsResponse, _abc.Awaitable[_param_server_pb2.PublishWeightsResponse]]:
         """Replaces the weights in a slot once the last part has arrived; a broken call changes nothing.
         Safe to repeat. Weights of an earlier epoch get ABORTED, except in the `best` slot. Those that
-        are not finite, or whose arrays differ in shape from this epoch's first, get INVALID_ARGUMENT.
+        are not finite, or whose arrays differ in shape from the run's, get INVALID_ARGUMENT. Those
+        older than the slot's are ignored, and so are `best` ones that score below both it and the target.
         """
 
     @_abc_1.abstractmethod

@@ -198,7 +198,9 @@ class TrainRequest(_message.Message):
     PRIORITIES_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     updates: _builtins.int
-    """In a new epoch this may be lower than before: the learner went back to a checkpoint."""
+    """In a new epoch this may be lower than before: the learner went back to a checkpoint. Within
+    one, a lower count is ignored.
+    """
     @_builtins.property
     def priorities(self) -> _records_pb2.Priorities:
         """Those of evicted steps are ignored."""
