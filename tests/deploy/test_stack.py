@@ -50,6 +50,7 @@ def test_the_default_run_from_start_to_end(stack):
     scale_reanalyzers_to(stack, 3)
     scale_reanalyzers_to(stack, 1)
     check_every_panel_has_data(stack)
+    move_the_parameter_server_to_a_new_address(stack)
     check_the_step_count_while_nobody_acts(stack)
     stop_and_resume_with_an_easy_target(stack)
     check_what_is_left_at_the_end(stack)
@@ -106,6 +107,20 @@ def check_every_panel_has_data(stack):
             stack.query(query)
         else:
             stack.until(lambda query=query: stack.query(query))
+
+
+def move_the_parameter_server_to_a_new_address(stack):
+    workers = {each: each.main_process() for each in stack.named(*WORKERS)}
+    (old,) = stack.named("param_server")
+    assert stack.stop(old) == [0]
+    stack.start("param_server")
+    (new,) = stack.named("param_server")
+    assert new.address != old.address
+    stack.until(new.is_healthy)
+    stack.until(lambda: {worker["role"] for worker in status(stack)["workers"]} == set(ROLES))
+    before = stack.value(UPDATES)
+    stack.until(lambda: stack.value(UPDATES) > before)
+    assert workers == {container: container.main_process() for container in workers}
 
 
 def check_the_step_count_while_nobody_acts(stack):

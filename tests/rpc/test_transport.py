@@ -157,7 +157,7 @@ async def test_both_ends_notice_a_cut_wire_and_keep_a_quiet_stream():
 
 
 @in_loop
-async def test_a_new_connection_inherits_no_back_off_and_resolves_the_name_again():
+async def test_a_new_connection_inherits_no_back_off():
     async with echo_server() as echo:
         port = split_address(echo.address)[1]
     async with connect(f"localhost:{port}", ACCESS) as early:
