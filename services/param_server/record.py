@@ -143,5 +143,6 @@ class RunRecord(BaseModel):
 
 
 def _may_change(key: str) -> bool:
-    """What an environment is given may go by any name, and decides what its steps mean."""
-    return not key.startswith("env.") and any(fnmatch.fnmatch(key, each) for each in _MAY_CHANGE)
+    """Patterns name settings. What lies within one, as in `env.kwargs`, may go by any name."""
+    setting = ".".join(key.split(".")[:2])
+    return any(fnmatch.fnmatch(setting, pattern) for pattern in _MAY_CHANGE)

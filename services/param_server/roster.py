@@ -40,8 +40,7 @@ class Attendee:
         metrics = {name: value for name, value in worker.metrics.items() if name in METRICS}
         if not all(map(math.isfinite, metrics.values())):
             raise InvalidMessageError("A heartbeat holds a metric that is not finite.")
-        counts = (metrics.get(count, 0) for count in ("env_steps", "updates"))
-        if not all(0 <= count < 2**53 for count in counts) or metrics.get("reward_scale", 1) <= 0:
+        if metrics.get("reward_scale", 1) <= 0:
             raise InvalidMessageError("A heartbeat holds a metric that is out of range.")
         self.worker = pb.Worker(
             role=worker.role,

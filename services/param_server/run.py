@@ -82,8 +82,10 @@ class Run:
     def check_counts(self, metrics: Mapping[str, float]) -> None:
         budgets = (self.pace.total_steps, self.pace.total_updates)
         for count, budget in zip(_COUNTS, budgets, strict=True):
-            if metrics.get(count, 0) > budget:
-                raise InvalidMessageError(f"A heartbeat's {count} are beyond the run's {budget}.")
+            if (value := metrics.get(count, 0)) < 0 or value > budget:
+                raise InvalidMessageError(
+                    f"A heartbeat's {count} are out of range: below 0 or beyond the run's {budget}."
+                )
 
     def observe(self, metrics: Mapping[str, float]) -> None:
         """Take the run's counts from the metrics of replay or the learner."""
@@ -226,9 +228,10 @@ class Run:
     def _is_superseded(self, slot: int, weights: Published, score: float) -> bool:
         """Whether better or newer weights came first, as they can when a connection breaks."""
         if slot == pb.SLOT_BEST:
+            best, target = self.record.best_return, self.record.config.budget.target_return
             # Weights that stop the run are its result, even if luckier ones scored more.
-            marks = (self.record.best_return, self.record.config.budget.target_return)
-            return marks[0] is not None and all(mark is None or score < mark for mark in marks)
+            on_target = target is not None and score >= target
+            return best is not None and score < best and not on_target
         if (held := self.slots.get(slot)) is None:
             return False
         # A learner that lost its last checkpoint must not take back the run's last weights.
