@@ -22,10 +22,11 @@ TINY = (*SMALL, "budget.env_steps=240")
 
 @pytest.fixture(scope="session")
 def train_tiny(tmp_path_factory):
-    def train(source, *overrides, run_dir=None):
+    def train(source, *overrides, run_dir=None, **options):
         run_dir = run_dir or tmp_path_factory.mktemp("run")
         words = [*TINY, *overrides]
-        return mullzero.train(source, words, run_dir=run_dir, single_process=True, quiet=True)
+        options = {"single_process": True, "quiet": True} | options
+        return mullzero.train(source, words, run_dir=run_dir, **options)
 
     return train
 

@@ -44,13 +44,13 @@ def readers_own_model():
 
 @pytest.fixture
 def short_runs(monkeypatch):
-    def launch_briefly(config, folder, origin, **_):
+    def launch_briefly(config, folder, origin, callbacks, **_):
         keys = config.model_dump()
         budget = keys["budget"]
         budget["env_steps"] = min(budget["env_steps"], budget["warmup_steps"] + 20)
         budget["offline_updates"] = min(budget["offline_updates"], 5)
         keys["evaluator"]["episodes"] = 2
-        return launch(Config(**keys), folder, origin)
+        return launch(Config(**keys), folder, origin, callbacks=callbacks)
 
     monkeypatch.setattr("mullzero.services.launcher.launch.launch", launch_briefly)
 

@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Self
 
 _STOP_SECONDS = 10.0
@@ -19,12 +19,20 @@ class Interrupts(ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
+        self.happened = False
         self._first_at: float | None = None
         self._listener: Callable[[], object] | None = None
 
     @property
-    def happened(self) -> bool:
+    def signalled(self) -> bool:
         return self._first_at is not None
+
+    def request(self) -> None:
+        """Stop as a signal would."""
+        self.happened = True
+        if listener := self._listener:
+            with suppress(RuntimeError):  # its loop has just closed, on another thread
+                listener()
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -44,7 +52,6 @@ class Interrupts(ExitStack):
 
     def _note(self, *_: object) -> None:
         self._first_at = self._first_at or time.monotonic()
-        if listener := self._listener:
-            listener()
-        elif time.monotonic() - self._first_at > _STOP_SECONDS:
+        self.request()
+        if not self._listener and time.monotonic() - self._first_at > _STOP_SECONDS:
             raise KeyboardInterrupt

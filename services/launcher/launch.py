@@ -1,11 +1,12 @@
 """What `train` does: check, claim the folder, run, and say how it ended."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 
 import uvloop
 
@@ -14,6 +15,7 @@ from mullzero.config import Config
 from mullzero.data.layout import Layout
 from mullzero.envs import describe
 from mullzero.errors import BusyError, MullZeroError
+from mullzero.rpc.status import merged_metrics
 from mullzero.rpc.tls import check_tls
 from mullzero.runs.command import Command
 from mullzero.runs.folder import RunFolder
@@ -22,18 +24,25 @@ from mullzero.runs.sizing import check_memory
 from mullzero.runs.starting import start_agent, start_data
 from mullzero.runs.summary import Summary
 from mullzero.spec import EnvSpec
+from mullzero.v1.param_server_pb2 import WatchStatusResponse
 
 from ..replay.sizing import ring_capacity
+from .callbacks import Callbacks
 from .interrupts import Interrupts
 from .nursery import Nursery
 from .progress import Progress
-from .supervisor import Supervisor, reserved_address
+from .supervisor import Listener, Supervisor, reserved_address
 
 _CLAIM_SECONDS = 1.0  # in which whoever came first has stored its record
 
 
 def launch_command(
-    command: Command, run_dir: Path | None, nursery: Nursery | None, *, quiet: bool = False
+    command: Command,
+    run_dir: Path | None,
+    nursery: Nursery | None,
+    *,
+    quiet: bool = False,
+    callbacks: Callbacks | None = None,
 ) -> tuple[Summary, RunFolder]:
     """Start or resume the run that a command means. Without a nursery, in this process."""
     config, folder = command.find_run(run_dir)
@@ -41,12 +50,15 @@ def launch_command(
     names = (config.env.id, config.model.factory or "")
     nursery = None if any(name.startswith("__main__:") for name in names) else nursery
     try:
-        return launch(config, folder, command.origin, nursery=nursery, quiet=quiet), folder
+        summary = launch(
+            config, folder, command.origin, nursery=nursery, quiet=quiet, callbacks=callbacks
+        )
+        return summary, folder
     except BusyError:
         if command.find_run(run_dir)[1] == folder:
             raise
     # A command with other settings took the new folder first.
-    return launch_command(command, run_dir, nursery, quiet=quiet)
+    return launch_command(command, run_dir, nursery, quiet=quiet, callbacks=callbacks)
 
 
 def launch(
@@ -56,15 +68,23 @@ def launch(
     *,
     nursery: Nursery | None = None,
     quiet: bool = False,
+    callbacks: Callbacks | None = None,
 ) -> Summary:
     """Start or resume a run, and see it to its end. A failure is raised."""
     spec = describe(config.env)
     check_run(config, spec, folder, single_process=nursery is None)
+    callbacks = Callbacks() if callbacks is None else callbacks
+
+    def end(summary: Summary) -> Summary:
+        callbacks.tell_end(summary.save(folder.summary))
+        return summary
+
     with _claimed(folder), Progress(quiet=quiet) as progress, Interrupts() as interrupts:
+        callbacks.follow(folder, interrupts)
         record = RunRecord.open(folder.record, config, spec, origin)
         if record.outcome:
             progress.tell(f"{folder.path} holds a finished run. Raise its budget to go on.")
-            return record.summary(record.outcome).save(folder.summary)
+            return end(record.summary(record.outcome))
         verb = "Resuming" if folder.record.exists() else "Training"
         folder.write_config(config)
         record.save(folder.record)
@@ -73,21 +93,19 @@ def launch(
             if nursery is None:
                 from .single_process import run_in_turn  # Only this needs torch in the launcher.
 
-                run_in_turn(config, spec, folder, progress, interrupts)
+                run_in_turn(config, spec, folder, progress, interrupts, callbacks)
             else:
-                # On a thread of its own, since a notebook already runs a loop on this one.
-                with ThreadPoolExecutor(1) as thread:
-                    thread.submit(
-                        uvloop.run, _supervise(config, folder, progress, interrupts, nursery)
-                    ).result()
+                _run_services(
+                    partial(_supervise, config, folder, progress, interrupts, nursery), callbacks
+                )
         except Exception as error:
             with suppress(MullZeroError):
                 if (stored := RunRecord.load(folder.record)).run_id == record.run_id:
-                    stored.summary("failed", str(error)).save(folder.summary)
+                    end(stored.summary("failed", str(error)))
             raise
         # The parameter server has written the same, unless it was down at the end.
         record = RunRecord.load(folder.record)
-        return record.summary(record.outcome or "interrupted").save(folder.summary)
+        return end(record.summary(record.outcome or "interrupted"))
 
 
 def check_run(
@@ -122,12 +140,32 @@ def _claimed(folder: RunFolder) -> Iterator[None]:
         yield
 
 
+def _run_services(
+    supervise: Callable[[Listener | None], Coroutine[None, None, None]], callbacks: Callbacks
+) -> None:
+    """On a thread of its own: this one is for the callbacks, and in a notebook it has a loop."""
+    news = SimpleQueue[WatchStatusResponse | None]()
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(uvloop.run, supervise(news.put if callbacks else None))
+        running.add_done_callback(lambda _: news.put(None))
+        while status := news.get():
+            if news.empty():  # or else the callbacks are slow, and this is no longer news
+                scalars = merged_metrics(status.workers)
+                callbacks.tell_progress(status.env_steps, status.updates, scalars)
+        running.result()
+
+
 async def _supervise(
-    config: Config, folder: RunFolder, progress: Progress, interrupts: Interrupts, nursery: Nursery
+    config: Config,
+    folder: RunFolder,
+    progress: Progress,
+    interrupts: Interrupts,
+    nursery: Nursery,
+    listener: Listener | None,
 ) -> None:
     interrupted, loop = asyncio.Event(), asyncio.get_running_loop()
     interrupt = partial(loop.call_soon_threadsafe, interrupted.set)
     with suppress(OSError):  # a full disk is told by whoever has state to store
         folder.logs.mkdir(exist_ok=True)
     with interrupts.calling(interrupt), reserved_address() as address:
-        await Supervisor(config, folder, progress, address, nursery).run(interrupted)
+        await Supervisor(config, folder, progress, address, nursery).run(interrupted, listener)

@@ -13,6 +13,7 @@ from rich.text import Text
 from mullzero.rpc.status import Pacer
 from mullzero.v1.param_server_pb2 import WatchStatusResponse
 
+_LEAST_SECONDS = 0.8
 _PLAIN_LINE_SECONDS = 5.0
 _LOST_OUTPUT = suppress(OSError, SystemExit)
 """A closed terminal, or a closed pipe, at which Rich exits, is no reason to end a run."""
@@ -25,7 +26,7 @@ class Progress:
         )
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._pacer = Pacer()
-        self._printed_at = -math.inf
+        self._shown_at = self._printed_at = -math.inf
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
@@ -41,7 +42,9 @@ class Progress:
             self._console.print(message)
 
     def show(self, status: WatchStatusResponse) -> None:
-        now = time.monotonic()
+        if (now := time.monotonic()) - self._shown_at < _LEAST_SECONDS:
+            return
+        self._shown_at = now
         line = self._pacer.headline(status)
         if self._live.is_started:
             bar = ProgressBar(total=status.updates_budget, completed=status.updates, width=60)

@@ -12,6 +12,7 @@ from mullzero.data.frames import unpack_frames
 from mullzero.data.versions import version_of
 from mullzero.data.weights import Published
 from mullzero.errors import MullZeroError, UsageError
+from mullzero.rpc.status import STRIDE_STEPS
 from mullzero.runs.folder import RunFolder
 from mullzero.spec import EnvSpec
 from mullzero.telemetry import Meter
@@ -24,6 +25,7 @@ from ..learner.slots import LATEST, REANALYZE, SELF_PLAY
 from ..param_server.run import Run
 from ..reanalyzer.reanalyzer import Reanalyzer
 from ..replay.replay import Replay
+from .callbacks import Callbacks
 from .interrupts import Interrupts
 from .progress import Progress
 
@@ -44,15 +46,24 @@ def check_turns(config: Config) -> None:
 
 
 def run_in_turn(
-    config: Config, spec: EnvSpec, folder: RunFolder, progress: Progress, interrupts: Interrupts
+    config: Config,
+    spec: EnvSpec,
+    folder: RunFolder,
+    progress: Progress,
+    interrupts: Interrupts,
+    callbacks: Callbacks,
 ) -> None:
     with Turns(config, spec, folder) as turns:
-        reported_at = time.monotonic()
+        reported_at, record = time.monotonic(), turns.run.record
         while not (turns.run.outcome or interrupts.happened):
+            strides = record.env_steps // STRIDE_STEPS
             turns.take_turn(interrupts)
-            if time.monotonic() - reported_at >= _REPORT_SECONDS:
+            callbacks.tell_evaluations()
+            if is_due := time.monotonic() - reported_at >= _REPORT_SECONDS:
                 reported_at = time.monotonic()
                 progress.show(turns.report())
+            if callbacks and (is_due or record.env_steps // STRIDE_STEPS > strides):
+                callbacks.tell_progress(record.env_steps, record.updates, turns.metrics())
         turns.finish()
 
 
@@ -91,9 +102,12 @@ class Turns(ExitStack):
         elif not (played or learned):
             raise MullZeroError("Neither side can go on, because replay cannot fill a batch.")
 
-    def report(self) -> pb.WatchStatusResponse:
+    def metrics(self) -> dict[str, float]:
         self._meter.record(self._replay.figures())
-        self.run.log(metrics := self._meter.snapshot())
+        return self._meter.snapshot()
+
+    def report(self) -> pb.WatchStatusResponse:
+        self.run.log(metrics := self.metrics())
         return self.run.status(metrics.get("train_return"))
 
     def finish(self) -> None:

@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -25,6 +25,8 @@ from .child import Child
 from .cores import share_cores
 from .nursery import Nursery
 from .progress import Progress
+
+Listener = Callable[[pb.WatchStatusResponse], None]
 
 _RETRY_SECONDS = 0.1
 _HEARING_SECONDS = 2.0
@@ -64,14 +66,14 @@ class Supervisor:
             for number in range(replicas.get(role, 1))
         }
 
-    async def run(self, interrupted: asyncio.Event) -> None:
+    async def run(self, interrupted: asyncio.Event, listener: Listener | None = None) -> None:
         """Returns when the run is over or `interrupted` is set. Raises the cause of a failure."""
         children = [self._server, *self._workers]
         tasks = [
             asyncio.create_task(child.keep_running(self._config.watchdog, lambda: self._furthest))
             for child in children
         ]
-        tasks.append(watching := asyncio.create_task(self._keep_watching()))
+        tasks.append(watching := asyncio.create_task(self._keep_watching(listener)))
         asyncio.get_running_loop().call_later(_USUAL_START_SECONDS, self._explain_a_slow_start)
         flags = (f"--{k.replace('_', '-')} {shlex.quote(v)}" for k, v in self._joining.items())
         self._progress.tell(f"To add a reanalyzer: mullzero serve reanalyzer {' '.join(flags)}")
@@ -97,11 +99,15 @@ class Supervisor:
         for task in done:
             task.result()
 
-    async def _keep_watching(self) -> None:
+    async def _keep_watching(self, listener: Listener | None) -> None:
         while True:
             with suppress(grpc.aio.AioRpcError):
-                async for status in watch_status(self._address, self._access):
+                async for status in watch_status(
+                    self._address, self._access, follow_steps=bool(listener)
+                ):
                     self._hear(status)
+                    if listener:
+                        listener(status)
             await asyncio.sleep(_RETRY_SECONDS)
 
     def _explain_a_slow_start(self) -> None:

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 
 from mullzero.errors import InvalidMessageError
 from mullzero.rpc.addresses import is_loopback, reachable
-from mullzero.telemetry.catalogue import METRICS, SHARED_METRICS
+from mullzero.rpc.status import merged_metrics
+from mullzero.telemetry.catalogue import METRICS
 from mullzero.v1 import param_server_pb2 as pb
 
 ROLES = ("replay", "actor", "reanalyzer", "learner", "evaluator")
 
 _SERVERS = ("replay", "learner")
 _RATE_HEARTBEATS = 10
+_RATE_GAP_SECONDS = 0.9
 _LONGEST_TEXT = 300
 
 
@@ -54,6 +56,8 @@ class Attendee:
             waiting_for=worker.waiting_for,
             standing=standing,
         )
+        if len(self.history) > 1 and self.heard_at - self.history[-2][0] < _RATE_GAP_SECONDS:
+            self.history.pop()  # Early heartbeats would shorten the time that rates cover.
         self.history.append((now, metrics))
 
     def rate(self, name: str) -> float:
@@ -111,13 +115,4 @@ class Roster(list[Attendee]):
         return workers
 
     def metrics(self) -> dict[str, float]:
-        """Over all workers: counters summed and gauges averaged. Shared names get their role."""
-        merged: dict[str, list[float]] = {}
-        for worker in (attendee.worker for attendee in self):
-            for name, value in worker.metrics.items():
-                key = f"{worker.role}_{name}" if name in SHARED_METRICS else name
-                merged.setdefault(key, []).append(value)
-        return {
-            name: sum(values) / (1 if name.endswith("_total") else len(values))
-            for name, values in sorted(merged.items())
-        }
+        return merged_metrics(attendee.worker for attendee in self)

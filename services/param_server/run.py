@@ -158,9 +158,9 @@ class Run:
         if self.outcome:
             return
         self.record.eval_return = mean
-        self.log(
-            {"eval_return": mean, "eval_episodes": len(returns), "eval_update": update_of(version)}
-        )
+        # A call that is repeated, or a new start, brings the same weights' evaluation again.
+        if (update := update_of(version)) != self._history.evaluated_update:
+            self.log({"eval_return": mean, "eval_episodes": len(returns), "eval_update": update})
         if reached or self._is_last(version):
             self.record.outcome = "target_reached" if reached else "completed"
             self.record.phase, self.record.fresh_returns = pb.PHASE_DONE, list(fresh)

@@ -13,6 +13,7 @@ from mullzero.data.weights import Published
 from mullzero.errors import InvalidMessageError
 from mullzero.rpc.addresses import split_address
 from mullzero.rpc.guard import Call
+from mullzero.rpc.status import STRIDE_STEPS
 from mullzero.rpc.weights import reassemble, split
 from mullzero.v1 import param_server_pb2 as pb
 
@@ -47,10 +48,15 @@ class ParamServerServicer:
             self.roster.remove(attendee)
             self.changes.notify()
 
-    async def WatchStatus(self, _: pb.WatchStatusRequest, call: Call) -> None:
+    async def WatchStatus(self, request: pb.WatchStatusRequest, call: Call) -> None:
+        def news() -> tuple[int, int]:
+            strides = self._run.record.env_steps // STRIDE_STEPS
+            return self._run.phase, strides if request.follow_steps else 0
+
         while True:
-            await call.write(status := self.status())
-            await self.changes.from_value(status.phase, lambda: self._run.phase, _STATUS_SECONDS)
+            told = news()
+            await call.write(self.status())
+            await self.changes.from_value(told, news, _STATUS_SECONDS)
 
     async def BeginEpoch(self, _: pb.BeginEpochRequest, __: Call) -> pb.BeginEpochResponse:
         async with self._storing:

@@ -5,16 +5,25 @@ from typing import TYPE_CHECKING, Any
 from mullzero.base import upcalls
 from mullzero.errors import MullZeroError, UsageError
 
-__all__ = ["Agent", "Explanation", "MullZeroError", "Result", "UsageError", "load_agent", "train"]
+__all__ = [
+    "Agent",
+    "Event",
+    "Explanation",
+    "MullZeroError",
+    "Result",
+    "UsageError",
+    "load_agent",
+    "train",
+]
 
 if TYPE_CHECKING:
     from mullzero.agent import Agent, Explanation, load_agent
-    from mullzero.api import Result, train
+    from mullzero.api import Event, Result, train
 else:
 
     def __getattr__(name: str) -> object:
         """Imported on first use, so that `--help` and the services without torch stay light."""
-        if name in ("Result", "train"):
+        if name in ("Event", "Result", "train"):
             import mullzero.api as home
         elif name in __all__:
             import mullzero.agent as home

@@ -17,6 +17,7 @@ from mullzero.errors import DivergenceError, FatalError, MullZeroError, Prematur
 from mullzero.rpc.access import Access
 from mullzero.rpc.addresses import reachable, split_address
 from mullzero.rpc.channels import Peer, connect
+from mullzero.rpc.status import STRIDE_STEPS
 from mullzero.telemetry import Meter
 from mullzero.v1 import param_server_pb2 as pb
 from mullzero.v1.param_server_pb2_grpc import ParamServerServiceStub
@@ -27,6 +28,7 @@ HEARTBEAT_SECONDS = 1.0
 PARAM_SERVER = "param_server"
 
 _RETRY_SECONDS = 0.2
+_MOST_BEATS = 10  # in the time of one
 _FAREWELL_SECONDS = 2.0
 _TLS_HINT = ". If the run uses TLS, give --tls-authority"
 _TURNED_AWAY = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION)
@@ -191,8 +193,17 @@ class Membership:
                 if last:
                     await call.done_writing()
                     break
-                with suppress(TimeoutError):
-                    # Not `wait_for`, which on Python 3.11 can swallow a cancellation.
-                    async with asyncio.timeout(HEARTBEAT_SECONDS):
-                        await self._beat_now.wait()
+                await self._rest(request.worker.standing)
         await asyncio.Future()
+
+    async def _rest(self, told: pb.Standing) -> None:
+        """Until the next heartbeat, which comes early when the run's steps have made a stride."""
+        looks = _MOST_BEATS if told.HasField("env_steps") else 1
+        for _ in range(looks):
+            with suppress(TimeoutError):
+                # Not `wait_for`, which on Python 3.11 can swallow a cancellation.
+                async with asyncio.timeout(HEARTBEAT_SECONDS / looks):
+                    await self._beat_now.wait()
+                    return
+            if self.identity.standing.env_steps // STRIDE_STEPS != told.env_steps // STRIDE_STEPS:
+                return

@@ -2,20 +2,40 @@
 
 import time
 from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from datetime import timedelta
 
 from mullzero.rpc.access import Access
 from mullzero.rpc.channels import connect
+from mullzero.telemetry.catalogue import SHARED_METRICS
 from mullzero.v1 import param_server_pb2 as pb
 from mullzero.v1.param_server_pb2_grpc import ParamServerServiceStub
 
+STRIDE_STEPS = 100
+"""Whoever follows the steps hears of each multiple of this, and not only once a second."""
 
-async def watch_status(address: str, access: Access) -> AsyncGenerator[pb.WatchStatusResponse]:
+
+async def watch_status(
+    address: str, access: Access, *, follow_steps: bool = False
+) -> AsyncGenerator[pb.WatchStatusResponse]:
+    request = pb.WatchStatusRequest(follow_steps=follow_steps)
     async with connect(address, access) as peer:
         stub = ParamServerServiceStub(peer.channel)
-        async for status in stub.WatchStatus(pb.WatchStatusRequest(), metadata=peer.metadata):
+        async for status in stub.WatchStatus(request, metadata=peer.metadata):
             yield status
+
+
+def merged_metrics(workers: Iterable[pb.Worker]) -> dict[str, float]:
+    """Counters summed and gauges averaged. Shared names get their role."""
+    merged: dict[str, list[float]] = {}
+    for worker in workers:
+        for name, value in worker.metrics.items():
+            key = f"{worker.role}_{name}" if name in SHARED_METRICS else name
+            merged.setdefault(key, []).append(value)
+    return {
+        name: sum(values) / (1 if name.endswith("_total") else len(values))
+        for name, values in sorted(merged.items())
+    }
 
 
 def phase_name(phase: pb.Phase.ValueType) -> str:

@@ -24,7 +24,10 @@ class History:
 
     def __init__(self, folder: RunFolder, config: Config) -> None:
         self._folder, self._diagnosis = folder, Diagnosis(config)
+        self.evaluated_update: float | None = None
+        """That of the latest evaluation."""
         for row in read_scalars(folder.scalars):
+            self.evaluated_update = row.get("eval_update", self.evaluated_update)
             self._diagnosis.examine(row)  # An earlier start has told of what these show.
         folder.write_config(config)
         _keep_packages(folder)
@@ -34,6 +37,7 @@ class History:
         """Every row has `seconds`, `env_steps` and `updates`."""
         findings = self._diagnosis.examine(scalars)
         append_scalars(self._folder.scalars, {**scalars, **dict.fromkeys(findings, 1)})
+        self.evaluated_update = scalars.get("eval_update", self.evaluated_update)
         self._events.add(scalars, step=int(scalars["updates"]))
         for finding in findings.values():
             log.warning(finding)

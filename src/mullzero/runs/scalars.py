@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from mullzero.base.files import check_format, unwritable
 
@@ -20,9 +21,27 @@ def append_scalars(path: Path, scalars: Mapping[str, float]) -> None:
 
 
 def read_scalars(path: Path) -> list[dict[str, float]]:
-    rows = []
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        with suppress(ValueError):
-            rows.append(json.loads(line))
-            check_format(path, rows[-1].pop("format"), FORMAT)
-    return rows
+    return ScalarsTail(path).read()
+
+
+class ScalarsTail:
+    """Reads each row once, while another process appends."""
+
+    def __init__(self, path: Path, offset: int = 0) -> None:
+        self._path, self.offset = path, offset
+
+    @classmethod
+    def from_end(cls, path: Path) -> Self:
+        return cls(path, path.stat().st_size if path.exists() else 0)
+
+    def read(self) -> list[dict[str, float]]:
+        rows, place = [], self.offset
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            file.seek(place)
+            for line in file:
+                place += len(line)
+                with suppress(ValueError):  # cut short by a crash, or still being written
+                    rows.append(json.loads(line))
+                    check_format(self._path, rows[-1].pop("format"), FORMAT)
+                    self.offset = place
+        return rows

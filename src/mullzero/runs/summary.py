@@ -38,6 +38,12 @@ class Summary(BaseModel):
     cause: str | None
     """Why it failed."""
 
+    @property
+    def scalars(self) -> dict[str, float]:
+        """The numbers among the fields."""
+        fields = self.model_dump(exclude={"format"}).items()
+        return {name: value for name, value in fields if isinstance(value, int | float)}
+
     def __str__(self) -> str:
         score = "" if self.eval_return is None else f", with a return of {self.eval_return:.4g}"
         if self.eval_episodes:

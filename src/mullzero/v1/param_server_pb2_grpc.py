@@ -90,8 +90,8 @@ class ParamServerServiceServicer(object):
 
     def Attend(self, request_iterator, context):
         """Keeps a worker in the run for as long as the stream lasts, with no deadline. The worker sends
-        a heartbeat every second. A response follows the first one, and every change of the phase,
-        the epoch or an address. After a break, call again.
+        a heartbeat at least every second. A response follows the first one, and every change of the
+        phase, the epoch or an address. After a break, call again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

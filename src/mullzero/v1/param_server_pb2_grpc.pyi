@@ -42,8 +42,8 @@ class ParamServerServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ParamServerServiceAsyncStub: ...
     Attend: _grpc.StreamStreamMultiCallable[_param_server_pb2.AttendRequest, _param_server_pb2.AttendResponse]
     """Keeps a worker in the run for as long as the stream lasts, with no deadline. The worker sends
-    a heartbeat every second. A response follows the first one, and every change of the phase,
-    the epoch or an address. After a break, call again.
+    a heartbeat at least every second. A response follows the first one, and every change of the
+    phase, the epoch or an address. After a break, call again.
     """
     WatchStatus: _grpc.UnaryStreamMultiCallable[_param_server_pb2.WatchStatusRequest, _param_server_pb2.WatchStatusResponse]
     """Sends the state of the run at once, then every second and at each change of phase."""
@@ -82,8 +82,8 @@ class ParamServerServiceAsyncStub(ParamServerServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Attend: _aio.StreamStreamMultiCallable[_param_server_pb2.AttendRequest, _param_server_pb2.AttendResponse]  # type: ignore[assignment]
     """Keeps a worker in the run for as long as the stream lasts, with no deadline. The worker sends
-    a heartbeat every second. A response follows the first one, and every change of the phase,
-    the epoch or an address. After a break, call again.
+    a heartbeat at least every second. A response follows the first one, and every change of the
+    phase, the epoch or an address. After a break, call again.
     """
     WatchStatus: _aio.UnaryStreamMultiCallable[_param_server_pb2.WatchStatusRequest, _param_server_pb2.WatchStatusResponse]  # type: ignore[assignment]
     """Sends the state of the run at once, then every second and at each change of phase."""
@@ -125,8 +125,8 @@ class ParamServerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_param_server_pb2.AttendResponse], _abc.AsyncIterator[_param_server_pb2.AttendResponse]]:
         """Keeps a worker in the run for as long as the stream lasts, with no deadline. The worker sends
-        a heartbeat every second. A response follows the first one, and every change of the phase,
-        the epoch or an address. After a break, call again.
+        a heartbeat at least every second. A response follows the first one, and every change of the
+        phase, the epoch or an address. After a break, call again.
         """
 
     @_abc_1.abstractmethod
