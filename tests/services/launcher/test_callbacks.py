@@ -9,8 +9,12 @@ from harness import summary
 from mullzero import MullZeroError, UsageError
 from mullzero.runs.scalars import ScalarsTail, append_scalars, read_scalars
 
-LONGER = ("budget.env_steps=400", "budget.updates_per_step=0.06", "evaluator.weights_interval=4")
-LONGER += ("pace.slack=1",)
+LONGER = (
+    "budget.env_steps=400",
+    "budget.updates_per_step=0.06",
+    "evaluator.weights_interval=4",
+    "pace.slack=2",
+)
 """Twelve updates."""
 
 
