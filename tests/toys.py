@@ -62,3 +62,18 @@ class Lottery(gymnasium.Env):
 
     def step(self, action):
         return np.zeros(1, np.float32), self.np_random.random(), True, False, {}
+
+
+ODD_KEYS = {"""=$a$, "b" | 'c' \\d""": 1, "../é": 2, "time/": 3, "cost_total": 4}
+
+
+class Teller(Counter):
+    """Has numbers in its info, which it changes in place."""
+
+    def __init__(self):
+        super().__init__()
+        self.told = {"text": "no number", **ODD_KEYS}
+
+    def info(self):
+        self.told.update(super().info(), is_success=np.bool_(self.time == 5), time=self.time)
+        return self.told

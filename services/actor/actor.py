@@ -16,6 +16,7 @@ from mullzero.data.records import Array, Chunk, Lease, Steps
 from mullzero.data.versions import ABSENT
 from mullzero.data.views import Views
 from mullzero.envs import Environment
+from mullzero.envs.info import InfoMeans
 from mullzero.planner.player import Player
 from mullzero.spec import EnvSpec
 
@@ -46,6 +47,7 @@ class Actor(ExitStack):
         self._episode_numbers = itertools.count()
         self._earned = [0.0] * count
         self._returns: deque[float] = deque(maxlen=_RETURNS_AVERAGED)
+        self.info = InfoMeans(_RETURNS_AVERAGED)
         self._games = 0
         for index in range(count):
             self._reset(index)
@@ -114,6 +116,7 @@ class Actor(ExitStack):
         if transition.game_over:
             self._returns.append(self._earned[index])
             self._earned[index] = 0.0
+            self.info.add(transition.info)
             self._games += 1
         if transition.terminated or transition.truncated:
             del self._episodes[index]

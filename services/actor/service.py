@@ -95,6 +95,9 @@ class ActorService(Service):
             encode(chunk, request.chunk)
 
         await self.worker.compute(play)
+        info = self.worker.membership.identity.info
+        info.clear()
+        info.update(self._actor.info.means())
         return request
 
     async def _append(self, replay: Peer, request: pb.AppendRequest) -> None:

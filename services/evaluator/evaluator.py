@@ -71,7 +71,7 @@ class Evaluator:
         returns, rng = [0.0] * episodes, generator(self._config.seed, purpose, number)
         yield from self._arena.play(self._player, returns, rng)
         self._episodes += episodes
-        return Score(returns)
+        return Score(returns, self._arena.info.means())
 
     def close(self) -> None:
         self._arena.close()

@@ -63,11 +63,13 @@ class EvaluatorService(Service):
             version=weights.version,
             returns=judgement.score.returns,
             target_reached=judgement.target_reached,
+            info=judgement.score.info,
         )
         if judgement.ends_run:
             best = await anext(watch(peer, pb.SLOT_BEST))
             score = await self._finish(self._evaluator.score(best), lambda: False)
             request.fresh_returns.extend(score.returns if score else ())
+            request.fresh_info.update(score.info if score else {})
         await ParamServerServiceStub(peer.channel).ReportEvaluation(
             request, metadata=peer.metadata, timeout=DEADLINE_SECONDS
         )

@@ -14,6 +14,7 @@ from mullzero.data.weights import Published
 from mullzero.errors import MullZeroError, UsageError
 from mullzero.rpc.status import STRIDE_STEPS
 from mullzero.runs.folder import RunFolder
+from mullzero.runs.scalars import under
 from mullzero.spec import EnvSpec
 from mullzero.telemetry import Meter
 from mullzero.v1 import param_server_pb2 as pb
@@ -104,7 +105,7 @@ class Turns(ExitStack):
 
     def metrics(self) -> dict[str, float]:
         self._meter.record(self._replay.figures())
-        return self._meter.snapshot()
+        return self._meter.snapshot() | under("train_info", self._actor.info.means())
 
     def report(self) -> pb.WatchStatusResponse:
         self.run.log(metrics := self.metrics())
@@ -151,8 +152,14 @@ class Turns(ExitStack):
             scoring = self._evaluator.score(self.run.slots[pb.SLOT_BEST])
             fresh = advance(scoring, lambda: interrupts.happened)
         if fresh:
-            returns, reached = judgement.score.returns, judgement.target_reached
-            self.run.report_evaluation(weights.version, returns, reached, fresh.returns)
+            self.run.report_evaluation(
+                weights.version,
+                judgement.score.returns,
+                judgement.target_reached,
+                fresh.returns,
+                info=judgement.score.info,
+                fresh_info=fresh.info,
+            )
 
     def _publish(self, slot: int, weights: Published, score: float = 0.0) -> None:
         self.run.observe(pb.Standing(reward_scale=self._replay.figures().get("reward_scale")))

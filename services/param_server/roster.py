@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from mullzero.envs.info import checked_info
 from mullzero.errors import InvalidMessageError
 from mullzero.rpc.addresses import is_loopback, reachable
 from mullzero.rpc.status import merged_metrics
@@ -55,6 +56,7 @@ class Attendee:
             metrics=metrics,
             waiting_for=worker.waiting_for,
             standing=standing,
+            info=checked_info(worker.info),
         )
         if len(self.history) > 1 and self.heard_at - self.history[-2][0] < _RATE_GAP_SECONDS:
             self.history.pop()  # Early heartbeats would shorten the time that rates cover.

@@ -12,10 +12,12 @@ from mullzero.config import Config
 from mullzero.config.pacing import make_pace
 from mullzero.data.versions import epoch_of, update_of
 from mullzero.data.weights import Published, Weights, pack_weights, unpack_weights
+from mullzero.envs.info import checked_info
 from mullzero.errors import DamagedAgentError, InvalidMessageError, StaleError
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.history import History
 from mullzero.runs.record import Origin, RunRecord
+from mullzero.runs.scalars import under
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.spec import EnvSpec
 from mullzero.v1 import param_server_pb2 as pb
@@ -23,6 +25,7 @@ from mullzero.v1 import param_server_pb2 as pb
 log = logging.getLogger(__name__)
 
 _DURABLE_SLOTS: dict[int, str] = {pb.SLOT_LATEST: "latest", pb.SLOT_BEST: "best"}
+_NO_INFO: Mapping[str, float] = {}
 _COUNTS: tuple[tuple[Literal["env_steps", "updates"], str], ...] = (
     ("env_steps", "replay"),
     ("updates", "learner"),
@@ -48,6 +51,8 @@ class Run:
         self.slots: dict[int, Published] = {}
         self.failure = ""
         """Why the run has failed. It is not stored, so that starting again resumes the run."""
+        self.eval_info = _NO_INFO
+        """The `info` scalars of the latest evaluation."""
         self._shapes: dict[str, object] = {}
         self._clock = time.monotonic()
         for slot in _DURABLE_SLOTS:
@@ -149,21 +154,31 @@ class Run:
             self._enter(pb.PHASE_FINAL_EVALUATION)
 
     def report_evaluation(
-        self, version: int, returns: Sequence[float], reached: bool, fresh: Sequence[float] = ()
+        self,
+        version: int,
+        returns: Sequence[float],
+        reached: bool,
+        fresh: Sequence[float] = (),
+        *,
+        info: Mapping[str, float] = _NO_INFO,
+        fresh_info: Mapping[str, float] = _NO_INFO,
     ) -> None:
         """`fresh` has the returns of the best weights, if this evaluation ends the run."""
         self._check_version(version)
         if not returns or not math.isfinite((mean := sum(returns) / len(returns)) + sum(fresh)):
             raise InvalidMessageError("An evaluation needs one finite return or more.")
+        info, fresh_info = under("eval_info", checked_info(info)), checked_info(fresh_info)
         if self.outcome:
             return
-        self.record.eval_return = mean
+        self.record.eval_return, self.eval_info = mean, info
         # A call that is repeated, or a new start, brings the same weights' evaluation again.
         if (update := update_of(version)) != self._history.evaluated_update:
-            self.log({"eval_return": mean, "eval_episodes": len(returns), "eval_update": update})
+            row = {"eval_return": mean, "eval_episodes": len(returns), "eval_update": update}
+            self.log({**row, **info})
         if reached or self._is_last(version):
             self.record.outcome = "target_reached" if reached else "completed"
             self.record.phase, self.record.fresh_returns = pb.PHASE_DONE, list(fresh)
+            self.record.fresh_info = fresh_info
         self.save()
 
     def fail(self, cause: str) -> None:

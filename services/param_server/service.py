@@ -26,6 +26,7 @@ from mullzero.telemetry import Meter
 from mullzero.v1 import param_server_pb2 as pb
 from mullzero.v1.param_server_pb2_grpc import add_ParamServerServiceServicer_to_server
 
+from .info import InfoGauges
 from .narration import narrate
 from .run import Run
 from .servicer import ParamServerServicer
@@ -70,7 +71,7 @@ async def run_param_server(
                     guard.fatal_error(),
                     _until_stopped(servicer, stop),
                     narrate(run, servicer),
-                    _keep_measuring(servicer, meter),
+                    _keep_measuring(run, servicer, meter),
                     _keep_noticing_standstills(servicer, config.watchdog.stall_seconds),
                     _keep_discoverable(servicer, folder),
                     _keep_history(run, servicer),
@@ -89,8 +90,10 @@ async def _until_stopped(servicer: ParamServerServicer, stop: asyncio.Event) -> 
     await servicer.changes.until(lambda: not servicer.roster.addresses(), _LINGER_SECONDS)
 
 
-async def _keep_measuring(servicer: ParamServerServicer, meter: Meter) -> None:
+async def _keep_measuring(run: Run, servicer: ParamServerServicer, meter: Meter) -> None:
+    meter.registry.register(info := InfoGauges())
     while True:
+        info.scalars = {**servicer.roster.metrics(), **run.eval_info}
         status = servicer.status()
         names = ("phase", "env_steps_budget", "updates_budget")
         scores = (name for name in ("eval_return", "best_return") if status.HasField(name))

@@ -94,7 +94,12 @@ class ParamServerServicer:
         self, request: pb.ReportEvaluationRequest, _: Call
     ) -> pb.ReportEvaluationResponse:
         self._run.report_evaluation(
-            request.version, request.returns, request.target_reached, request.fresh_returns
+            request.version,
+            request.returns,
+            request.target_reached,
+            request.fresh_returns,
+            info=request.info,
+            fresh_info=request.fresh_info,
         )
         mean, count = sum(request.returns) / len(request.returns), len(request.returns)
         update = f"{update_of(request.version):,}"

@@ -1,8 +1,8 @@
 """Plays episodes without exploration and reports their raw returns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from mullzero.config.env import EnvConfig
 from mullzero.data.records import Array
 from mullzero.data.views import Views
 from mullzero.envs import Environment
+from mullzero.envs.info import InfoMeans
 from mullzero.planner import Planner
 from mullzero.spec import EnvSpec
 
@@ -20,6 +21,8 @@ class Score:
     """The raw returns of some episodes."""
 
     returns: Sequence[float]
+    info: Mapping[str, float] = field(default_factory=dict)
+    """The means of the numbers in their last steps' `info`."""
 
     @property
     def mean(self) -> float:
@@ -53,6 +56,8 @@ class Arena(ExitStack):
         super().__init__()
         self.steps = 0
         """Played so far, over all episodes."""
+        self.info = InfoMeans()
+        """Of the episodes of the latest `play`."""
         self._config, self._spec, self._filmed = config, spec, filmed
         self._width = 1 if filmed else 16 if spec.is_image else 100
         self._environments: list[Environment] = []
@@ -61,7 +66,7 @@ class Arena(ExitStack):
         returns = [0.0] * episodes
         for _ in self.play(planner, returns, rng):
             pass
-        return Score(returns)
+        return Score(returns, self.info.means())
 
     def film(self, planner: Planner, episodes: int, rng: np.random.Generator) -> Iterator[Array]:
         """In a `filmed` arena: a picture of each position, one episode after another."""
@@ -72,6 +77,7 @@ class Arena(ExitStack):
         self, planner: Planner, returns: list[float], rng: np.random.Generator
     ) -> Iterator[None]:
         """Add an episode's return to each entry of `returns`, pausing after every step."""
+        self.info.clear()
         waiting = [(episode, draw_seed(rng)) for episode in range(len(returns))]
         width = min(self._width, len(returns))
         views = Views(width, self._spec)
@@ -89,6 +95,7 @@ class Arena(ExitStack):
                 returns[playing[index]] += transition.raw_reward
                 views.push(index, transition.observation.frame, transition.observation.legal)
                 if transition.game_over:
+                    self.info.add(transition.info)
                     del playing[index]
             self.steps += len(indices)
             yield

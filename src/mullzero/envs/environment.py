@@ -3,7 +3,7 @@
 import math
 import traceback
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +35,7 @@ class Transition:
     terminated: bool
     truncated: bool  # never together with `terminated`
     game_over: bool  # the episode ended, and not by a lost life that the game outlasts
+    info: dict[str, Any] = field(default_factory=dict)  # the environment's own, not a copy
 
 
 def describe(config: EnvConfig) -> EnvSpec:
@@ -104,7 +105,7 @@ class Environment:
         if self._clips:
             reward = float((reward > 0) - (reward < 0))
         truncated = truncated and not terminated
-        return Transition(observation, reward, raw_reward, terminated, truncated, game_over)
+        return Transition(observation, reward, raw_reward, terminated, truncated, game_over, info)
 
     def render(self) -> Array:
         """uint8 [H, W, 3]. The environment must have been built with `render=True`."""

@@ -50,6 +50,12 @@ def has_time_limit(env: Any) -> bool:
     return any(layer.get("_max_episode_steps") for layer in layers(env))
 
 
+def reward_threshold(config: EnvConfig) -> float | None:
+    """That of a Gymnasium id. The id's own module registers it, so build the environment first."""
+    spec = gymnasium.registry.get(config.id.rpartition(":")[2])
+    return None if spec is None or spec.reward_threshold is None else float(spec.reward_threshold)
+
+
 def _load_by_name(config: EnvConfig, render: bool) -> Env:
     module_name, _, name = config.id.rpartition(":")
     module = _import_from_working_folder(module_name) if module_name else None

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from mullzero.rpc.access import Access
 from mullzero.rpc.channels import connect
+from mullzero.runs.scalars import under
 from mullzero.telemetry.catalogue import SHARED_METRICS
 from mullzero.v1 import param_server_pb2 as pb
 from mullzero.v1.param_server_pb2_grpc import ParamServerServiceStub
@@ -29,11 +30,11 @@ def merged_metrics(workers: Iterable[pb.Worker]) -> dict[str, float]:
     """Counters summed and gauges averaged. Shared names get their role."""
     merged: dict[str, list[float]] = {}
     for worker in workers:
-        for name, value in worker.metrics.items():
+        for name, value in {**worker.metrics, **under("train_info", worker.info)}.items():
             key = f"{worker.role}_{name}" if name in SHARED_METRICS else name
             merged.setdefault(key, []).append(value)
     return {
-        name: sum(values) / (1 if name.endswith("_total") else len(values))
+        name: sum(values) / (1 if name.endswith("_total") and "/" not in name else len(values))
         for name, values in sorted(merged.items())
     }
 

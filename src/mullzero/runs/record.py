@@ -68,6 +68,7 @@ class RunRecord(BaseModel):
     eval_return: float | None = None
     best_return: float | None = None
     fresh_returns: list[float] = []  # of the best weights, at the end
+    fresh_info: dict[str, float] = {}  # of the same episodes
     wall_seconds: float = 0.0
 
     @classmethod
@@ -136,6 +137,7 @@ class RunRecord(BaseModel):
             updates=self.updates,
             eval_return=self.score,
             eval_episodes=len(self.fresh_returns),
+            eval_info=self.fresh_info if self.outcome else {},
             wall_seconds=round(self.wall_seconds, 2),
             updates_per_step=self.updates / trained_steps if trained_steps > 0 else None,
             finished_first=first.get(status),

@@ -11,6 +11,11 @@ from mullzero.base.files import check_format, unwritable
 FORMAT = 1
 
 
+def under(prefix: str, numbers: Mapping[str, float]) -> dict[str, float]:
+    """Names that come from outside, kept apart from MullZero's own."""
+    return {f"{prefix}/{name}": number for name, number in numbers.items()}
+
+
 def append_scalars(path: Path, scalars: Mapping[str, float]) -> None:
     try:
         with path.open("a") as file:

@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict
 
 from mullzero.base.files import write_atomically
+from mullzero.runs.scalars import under
 
 _ENDINGS = {
     "completed": "Completed",
@@ -29,6 +30,8 @@ class Summary(BaseModel):
     """The mean return of the best weights, if the run is finished."""
     eval_episodes: int = 0
     """The fresh episodes behind that. 0 from release 0.1, which gave its best evaluation."""
+    eval_info: dict[str, float] = {}
+    """The means of the numbers in the environment's `info`, at the ends of those episodes."""
     wall_seconds: float
     """Over all the starts of the run."""
     updates_per_step: float | None
@@ -42,7 +45,8 @@ class Summary(BaseModel):
     def scalars(self) -> dict[str, float]:
         """The numbers among the fields."""
         fields = self.model_dump(exclude={"format"}).items()
-        return {name: value for name, value in fields if isinstance(value, int | float)}
+        numbers = {name: value for name, value in fields if isinstance(value, int | float)}
+        return numbers | under("eval_info", self.eval_info)
 
     def __str__(self) -> str:
         score = "" if self.eval_return is None else f", with a return of {self.eval_return:.4g}"

@@ -103,6 +103,26 @@ class Worker(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class InfoEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ROLE_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
     PID_FIELD_NUMBER: _builtins.int
@@ -112,6 +132,7 @@ class Worker(_message.Message):
     WAITING_FOR_FIELD_NUMBER: _builtins.int
     SILENT_SECONDS_FIELD_NUMBER: _builtins.int
     STANDING_FIELD_NUMBER: _builtins.int
+    INFO_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     """"replay", "actor", "reanalyzer", "learner" or "evaluator"."""
     host: _builtins.str
@@ -135,6 +156,12 @@ class Worker(_message.Message):
     def standing(self) -> Global___Standing:
         """If this is absent, as from release 0.1, it is read from the metrics of the same names."""
 
+    @_builtins.property
+    def info(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """An actor: the mean of each number in the environment's info, at the ends of its latest games.
+        Up to 32, within ±1e38, under names of up to 100 printable characters.
+        """
+
     def __init__(
         self,
         *,
@@ -147,10 +174,11 @@ class Worker(_message.Message):
         waiting_for: _builtins.str = ...,
         silent_seconds: _builtins.float = ...,
         standing: Global___Standing | None = ...,
+        info: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["standing", b"standing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "host", b"host", "metrics", b"metrics", "metrics_address", b"metrics_address", "pid", b"pid", "role", b"role", "silent_seconds", b"silent_seconds", "standing", b"standing", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "host", b"host", "info", b"info", "metrics", b"metrics", "metrics_address", b"metrics_address", "pid", b"pid", "role", b"role", "silent_seconds", b"silent_seconds", "standing", b"standing", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -569,10 +597,52 @@ class ReportEvaluationRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class InfoEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class FreshInfoEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     VERSION_FIELD_NUMBER: _builtins.int
     RETURNS_FIELD_NUMBER: _builtins.int
     TARGET_REACHED_FIELD_NUMBER: _builtins.int
     FRESH_RETURNS_FIELD_NUMBER: _builtins.int
+    INFO_FIELD_NUMBER: _builtins.int
+    FRESH_INFO_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     target_reached: _builtins.bool
     """Whether a second, larger set of episodes confirmed the target."""
@@ -586,6 +656,12 @@ class ReportEvaluationRequest(_message.Message):
         that had no part in choosing them. Their mean is the run's score.
         """
 
+    @_builtins.property
+    def info(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """As a worker's `info`, over the episodes of `returns` and of `fresh_returns`."""
+
+    @_builtins.property
+    def fresh_info(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     def __init__(
         self,
         *,
@@ -593,10 +669,12 @@ class ReportEvaluationRequest(_message.Message):
         returns: _abc.Iterable[_builtins.float] | None = ...,
         target_reached: _builtins.bool = ...,
         fresh_returns: _abc.Iterable[_builtins.float] | None = ...,
+        info: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        fresh_info: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fresh_returns", b"fresh_returns", "returns", b"returns", "target_reached", b"target_reached", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fresh_info", b"fresh_info", "fresh_returns", b"fresh_returns", "info", b"info", "returns", b"returns", "target_reached", b"target_reached", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
