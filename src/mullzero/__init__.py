@@ -13,17 +13,18 @@ __all__ = [
     "Result",
     "UsageError",
     "load_agent",
+    "sweep",
     "train",
 ]
 
 if TYPE_CHECKING:
     from mullzero.agent import Agent, Explanation, load_agent
-    from mullzero.api import Event, Result, train
+    from mullzero.api import Event, Result, sweep, train
 else:
 
     def __getattr__(name: str) -> object:
         """Imported on first use, so that `--help` and the services without torch stay light."""
-        if name in ("Event", "Result", "train"):
+        if name in ("Event", "Result", "sweep", "train"):
             import mullzero.api as home
         elif name in __all__:
             import mullzero.agent as home

@@ -13,6 +13,8 @@ from mullzero.services.launcher.callbacks import Event as Event
 from mullzero.services.launcher.launch import launch_command
 from mullzero.services.launcher.nursery import Nursery
 
+Source = str | Path | Callable[..., object]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
@@ -57,6 +59,42 @@ def train(
         raise KeyboardInterrupt
     ending = summary.model_dump(include={field.name for field in fields(Result)})
     return Result(run_dir=folder.path, **ending)
+
+
+def sweep(
+    sources: Source | Iterable[Source],
+    overrides: Mapping[str, Any] | Iterable[str] = (),
+    *,
+    out: str | Path,
+    grid: Mapping[str, Iterable[Any]] | Iterable[str] = (),
+    seeds: int = 1,
+    jobs: int | None = None,
+    episodes: int = 10,
+    single_process: bool = False,
+    quiet: bool = False,
+) -> list[dict[str, Any]]:
+    """Start or resume many runs, as `mullzero sweep` does, and score each on fresh episodes.
+
+    sources: what `train` takes, or suites such as `suite:dmc`.
+    grid: lists of values by dotted key, or `key=a,b,c` strings.
+    jobs: the runs at a time. By default they fill the cores.
+
+    Returns the runs as `mullzero report --json` lists them. One that failed has that `status` and
+    no `score`. Ctrl-C saves every run, then raises KeyboardInterrupt.
+    """
+    # Only here, since SciPy takes a second to load.
+    from mullzero.experiments.agenda import Agenda
+    from mullzero.experiments.plan import Plan, parse_grid
+    from mullzero.services.launcher.sweeping import run_sweep
+
+    for name, count in {"seeds": seeds, "jobs": jobs, "episodes": episodes}.items():
+        if not (isinstance(count, int) and count > 0) and (name, count) != ("jobs", None):
+            raise UsageError(f"{name}={count!r} is no whole number of 1 or more.")
+    given = [sources] if isinstance(sources, str | Path) or callable(sources) else sources
+    names = [_import_path(source) if callable(source) else source for source in given]
+    plan = Plan(names, [overrides] if isinstance(overrides, str) else overrides, seeds)
+    agenda = Agenda(plan.over(parse_grid(grid)), Path(out).expanduser(), episodes)
+    return run_sweep(agenda, jobs=jobs, single_process=single_process, quiet=quiet)
 
 
 def _import_path(factory: Callable[..., object]) -> str:

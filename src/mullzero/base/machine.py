@@ -8,6 +8,11 @@ from pathlib import Path
 
 import psutil
 
+from mullzero.errors import UsageError
+
+CORES_VARIABLE = "MULLZERO_CORES"
+"""The most cores that a run takes for its own, on a machine that it shares."""
+
 _CGROUP = Path("/sys/fs/cgroup")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
@@ -17,7 +22,12 @@ def available_cores(cgroup: Path = _CGROUP) -> int:
     quota = _numbers(cgroup / "cpu.max") or _numbers(
         cgroup / "cpu/cpu.cfs_quota_us", cgroup / "cpu/cpu.cfs_period_us"
     )
-    return min(cores or 1, math.ceil(quota[0] / quota[1])) if quota else cores or 1
+    limits = [cores or 1, *([math.ceil(quota[0] / quota[1])] if quota else [])]
+    if share := os.environ.get(CORES_VARIABLE):
+        if not share.isdecimal() or not int(share):
+            raise UsageError(f"{CORES_VARIABLE}={share} is no number of cores. Mend or unset it.")
+        limits.append(int(share))
+    return min(limits)
 
 
 def available_memory(cgroup: Path = _CGROUP) -> int:
@@ -32,8 +42,11 @@ def idle_cores() -> float:
 
 def limit_threads(threads: int) -> None:
     """Size the thread pools of libraries that are yet to be imported."""
-    for name in ("OMP", "MKL", "OPENBLAS", "NUMBA"):
-        os.environ[f"{name}_NUM_THREADS"] = str(threads)
+    os.environ.update(thread_limits(threads))
+
+
+def thread_limits(threads: int) -> dict[str, str]:
+    return {f"{name}_NUM_THREADS": str(threads) for name in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
 
 
 def keep_freed_memory() -> None:

@@ -21,7 +21,7 @@ def main() -> NoReturn:
     try:
         arguments = parse(sys.argv[1:])
         code = _command(arguments.command)(arguments)
-        if arguments.command != "train":  # whose result is its folder
+        if arguments.command not in ("train", "sweep"):  # whose result is its folder
             sys.stdout.flush()
     except MullZeroError as error:
         print_error(error)
@@ -49,6 +49,10 @@ def _command(name: str) -> Callable[[Namespace], int]:
     match name:
         case "train":
             from mullzero.cli.train import run
+        case "sweep":
+            from mullzero.cli.sweep import run
+        case "report":
+            from mullzero.cli.report import run
         case "config":
             from mullzero.cli.config import run
         case "eval":

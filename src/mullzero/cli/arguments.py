@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from mullzero.presets import PRESETS
 
@@ -45,6 +46,38 @@ def _train(parser: argparse.ArgumentParser) -> None:
         help="default: runs/<source>-seed<seed>, numbered if that holds a run with other settings",
     )
     parser.add_argument("--single-process", action="store_true", help="no sockets; repeatable")
+
+
+def _sweep(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s SOURCE [SOURCE ...] [key=value ...] [options] --out DIR"
+    sources = (
+        f"{_SOURCE_HELP}; or suite:classic, suite:dmc, suite:minatar or suite:atari; or some of a "
+        "suite's tasks, as suite:dmc/walker-walk,cheetah-run. Then any key=value"
+    )
+    parser.add_argument("words", metavar="SOURCE", nargs="+", help=sources)
+    many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    parser.add_argument("--grid", metavar="key=a,b,c", help="every combination is run", **many)
+    seeds = "counted from the key `seed`; default: 1"
+    parser.add_argument("--seeds", metavar="N", type=_at_least(1), default=1, help=seeds)
+    jobs = "runs at a time; default: one for two cores, or for each with --single-process"
+    parser.add_argument("--jobs", metavar="N", type=_at_least(1), help=jobs)
+    out = "for the runs and results.jsonl; the same command resumes"
+    parser.add_argument("--out", metavar="DIR", type=_path, required=True, help=out)
+    episodes = "that score each run, as in `eval`; default: 10"
+    parser.add_argument("--episodes", metavar="N", type=_at_least(1), default=10, help=episodes)
+    parser.add_argument("--single-process", action="store_true", help="one process for each run")
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    paths = "sweeps' folders, results files, runs, or folders of those"
+    parser.add_argument("paths", metavar="DIR", type=_path, nargs="+", help=paths)
+    _weights(parser)
+    kinds = parser.add_mutually_exclusive_group()
+    for name in ("Markdown", "CSV", "JSON"):
+        kind = name.lower()
+        kinds.add_argument(
+            f"--{kind}", dest="kind", action="store_const", const=kind, help=f"print {name}"
+        )
 
 
 def _config(parser: argparse.ArgumentParser) -> None:
@@ -129,6 +162,10 @@ def _agent(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "path", metavar="DIR", type=_path, help="a run's folder or an exported file"
     )
+    _weights(parser)
+
+
+def _weights(parser: argparse.ArgumentParser) -> None:
     slots = ("best", "latest")
     parser.add_argument("--weights", choices=slots, default="best", help="default: best")
 
@@ -163,6 +200,8 @@ def _at_least(least: int) -> Callable[[str], int]:
 
 _COMMANDS = {
     "train": ("Train an agent, or resume its run.", _train),
+    "sweep": ("Train and score many runs: sources, settings and seeds.", _sweep),
+    "report": ("Tabulate the scores of a sweep, with their intervals.", _report),
     "config": ("Print the resolved config.", _config),
     "eval": ("Score a trained agent on fresh episodes, and film it.", _eval),
     "plot": ("Draw learning curves.", _plot),

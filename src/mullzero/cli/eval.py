@@ -12,17 +12,14 @@ import torch
 
 from mullzero.agent.agent import load_planner
 from mullzero.agent.evaluation import Arena, Score
+from mullzero.agent.scoring import fresh_episodes
 from mullzero.agent.video import video_encoder, watchable_fps
 from mullzero.base.files import write_atomically
 from mullzero.base.output import check_free
-from mullzero.base.seeds import generator
 from mullzero.data.versions import update_of
 from mullzero.envs import describe, human_normalized
 from mullzero.errors import UsageError
 from mullzero.runs.stored_agent import StoredAgent
-
-_STREAM = "eval"
-"""No part of training draws from it, so the episodes are fresh."""
 
 
 def run(arguments: Namespace) -> int:
@@ -40,13 +37,13 @@ def run(arguments: Namespace) -> int:
         if describe(env) != stored.spec:
             raise UsageError(f"The spaces of {env.id} have changed since this agent was trained.")
         planner = load_planner(stored, arguments.simulations, arguments.device)
-        score = arena.score(planner, episodes, generator(arguments.seed, _STREAM))
+        score = arena.score(planner, episodes, fresh_episodes(arguments.seed))
     report = _report(stored, score, arguments.simulations)
     print(json.dumps(report) if arguments.json else _in_words(report, env.id), flush=True)
     if video:
         fps = arguments.fps or watchable_fps(arena.steps / episodes)
         with redirect_stdout(sys.stderr), Arena(env, stored.spec, filmed=True) as studio:
-            pictures = studio.film(planner, episodes, generator(arguments.seed, _STREAM))
+            pictures = studio.film(planner, episodes, fresh_episodes(arguments.seed))
             write_atomically(
                 video, encode(itertools.islice(pictures, arguments.seconds * fps), fps)
             )

@@ -39,14 +39,14 @@ class Logged:
 
     def curve(self, x: str, y: str) -> tuple[Array, Array]:
         """Rising x, and the last y that was recorded at each."""
-        points = {self._when(row, x): row[y] for row in self.rows if y in row}
+        points = {self.when(row, x): row[y] for row in self.rows if y in row}
         if not points:
             names = ", ".join(sorted({name for row in self.rows for name in row})) or "nothing"
             raise UsageError(f"{self.path} has recorded no {y} so far. It has: {names}.")
         xs, ys = np.array(sorted(points.items())).T
         return xs, ys
 
-    def _when(self, row: dict[str, float], x: str) -> float:
+    def when(self, row: dict[str, float], x: str) -> float:
         """An evaluation belongs where its weights were made, however long it took."""
         if "eval_update" not in row or row["eval_update"] >= row["updates"]:
             return row[x]

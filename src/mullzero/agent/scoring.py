@@ -1,0 +1,26 @@
+"""The episodes of `mullzero eval`, on which a sweep scores its runs too."""
+
+from pathlib import Path
+
+import numpy as np
+
+from mullzero.agent.agent import load_planner
+from mullzero.agent.evaluation import Arena
+from mullzero.base.seeds import generator
+from mullzero.runs.stored_agent import StoredAgent
+
+
+def fresh_episodes(seed: int = 0) -> np.random.Generator:
+    """No part of training draws from this stream."""
+    return generator(seed, "eval")
+
+
+def score_run(run_dir: Path, episodes: int) -> dict[str, float]:
+    """The mean returns of the `best` and the `latest` weights."""
+    agents = {slot: StoredAgent.find(run_dir, slot) for slot in ("best", "latest")}
+    by_version = {}
+    for version, stored in {each.version: each for each in agents.values()}.items():
+        planner = load_planner(stored, None, stored.config.evaluator.device)
+        with Arena(stored.config.env, stored.spec) as arena:
+            by_version[version] = arena.score(planner, episodes, fresh_episodes()).mean
+    return {slot: by_version[stored.version] for slot, stored in agents.items()}

@@ -1,0 +1,41 @@
+"""`mullzero sweep`"""
+
+import os
+import shlex
+from argparse import Namespace
+from contextlib import suppress
+
+from mullzero.api import sweep
+from mullzero.base.logs import start_logging
+from mullzero.errors import EXIT_INTERRUPTED, MullZeroError
+
+
+def run(arguments: Namespace) -> int:
+    start_logging("%(message)s")
+    words = arguments.words
+    overrides = [word for word in words if "=" in word and not os.path.isfile(word)]  # noqa: PTH113
+    try:
+        runs = sweep(
+            [word for word in words if word not in overrides],
+            overrides,
+            grid=arguments.grid,
+            seeds=arguments.seeds,
+            jobs=arguments.jobs,
+            out=arguments.out,
+            episodes=arguments.episodes,
+            single_process=arguments.single_process,
+        )
+    except KeyboardInterrupt:
+        _tell("Stopped. The same command resumes the sweep.")
+        return EXIT_INTERRUPTED
+    _tell(f"Next: mullzero report {shlex.quote(str(arguments.out))}")
+    if unscored := sum(run["score"] is None for run in runs):
+        raise MullZeroError(
+            f"{unscored} of {len(runs)} runs did not finish. The same command tries them again."
+        )
+    return 0
+
+
+def _tell(message: str) -> None:
+    with suppress(OSError):  # the result is the folder, whatever became of the output
+        print(message, flush=True)

@@ -1,0 +1,87 @@
+"""What a sweep still has to run. A search is an agenda that grows as results come in."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from mullzero.errors import UsageError
+from mullzero.experiments.plan import Planned
+from mullzero.experiments.results import RESULTS, Entry, ResultsFile
+from mullzero.runs.folder import RunFolder
+from mullzero.runs.record import RunRecord
+
+
+class Agenda:
+    """The runs of a grid, less those that the results file has as finished."""
+
+    def __init__(self, runs: Sequence[Planned], out: Path, episodes: int) -> None:
+        self.out, self.episodes, self.results = out, episodes, ResultsFile(out / RESULTS)
+        self.entries: dict[str, Entry] = {}
+        """Of this command's runs, by name."""
+        self.total = len(runs)
+        self._runs, self._queue = runs, deque[Planned]()
+
+    def samples(self) -> Iterable[Entry]:
+        """The configs to check before anything starts."""
+        stored = self._stored()
+        runs = (run.entry for run in self._runs)
+        return [run for run in runs if not self.is_over(stored.get(run.name, run))]
+
+    def open(self, commit: str | None) -> None:
+        """Once the folder is ours."""
+        self._commit = commit
+        self._add(self._runs)
+
+    def take(self) -> Planned | None:
+        """None if nothing can start now."""
+        return self._queue.popleft() if self._queue else None
+
+    def note(self, entry: Entry) -> None:
+        """A run has started or ended."""
+        self.entries[entry.name] = entry
+        self.results.put(entry)
+
+    def evaluated(self, name: str) -> None:
+        """A run has a new evaluation in its folder."""
+
+    def wants(self, name: str) -> bool:
+        """Whether a live run should go on."""
+        return True
+
+    def waiting_steps(self) -> int:
+        """The budgets of the runs that have yet to start."""
+        return sum(max(1, run.entry.budget) for run in self._queue)
+
+    def conclusion(self) -> str:
+        return ""
+
+    def folder(self, name: str) -> RunFolder:
+        return RunFolder(self.out / name)
+
+    def _add(self, runs: Iterable[Planned]) -> None:
+        stored, fresh = self._stored(), []
+        for run in runs:
+            entry = stored.get(name := run.entry.name)
+            is_over = entry is not None and self.is_over(entry)
+            # Without its folder a run starts again, under today's defaults.
+            if entry is None or not (is_over or self.folder(name).record.exists()):
+                fresh.append(entry := run.entry.but(commit=self._commit))
+            self.entries[name] = entry
+            if not is_over:
+                self._queue.append(Planned(entry, run.origin))
+        if fresh:
+            self.results.put(*fresh)
+
+    def _stored(self) -> dict[str, Entry]:
+        return {entry.name: entry for entry in self.results.read()}
+
+    def is_over(self, entry: Entry) -> bool:
+        """A finished run is scored again if it has trained since, or for more episodes."""
+        if not entry.is_finished:
+            return False
+        try:
+            record = RunRecord.load(self.folder(entry.name).record)
+        except UsageError:  # its line is all that is left of it
+            return True
+        is_scored = entry.episodes >= self.episodes and entry.updates == record.updates
+        return is_scored or record.run_id != entry.run_id

@@ -1,0 +1,166 @@
+"""From sources, overrides and seeds to the runs that they mean."""
+
+import hashlib
+import itertools
+import json
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic_core import to_jsonable_python
+
+from mullzero.config.loading import Keys, flatten, merge, override_keys, resolve, source_keys
+from mullzero.config.text import parse_yaml
+from mullzero.errors import UsageError
+from mullzero.experiments.results import Entry, Trial
+from mullzero.experiments.suites import PREFIX, SUITES, suite_tasks
+from mullzero.presets import PRESETS
+from mullzero.runs.record import Origin
+
+Grid = dict[str, list[Any]]
+
+_MOST_RUNS = 10_000
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    keys: Keys
+    simulator_steps: int | None = None  # a suite's budget
+
+
+@dataclass(frozen=True)
+class Planned:
+    entry: Entry
+    origin: Origin
+
+
+class Plan:
+    """Each source with each seed, under whatever settings are asked for."""
+
+    def __init__(
+        self,
+        sources: Iterable[str | Path],
+        overrides: Iterable[str] | Mapping[str, Any],
+        seeds: int,
+    ) -> None:
+        self.overrides, self.seeds = plain(flatten(override_keys(overrides))), seeds
+        self._names = list(sources)
+        self.sources = [source for name in self._names for source in _sources(name)]
+        if not self.sources:
+            raise UsageError("There is nothing to run. Give a source or a suite, such as cartpole.")
+
+    def over(self, grid: Grid) -> list[Planned]:
+        """One seed of everything comes first, so that an unfinished sweep shows the most."""
+        if both := grid.keys() & self.overrides.keys():
+            raise UsageError(f"{min(both)} is both set and in the grid. Remove one.")
+        count = np.prod([*map(len, grid.values()), len(self.sources), self.seeds], dtype=float)
+        if count > _MOST_RUNS:
+            raise UsageError(f"That is {count:,.0f} runs. A sweep takes {_MOST_RUNS:,} at most.")
+        if "env.id" not in {*grid, *self.overrides}:
+            for name in sorted(SUITES.keys() & PRESETS.keys() & {*self._names}):
+                log.warning(f"{name} is a preset, for one task. {PREFIX}{name} has all the tasks.")
+        points = (dict(zip(grid, each, strict=True)) for each in itertools.product(*grid.values()))
+        runs = {run.entry.name: run for point in points for run in self.at(point)}
+        return sorted(runs.values(), key=lambda run: run.entry.seed)
+
+    def at(self, point: Keys, trial: Trial | None = None) -> list[Planned]:
+        overrides = flatten(override_keys(self.overrides | point))
+        runs: list[Planned] = []
+        for source in self.sources:
+            try:
+                runs += self._seeds(source, overrides, trial)
+            except UsageError as error:
+                raise UsageError(f"{spoken(source.name, point)}: {error}") from None
+        return runs
+
+    def _seeds(self, source: Source, overrides: Keys, trial: Trial | None) -> Iterator[Planned]:
+        keys = merge(source.keys, override_keys(overrides))
+        config, asked = resolve(keys), plain(flatten(keys))
+        if source.simulator_steps and "env.id" in overrides:
+            raise UsageError("A suite chooses env.id. For some tasks, write suite:NAME/TASK,TASK.")
+        if source.simulator_steps and "budget.env_steps" not in overrides:
+            decisions = source.simulator_steps // config.env.action_repeat
+            config = resolve(keys := merge(keys, {"budget": {"env_steps": decisions}}))
+            asked["simulator_steps"] = source.simulator_steps
+        # Named by what was asked for, so that a change of defaults does not lose a run.
+        asked.pop("seed", None)
+        task = re.sub(r"[^A-Za-z0-9]+", "-", config.env.id).strip("-")[:60]
+        stem = f"{task}-{digest([asked, trial and trial.model_dump()])}"
+        for seed in range(config.seed, config.seed + self.seeds):
+            entry = Entry(
+                name=f"{stem}-seed{seed}",
+                env=config.env.id,
+                seed=seed,
+                source=source.name,
+                overrides={key: value for key, value in overrides.items() if key != "seed"},
+                trial=trial,
+                config=config.model_dump(mode="json") | {"seed": seed},
+            )
+            yield Planned(entry, Origin.of(source.keys, keys | {"seed": seed}))
+
+
+def parse_grid(grid: Iterable[str] | Mapping[str, Iterable[Any]]) -> Grid:
+    """From `key=a,b,c` strings, or lists by key."""
+    parsed: Grid = {}
+    for key, values in by_key(grid, "--grid key=a,b,c").items():
+        if isinstance(values, str) and not isinstance(grid, Mapping):
+            values = parse_yaml(f"[{values}]", f"--grid {key}={values:.80}")
+        if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+            raise UsageError(f"The grid gives {key} as {values!r}. Give a list of values.")
+        parsed[key] = plain(list(values))
+        if not parsed[key]:
+            raise UsageError(f"The grid gives {key} no value. Give one or more.")
+    return parsed
+
+
+def by_key(given: Iterable[str] | Mapping[str, Any], form: str) -> Keys:
+    """`key=text` strings as a mapping."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    texts: Keys = {}
+    for word in [given] if isinstance(given, str) else given:
+        key, _, text = (part.strip() for part in word.partition("="))
+        if not key or not text:
+            raise UsageError(f"{word!r} will not do. Write {form}, with no spaces.")
+        if key in texts:
+            raise UsageError(f"{key} is given twice. Write it once, as {form}.")
+        texts[key] = text
+    return texts
+
+
+def spoken(source: str, settings: Keys) -> str:
+    """As it would be typed."""
+    words = (f"{key}={as_text(value)}" for key, value in settings.items())
+    return " ".join(filter(None, [source, *words]))
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def plain(value: Any) -> Any:
+    """As JSON would hold it."""
+    return to_jsonable_python(
+        value, fallback=lambda x: x.tolist() if hasattr(x, "dtype") else str(x)
+    )
+
+
+def digest(parts: Sequence[object]) -> str:
+    """3e3 and 3000 are one number."""
+    numbers = json.loads(json.dumps(parts), parse_int=float)
+    return hashlib.sha256(json.dumps(numbers, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def _sources(name: str | Path) -> list[Source]:
+    is_suite = isinstance(name, str) and name.startswith(PREFIX)
+    if is_suite or (name in SUITES and name not in PRESETS):
+        tasks = suite_tasks(str(name).removeprefix(PREFIX))
+        return [Source(t.env_id, source_keys(t.env_id), t.simulator_steps) for t in tasks]
+    return [Source(str(name), source_keys(name))]
