@@ -58,7 +58,8 @@ def main() -> None:
     async def serve_the_run(options: ServeOptions, stop: asyncio.Event) -> None:
         assert options.run_dir
         folder = RunFolder(options.run_dir)
-        await run_param_server(RunRecord.load(folder.record).config, folder, options, stop)
+        config = RunRecord.load(folder.record).config
+        await run_param_server(config, folder, options, stop, tracked=False)
 
     def live(order: dict[str, Any], tell: Tell) -> NoReturn:
         role, options = order["role"], read_options(order["options"])

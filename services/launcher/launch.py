@@ -23,6 +23,7 @@ from mullzero.runs.record import Origin, RunRecord
 from mullzero.runs.sizing import check_memory
 from mullzero.runs.starting import start_agent, start_data
 from mullzero.runs.summary import Summary
+from mullzero.runs.tracking.processes import Trackers, check_trackers
 from mullzero.spec import EnvSpec
 from mullzero.v1.param_server_pb2 import WatchStatusResponse
 
@@ -76,18 +77,26 @@ def launch(
     callbacks = Callbacks() if callbacks is None else callbacks
 
     def end(summary: Summary) -> Summary:
-        callbacks.tell_end(summary.save(folder.summary))
+        trackers.end(summary.save(folder.summary))
+        callbacks.tell_end(summary)
         return summary
 
-    with _claimed(folder), Progress(quiet=quiet) as progress, Interrupts() as interrupts:
+    with (
+        _claimed(folder),
+        Progress(quiet=quiet) as progress,
+        Interrupts() as interrupts,
+        Trackers(lambda: interrupts.signalled) as trackers,
+    ):
         callbacks.follow(folder, interrupts)
         record = RunRecord.open(folder.record, config, spec, origin)
         if record.outcome:
+            trackers.follow(record, folder)
             progress.tell(f"{folder.path} holds a finished run. Raise its budget to go on.")
             return end(record.summary(record.outcome))
         verb = "Resuming" if folder.record.exists() else "Training"
         folder.write_config(config)
         record.save(folder.record)
+        trackers.follow(record, folder)
         progress.tell(f"{verb} {config.env.id} in {folder.path}")
         try:
             if nursery is None:
@@ -113,6 +122,7 @@ def check_run(
 ) -> None:
     """Refuse now what a service would refuse later, when the folder already holds this config."""
     is_new = not folder.record.exists()
+    check_trackers(config)
     check_memory(config, spec)
     ring_capacity(config, Layout(config, spec))
     if single_process:

@@ -22,6 +22,7 @@ from mullzero.rpc.tls import check_tls
 from mullzero.rpc.worker import ServeOptions
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import Origin
+from mullzero.runs.tracking.processes import Trackers, check_trackers
 from mullzero.telemetry import Meter
 from mullzero.v1 import param_server_pb2 as pb
 from mullzero.v1.param_server_pb2_grpc import add_ParamServerServiceServicer_to_server
@@ -45,11 +46,18 @@ async def run_param_server(
     options: ServeOptions,
     stop: asyncio.Event,
     origin: Origin | None = None,
+    *,
+    tracked: bool = True,
 ) -> None:
+    """`tracked` is false under the launcher, which sees to the trackers itself."""
     meter = Meter("param_server")
     if config.tls:
         check_tls(config.tls)
-    with closing(Run(config, describe(config.env), folder, origin)) as run:
+    check_trackers(config)
+    spec = describe(config.env)
+    with Trackers(lambda: True) as trackers, closing(Run(config, spec, folder, origin)) as run:
+        if tracked:
+            trackers.follow(run.record, folder)
         (token := options.token_file or folder.token).parent.mkdir(parents=True, exist_ok=True)
         access = Access(ensure_token(token), run.record.run_id)
         if deployment():
@@ -75,11 +83,13 @@ async def run_param_server(
                     _keep_noticing_standstills(servicer, config.watchdog.stall_seconds),
                     _keep_discoverable(servicer, folder),
                     _keep_history(run, servicer),
+                    _tell_the_end(run, servicer, trackers),
                 )
             except FatalError as error:
                 run.failure = run.failure or str(error)
                 raise
             finally:
+                trackers.end(run.record.summary(run.outcome or "interrupted"))
                 folder.address.unlink(missing_ok=True)
                 folder.discovery.unlink(missing_ok=True)
 
@@ -88,6 +98,14 @@ async def _until_stopped(servicer: ParamServerServicer, stop: asyncio.Event) -> 
     """If all were told to stop at once, the last counts and weights are still on their way."""
     await stop.wait()
     await servicer.changes.until(lambda: not servicer.roster.addresses(), _LINGER_SECONDS)
+
+
+async def _tell_the_end(run: Run, servicer: ParamServerServicer, trackers: Trackers) -> None:
+    """The server stays up, so they cannot wait for its exit."""
+    await servicer.changes.until(lambda: run.outcome)
+    await servicer.changes.until(lambda: not servicer.roster.addresses(), _LINGER_SECONDS)
+    trackers.end(run.record.summary(run.outcome))
+    await asyncio.Future()
 
 
 async def _keep_measuring(run: Run, servicer: ParamServerServicer, meter: Meter) -> None:

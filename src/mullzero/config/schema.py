@@ -20,6 +20,7 @@ from mullzero.config.services import (
 )
 from mullzero.config.start import StartConfig
 from mullzero.config.targets import TargetsConfig
+from mullzero.config.tracking import TrackingConfig
 from mullzero.config.training import LossConfig
 
 
@@ -42,6 +43,7 @@ class Config(Section):
     learner: LearnerConfig = LearnerConfig()
     evaluator: EvaluatorConfig = EvaluatorConfig()
     watchdog: WatchdogConfig = WatchdogConfig()
+    tracking: TrackingConfig = TrackingConfig()
     tls: TlsConfig | None = None
 
     @property
