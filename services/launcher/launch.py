@@ -77,7 +77,7 @@ def launch(
     callbacks = Callbacks() if callbacks is None else callbacks
 
     def end(summary: Summary) -> Summary:
-        trackers.end(summary.save(folder.summary))
+        trackers.end(summary)
         callbacks.tell_end(summary)
         return summary
 
@@ -92,7 +92,7 @@ def launch(
         if record.outcome:
             trackers.follow(record, folder)
             progress.tell(f"{folder.path} holds a finished run. Raise its budget to go on.")
-            return end(record.summary(record.outcome))
+            return end(record.summary(record.outcome).save(folder.summary))
         verb = "Resuming" if folder.record.exists() else "Training"
         folder.write_config(config)
         record.save(folder.record)
@@ -110,11 +110,13 @@ def launch(
         except Exception as error:
             with suppress(MullZeroError):
                 if (stored := RunRecord.load(folder.record)).run_id == record.run_id:
-                    end(stored.summary("failed", str(error)))
+                    record = stored
+                    record.summary("failed", str(error)).save(folder.summary)
+            end(record.summary("failed", str(error)))
             raise
         # The parameter server has written the same, unless it was down at the end.
         record = RunRecord.load(folder.record)
-        return end(record.summary(record.outcome or "interrupted"))
+        return end(record.summary(record.outcome or "interrupted").save(folder.summary))
 
 
 def check_run(

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, field_validator
+from pydantic import Field, NonNegativeFloat, ValidatorFunctionWrapHandler, field_validator
 
 from mullzero.base.section import Section
 
@@ -16,10 +16,25 @@ class TrackingConfig(Section):
     mlflow: bool | str = False
     """Send them to MLflow, at this tracking URI. `true`: at `MLFLOW_TRACKING_URI`, or else in
     `mlflow.db`."""
-    project: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")] = "mullzero"
+    project: str = "mullzero"
     """W&B's project and MLflow's experiment."""
     wait_seconds: Annotated[NonNegativeFloat, Field(le=86_400)] = 30.0
     """The longest that the end of a run waits for a tracker."""
+
+    @field_validator("wandb", mode="wrap")
+    @classmethod
+    def _check_mode(cls, mode: object, check: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return check(mode)
+        except ValueError:
+            raise ValueError("Give true, false or offline") from None
+
+    @field_validator("project")
+    @classmethod
+    def _check_project(cls, name: str) -> str:
+        if not re.fullmatch(r"[^/\\#?%:]{1,128}", name):
+            raise ValueError("W&B takes a name of 1 to 128 characters, without / \\ # ? % or :")
+        return name
 
     @field_validator("mlflow")
     @classmethod

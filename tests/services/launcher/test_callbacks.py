@@ -89,6 +89,18 @@ def test_a_failed_run_has_an_end_too(train_tiny):
     assert events[-1].kind == "end"
 
 
+def test_a_run_that_cannot_write_its_summary_has_an_end_too(train_tiny, tmp_path):
+    def move(event):
+        kinds.append(event.kind)
+        if len(kinds) == 1:
+            (tmp_path / "here").rename(tmp_path / "there")
+
+    kinds = []
+    with pytest.raises(MullZeroError, match="moved"):
+        train_tiny("toys:Counter", run_dir=tmp_path / "here", callbacks=[move])
+    assert kinds[-1] == "end"
+
+
 def test_what_cannot_be_called_is_refused_before_the_run_starts(train_tiny, tmp_path):
     with pytest.raises(UsageError, match="functions of one event, and not None"):
         train_tiny("toys:Counter", run_dir=tmp_path / "run", callbacks=[print, None])

@@ -184,8 +184,14 @@ def test_a_missing_extra_is_named_before_anything_starts(command, monkeypatch, n
 
 
 @pytest.mark.parametrize(
-    ("uri", "remedy"), [("localhost:5000", "http://host"), ("http://me:secret@host", "no password")]
+    ("setting", "remedy"),
+    [
+        ("mlflow=localhost:5000", "a URI such as http://host"),
+        ("mlflow=http://me:secret@host", "no password"),
+        ("wandb=online", "Give true, false or offline"),
+        ("project=me/mine", "without /"),
+    ],
 )
-def test_a_uri_that_will_not_do_is_refused(uri, remedy):
+def test_a_setting_that_will_not_do_is_refused(setting, remedy):
     with pytest.raises(mullzero.UsageError, match=remedy):
-        load_config("cartpole", [f"tracking.mlflow={uri}"])
+        load_config("cartpole", [f"tracking.{setting}"])
