@@ -34,6 +34,13 @@ def test_a_band_spans_the_seeds_and_holds_a_run_that_has_ended():
     ]
 
 
+def test_a_band_is_the_interval_of_the_mean_and_narrows_with_more_seeds():
+    scores = np.arange(100.0)
+    band = Band.over([(np.zeros(1), np.array([score])) for score in scores])
+    margin = 1.96 * scores.std() / 10
+    assert [*band.low, *band.high] == pytest.approx([49.5 - margin, 49.5 + margin], abs=0.7)
+
+
 def test_runs_are_grouped_by_what_differs_besides_the_seed():
     for name, simulations in (("a", 8), ("b", 8), ("c", 2)):
         write_run(name, [1], f"search: {{simulations: {simulations}, candidates: 4}}")

@@ -1,11 +1,15 @@
 """`mullzero plot`"""
 
+import itertools
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
 from mullzero.base.files import write_atomically
 from mullzero.base.output import check_free, file_kind
 from mullzero.errors import UsageError
+from mullzero.experiments.drawing import curves_by_setting, is_sweep, logged
+from mullzero.experiments.gathering import gather
 from mullzero.runs.curves import Logged, find_runs
 from mullzero.runs.plot import plot
 
@@ -15,7 +19,11 @@ _X_SCALARS = {"steps": "env_steps", "updates": "updates", "time": "seconds"}
 def run(arguments: Namespace) -> int:
     kind = file_kind(arguments.output, "png", "svg")
     check_free(arguments.output, overwrite=arguments.overwrite)
-    runs, groups = find_runs(arguments.paths), _groups(arguments.group)
+    runs = find_runs(itertools.filterfalse(is_sweep, arguments.paths))
+    sweeps = gather(filter(is_sweep, arguments.paths))
+    groups = curves_by_setting(sweeps) if sweeps else {}
+    for label, members in _groups(arguments.group):
+        groups.setdefault(label, []).extend(members)
     everyone = runs + [run for group in groups.values() for run in group]
     if not everyone:
         raise UsageError("There is nothing to draw. Give the folders of some runs.")
@@ -32,10 +40,10 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _groups(given: list[list[str]]) -> dict[str, list[Logged]]:
-    groups: dict[str, list[Logged]] = {}
+def _groups(given: list[list[str]]) -> Iterator[tuple[str, list[Logged]]]:
     for label, *paths in given:
         if not paths:
             raise UsageError(f"--group {label} names no run. Write --group LABEL DIR [DIR ...].")
-        groups.setdefault(label, []).extend(find_runs(map(Path, paths)))
-    return groups
+        places = [Path(path) for path in paths]
+        yield label, find_runs(itertools.filterfalse(is_sweep, places))
+        yield label, [logged(run) for run in gather(filter(is_sweep, places))]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from scipy import stats
 
 from mullzero.config.loading import flatten
 from mullzero.config.text import read_yaml
@@ -18,6 +19,7 @@ from mullzero.runs.record import is_operational
 from mullzero.runs.scalars import read_scalars
 
 _MOST_KEYS_IN_A_LABEL = 3
+_RESAMPLES = 1_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +58,10 @@ class Logged:
 
 @dataclass(frozen=True, kw_only=True)
 class Band:
-    """Some curves at N common points. One that has ended keeps its last value."""
+    """Some curves' mean at N common points, and its 95% interval by the percentile bootstrap.
+
+    A curve that has ended keeps its last value.
+    """
 
     x: Array  # [N]
     mean: Array
@@ -68,7 +73,12 @@ class Band:
         x = np.unique(np.concatenate([xs for xs, _ in curves]))
         x = x[x >= max(xs[0] for xs, _ in curves)]
         ys = np.stack([np.interp(x, *curve) for curve in curves])
-        return cls(x=x, mean=ys.mean(0), low=ys.min(0), high=ys.max(0))
+        low = high = mean = ys.mean(0)
+        if len(curves) > 1:
+            low, high = stats.bootstrap(
+                [ys], np.mean, n_resamples=_RESAMPLES, batch=50, method="percentile", rng=0
+            ).confidence_interval
+        return cls(x=x, mean=mean, low=low, high=high)
 
 
 def find_runs(paths: Iterable[Path]) -> list[Logged]:

@@ -17,7 +17,7 @@ from mullzero.runs.curves import Band, Logged, by_environment, by_settings
 
 Groups = Mapping[str, Sequence[Logged]]
 
-_MOST_COLUMNS = 3
+_MOST_IN_ONE_ROW = 3
 _AXIS_LABELS = {
     "env_steps": "environment steps",
     "eval_return": "evaluation return",
@@ -43,7 +43,7 @@ def plot(
     labels = dict.fromkeys(label for panel in panels.values() for label in panel)
     numbers = {label: number for number, label in enumerate(labels)}
     lines = {}
-    columns = 2 if len(panels) == 4 else min(len(panels), _MOST_COLUMNS)
+    columns = len(panels) if len(panels) <= _MOST_IN_ONE_ROW else math.ceil(math.sqrt(len(panels)))
     rows = math.ceil(len(panels) / columns)
     with matplotlib.rc_context(_STYLE):
         figure = Figure((3 + 3.4 * columns, 0.8 + 2.8 * rows), layout="constrained")
@@ -59,7 +59,9 @@ def plot(
             figure.suptitle(title)
         # It hangs below the panels, and the picture grows to hold it.
         texts = [_legend(label, panels.values()) for label in lines]
-        figure.legend(lines.values(), texts, loc="upper center", bbox_to_anchor=(0.5, 0))
+        has_bands = any(len(group) > 1 for panel in panels.values() for group in panel.values())
+        key = "Means, with 95% bootstrap intervals" if has_bands else None
+        figure.legend(lines.values(), texts, title=key, loc="upper center", bbox_to_anchor=(0.5, 0))
         file = io.BytesIO()
         figure.savefig(file, format=kind, metadata={"Date": None}, bbox_inches="tight")
     return file.getvalue()
@@ -89,4 +91,4 @@ def _legend(label: str, panels: Iterable[Groups]) -> str:
     runs = "1 run" if sizes == [1] else f"{' or '.join(map(str, sizes))} runs"
     if label:
         return f"{textwrap.fill(label, 65, break_on_hyphens=False)} ({runs})"
-    return runs if sizes == [1] else f"mean and range of {runs}"
+    return runs
