@@ -18,9 +18,8 @@ from compose_scaling import read
 from deploy.image import mullzero_image
 from deploy.stack import Stack, obstacle, open_stack
 from deploy.tools import ROLES, WORKERS
-from learning import TASKS
 
-TASK = TASKS["cartpole"]
+EPISODES, MARK = 100, 475
 PATIENCE_SECONDS = 900
 
 
@@ -44,19 +43,17 @@ def main() -> str | None:
         tempfile.TemporaryDirectory() as name,
         open_stack(mullzero_image(Path(name)), Path(name)) as stack,
     ):
-        stack.configure(MULLZERO_SOURCE=TASK.arguments, MULLZERO_OVERRIDES=" ".join(sys.argv[1:]))
+        stack.configure(MULLZERO_SOURCE="cartpole", MULLZERO_OVERRIDES=" ".join(sys.argv[1:]))
         start = time.monotonic()
         try:
             train(stack)
             seconds, (server,) = time.monotonic() - start, stack.named("param_server")
-            scoring = server.execute(
-                *f"mullzero eval /data --episodes {TASK.episodes} --json".split()
-            )
+            scoring = server.execute(*f"mullzero eval /data --episodes {EPISODES} --json".split())
         finally:
             print(*(each.log.read_text() for each in stack.named("param_server")))
     score = json.loads(scoring.stdout)["mean_return"]
-    print(f"{score:.1f} over {TASK.episodes} fresh episodes, after {seconds:.0f} s.")
-    return None if score >= TASK.mark else f"That is below {TASK.mark}."
+    print(f"{score:.1f} over {EPISODES} fresh episodes, after {seconds:.0f} s.")
+    return None if score >= MARK else f"That is below {MARK}."
 
 
 if __name__ == "__main__":
