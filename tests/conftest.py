@@ -43,7 +43,8 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
-    monkeypatch.setattr("mullzero.cli.train.start_logging", lambda _: None)
+    for name in ("train", "sweep"):
+        monkeypatch.setattr(f"mullzero.cli.{name}.start_logging", lambda _: None)
     variables, threads = dict(os.environ), torch.get_num_threads()
     torch.set_num_threads(1)
     yield

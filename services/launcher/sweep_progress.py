@@ -1,5 +1,6 @@
 """Shows how a sweep is getting on."""
 
+import math
 import time
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,6 +17,7 @@ from mullzero.experiments.tables import printable
 from .progress import _LOST_OUTPUT, Progress
 
 _PLAIN_LINE_SECONDS = 30.0
+_SECONDS_FOR_A_RATE = 10.0
 
 
 @dataclass
@@ -32,7 +34,8 @@ class SweepProgress(Progress):
     def __init__(self, agenda: Agenda, *, quiet: bool) -> None:
         super().__init__(quiet=quiet)
         self._agenda, self._runs = agenda, dict[str, _Live]()
-        self._started_at = self._printed_at = time.monotonic()
+        self._printed_at = time.monotonic()
+        self._first_step_at = math.inf  # the imports before it are paid once
         self._steps_done = 0
 
     def started(self, entry: Entry) -> None:
@@ -41,6 +44,8 @@ class SweepProgress(Progress):
 
     def heard(self, name: str, env_steps: int, score: float | None) -> None:
         run = self._runs[name]
+        if env_steps:
+            self._first_step_at = min(self._first_step_at, time.monotonic())
         run.env_steps, run.score = env_steps, run.score if score is None else score
         run.first_steps = env_steps if run.first_steps is None else run.first_steps
 
@@ -79,17 +84,20 @@ class SweepProgress(Progress):
     def _time_left(self) -> str:
         live = self._runs.values()
         heard = (run.env_steps - run.first_steps for run in live if run.first_steps is not None)
-        if (done := self._steps_done + sum(heard)) <= 0:
+        done, spent = self._steps_done + sum(heard), time.monotonic() - self._first_step_at
+        if done <= 0 or spent < _SECONDS_FOR_A_RATE:
             return ""
         left = self._agenda.waiting_steps() + sum(r.entry.budget - r.env_steps for r in live)
-        seconds = max(0, left) * (time.monotonic() - self._started_at) / done
+        seconds = max(0, left) * spent / done
         return f", time left about {timedelta(seconds=round(seconds))}"
 
     def _name(self, entry: Entry) -> str:
-        others = self._agenda.entries.values()
+        others, seed = self._agenda.entries.values(), {"seed": entry.seed}
         own = {
             key: value
             for key, value in entry.overrides.items()
             if any(other.overrides.get(key) != value for other in others)
         }
-        return spoken(entry.source, own | {"seed": entry.seed})
+        if entry.trial:  # the first has no others to differ from
+            return f"trial {entry.trial.number}, {spoken(entry.source, entry.overrides | seed)}"
+        return spoken(entry.source, own | seed)

@@ -7,7 +7,7 @@ from queue import Empty
 from typing import Any
 
 from mullzero.base.files import own_folder
-from mullzero.base.machine import available_cores
+from mullzero.base.machine import available_cores, available_memory
 from mullzero.config import Config
 from mullzero.config.env import EnvConfig
 from mullzero.envs import describe
@@ -26,7 +26,8 @@ from .launch import check_run
 from .sweep_progress import SweepProgress
 
 _CORES_OF_A_RUN = 2
-"""What the services of a small run keep busy."""
+_BYTES_OF_A_RUN = 10**9
+"""What the services of a small run keep busy, and what they need."""
 _LONGEST_CAUSE = 500
 
 
@@ -37,15 +38,19 @@ def run_sweep(
     if RunFolder(agenda.out).record.exists():
         raise UsageError(f"{agenda.out} is one run's folder. Give the sweep another as --out.")
     _check(agenda, single_process)
-    jobs = jobs or math.ceil(available_cores() / (1 if single_process else _CORES_OF_A_RUN))
+    by_cores = math.ceil(available_cores() / (1 if single_process else _CORES_OF_A_RUN))
+    jobs = jobs or min(by_cores, available_memory() // _BYTES_OF_A_RUN)
     try:
+        agenda.out.mkdir(parents=True, exist_ok=True)
         lock = own_folder(agenda.out, patience=1)
     except BusyError:
         raise BusyError(
             f"{agenda.out} is in use by a live sweep. Stop that, or choose another --out."
         ) from None
-    except UsageError as error:
-        raise UsageError(str(error).replace("--run-dir", "--out")) from None
+    except OSError as error:
+        raise UsageError(
+            f"Cannot make {agenda.out}: {error.strerror}. Choose another --out."
+        ) from None
     try:
         with SweepProgress(agenda, quiet=quiet) as progress, Interrupts() as interrupts:
             _Sweep(agenda, jobs, single_process, progress, interrupts).run()
@@ -101,6 +106,8 @@ class _Sweep:
                 with suppress(Empty):
                     self._hear(*self._news.get(timeout=1))
                 self._progress.refresh()
+            if not self._interrupts.happened:
+                self._progress.tell(self._agenda.conclusion())
         finally:
             for job in self._jobs:
                 job.stop()
@@ -164,8 +171,13 @@ class _Sweep:
             ending["status"] = "pruned"
         if cause := ending.get("cause"):
             ending["cause"] = cause[:_LONGEST_CAUSE]
+        had_a_score = entry.is_finished
         entry = entry.but(**{"scores": {}, "episodes": 0} | ending)
-        with suppress(MullZeroError):  # a damaged folder is then the cause
+        try:
             entry = observed(entry, self._agenda.folder(entry.name))
-        self._agenda.note(entry)
+        except MullZeroError as error:  # A score without its steps and config would mislead.
+            cause = entry.cause or str(error)[:_LONGEST_CAUSE]
+            entry = entry.but(status="failed", cause=cause, scores={}, episodes=0)
+        if entry.scores or not had_a_score:
+            self._agenda.note(entry)
         self._progress.ended(entry)

@@ -67,6 +67,8 @@ def sweep(
     *,
     out: str | Path,
     grid: Mapping[str, Iterable[Any]] | Iterable[str] = (),
+    ranges: Mapping[str, Iterable[Any]] | Iterable[str] = (),
+    trials: int | None = None,
     seeds: int = 1,
     jobs: int | None = None,
     episodes: int = 10,
@@ -77,6 +79,8 @@ def sweep(
 
     sources: what `train` takes, or suites such as `suite:dmc`.
     grid: lists of values by dotted key, or `key=a,b,c` strings.
+    ranges: `(low, high)` or `(low, high, "log")` by dotted key, for a search with Optuna.
+    trials: the settings that a search tries. It takes the grid's values as choices.
     jobs: the runs at a time. By default they fill the cores.
 
     Returns the runs as `mullzero report --json` lists them. One that failed has that `status` and
@@ -85,15 +89,25 @@ def sweep(
     # Only here, since SciPy takes a second to load.
     from mullzero.experiments.agenda import Agenda
     from mullzero.experiments.plan import Plan, parse_grid
+    from mullzero.experiments.ranges import parse_ranges
     from mullzero.services.launcher.sweeping import run_sweep
 
-    for name, count in {"seeds": seeds, "jobs": jobs, "episodes": episodes}.items():
-        if not (isinstance(count, int) and count > 0) and (name, count) != ("jobs", None):
+    optional = {name: n for name, n in (("jobs", jobs), ("trials", trials)) if n is not None}
+    for name, count in ({"seeds": seeds, "episodes": episodes} | optional).items():
+        if not (isinstance(count, int) and count > 0):
             raise UsageError(f"{name}={count!r} is no whole number of 1 or more.")
     given = [sources] if isinstance(sources, str | Path) or callable(sources) else sources
     names = [_import_path(source) if callable(source) else source for source in given]
     plan = Plan(names, [overrides] if isinstance(overrides, str) else overrides, seeds)
-    agenda = Agenda(plan.over(parse_grid(grid)), Path(out).expanduser(), episodes)
+    choices, spans, place = parse_grid(grid), parse_ranges(ranges), Path(out).expanduser()
+    if trials:
+        from mullzero.experiments.search import Search  # an extra
+
+        agenda: Agenda = Search(plan, spans, choices, trials, place, episodes)
+    elif spans:
+        raise UsageError("A range is for a search. Say how many settings to try, as --trials 20.")
+    else:
+        agenda = Agenda(plan.over(choices), place, episodes)
     return run_sweep(agenda, jobs=jobs, single_process=single_process, quiet=quiet)
 
 

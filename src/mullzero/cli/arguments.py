@@ -66,6 +66,10 @@ def _sweep(parser: argparse.ArgumentParser) -> None:
     episodes = "that score each run, as in `eval`; default: 10"
     parser.add_argument("--episodes", metavar="N", type=_at_least(1), default=10, help=episodes)
     parser.add_argument("--single-process", action="store_true", help="one process for each run")
+    search = parser.add_argument_group("search, with the extra optuna")
+    search.add_argument("--range", metavar="key=LOW:HIGH[:log]", help="values to draw from", **many)
+    trials = "the settings to try, from the ranges and the grid's values"
+    search.add_argument("--trials", metavar="N", type=_at_least(1), help=trials)
 
 
 def _report(parser: argparse.ArgumentParser) -> None:
@@ -114,7 +118,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
 
 
 def _plot(parser: argparse.ArgumentParser) -> None:
-    runs = "runs, or folders of runs; those that differ only in their seeds share a band"
+    runs = "runs, folders of runs, sweeps or results files; the seeds of a setting share a band"
     parser.add_argument("paths", metavar="DIR", type=_path, nargs="*", default=[], help=runs)
     parser.add_argument(
         "--group",

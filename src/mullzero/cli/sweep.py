@@ -19,6 +19,8 @@ def run(arguments: Namespace) -> int:
             [word for word in words if word not in overrides],
             overrides,
             grid=arguments.grid,
+            ranges=arguments.range,
+            trials=arguments.trials,
             seeds=arguments.seeds,
             jobs=arguments.jobs,
             out=arguments.out,
@@ -29,7 +31,10 @@ def run(arguments: Namespace) -> int:
         _tell("Stopped. The same command resumes the sweep.")
         return EXIT_INTERRUPTED
     _tell(f"Next: mullzero report {shlex.quote(str(arguments.out))}")
-    if unscored := sum(run["score"] is None for run in runs):
+    unscored = sum(run["score"] is None for run in runs)
+    if arguments.trials and unscored == len(runs):
+        raise MullZeroError("Every trial failed. Mend the cause, and search in another --out.")
+    if unscored and not arguments.trials:
         raise MullZeroError(
             f"{unscored} of {len(runs)} runs did not finish. The same command tries them again."
         )

@@ -19,6 +19,7 @@ class Agenda:
         self.entries: dict[str, Entry] = {}
         """Of this command's runs, by name."""
         self.total = len(runs)
+        self._commit: str | None = None
         self._runs, self._queue = runs, deque[Planned]()
 
     def samples(self) -> Iterable[Entry]:
@@ -53,7 +54,8 @@ class Agenda:
         return sum(max(1, run.entry.budget) for run in self._queue)
 
     def conclusion(self) -> str:
-        return ""
+        """What to say at the end."""
+        return f"The results are in {self.results.path}."
 
     def folder(self, name: str) -> RunFolder:
         return RunFolder(self.out / name)
@@ -66,6 +68,8 @@ class Agenda:
             # Without its folder a run starts again, under today's defaults.
             if entry is None or not (is_over or self.folder(name).record.exists()):
                 fresh.append(entry := run.entry.but(commit=self._commit))
+            elif not (is_over or entry.is_finished):
+                entry = entry.but(status="pending")
             self.entries[name] = entry
             if not is_over:
                 self._queue.append(Planned(entry, run.origin))

@@ -99,7 +99,7 @@ def _brought_up_to_date(entry: Entry, sweep: Path) -> tuple[Entry, Path | None]:
     """A sweep writes a run's line when the run starts and ends, unless it is killed."""
     folder = RunFolder(sweep / entry.name)
     if not folder.record.exists():
-        is_stale = entry.status == "running" and not is_live(sweep)
+        is_stale = entry.status == "running" and not _is_live(sweep)
         return entry.but(status="interrupted") if is_stale else entry, None
     try:
         record = RunRecord.load(folder.record)
@@ -111,12 +111,12 @@ def _brought_up_to_date(entry: Entry, sweep: Path) -> tuple[Entry, Path | None]:
         entry.is_finished and entry.updates == record.updates
     ):
         return entry, folder.path
-    is_running = is_live(folder.path) or (entry.status == "running" and is_live(sweep))
+    is_running = _is_live(folder.path) or (entry.status == "running" and _is_live(sweep))
     status = "running" if is_running else "interrupted"
     return observed(entry, folder).but(status=status, scores={}, episodes=0), folder.path
 
 
-def is_live(folder: Path) -> bool:
+def _is_live(folder: Path) -> bool:
     """Without leaving a lock file in a folder that has none."""
     return (folder / ".lock").exists() and is_owned(folder)
 
@@ -125,7 +125,7 @@ def _trained_alone(folder: RunFolder) -> Entry:
     """A run that no sweep has scored has the score of its own summary."""
     record = RunRecord.load(folder.record)
     config, origin, cause = flat(record.config), record.origin, None
-    status = record.outcome or ("running" if is_live(folder.path) else "interrupted")
+    status = record.outcome or ("running" if _is_live(folder.path) else "interrupted")
     if status == "interrupted" and folder.summary.exists():
         summary = Summary.model_validate_json(folder.summary.read_bytes())
         status, cause = ("failed" if summary.cause else status), summary.cause
@@ -140,7 +140,7 @@ def _trained_alone(folder: RunFolder) -> Entry:
         source=(origin and origin.preset) or record.config.env.id,
         overrides={key: config[key] for key in chosen},
         cause=cause,
-        config={},
+        config=record.config.model_dump(mode="json"),
     )
     return observed(entry, folder)
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from mullzero.config.loading import Keys, flatten
+from mullzero.config.loading import Keys, flatten, merge
+from mullzero.config.stored import PREDATED
 from mullzero.experiments.gathering import Found
 from mullzero.experiments.plan import spoken
 from mullzero.runs.record import differing, is_operational
@@ -17,7 +18,7 @@ def by_setting(runs: Sequence[Found]) -> dict[str, list[Found]]:
     """Labelled by the overrides that not all share, and by more where unlike runs would mix."""
     shared = shared_overrides(runs)
     labels = {id(run): _own_overrides(run, shared) for run in runs}
-    for facet in (_source, _commit, _config, _place, _family):
+    for facet in (_source, _commit, _config, _place, _namesake):
         peers: dict[tuple[str, str], list[Found]] = {}
         for run in runs:
             peers.setdefault((run.entry.env, labels[id(run)]), []).append(run)
@@ -38,7 +39,12 @@ def shared_overrides(runs: Sequence[Found]) -> Keys:
 
 
 def _own_overrides(run: Found, shared: Keys) -> str:
-    own = {k: v for k, v in run.entry.overrides.items() if k not in (*shared, "env.id")}
+    """In one spelling, however they were typed."""
+    own = {
+        key: int(value) if isinstance(value, float) and value.is_integer() else value
+        for key, value in sorted(run.entry.overrides.items())
+        if key not in (*shared, "env.id")
+    }
     return spoken(f"trial {run.entry.trial.number}" if run.entry.trial else "", own)
 
 
@@ -49,9 +55,14 @@ def _is_mixed(runs: Sequence[Found]) -> bool:
 
 def _varied(runs: Sequence[Found]) -> list[str]:
     """Those that change what is learned come first."""
-    first, *others = (flatten(run.entry.config) for run in runs)
+    first, *others = (_keys(run) for run in runs)
     keys = {key for other in others for key in differing(first, other)} - {"seed"}
     return sorted(keys, key=lambda key: (is_operational(key), key))
+
+
+def _keys(run: Found) -> Keys:
+    """A key that is newer than a run does not set it apart."""
+    return flatten(merge(PREDATED, run.entry.config))
 
 
 def _source(run: Found, _: Sequence[Found]) -> str:
@@ -63,7 +74,7 @@ def _commit(run: Found, _: Sequence[Found]) -> str:
 
 
 def _config(run: Found, peers: Sequence[Found]) -> str:
-    config, keys = flatten(run.entry.config), _varied(peers)
+    config, keys = _keys(run), _varied(peers)
     return spoken("", {key: config.get(key) for key in keys}) if len(keys) <= _MOST_KEYS else ""
 
 
@@ -71,7 +82,7 @@ def _place(run: Found, _: Sequence[Found]) -> str:
     return f"in {run.place}"
 
 
-def _family(run: Found, peers: Sequence[Found]) -> str:
+def _namesake(run: Found, peers: Sequence[Found]) -> str:
     """The last resort: the name of the first run with this config."""
     return next(f"like {peer.entry.name}" for peer in peers if not _varied([peer, run]))
 

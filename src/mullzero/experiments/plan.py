@@ -78,7 +78,7 @@ class Plan:
                 runs += self._seeds(source, overrides, trial)
             except UsageError as error:
                 raise UsageError(f"{spoken(source.name, point)}: {error}") from None
-        return runs
+        return list({run.entry.name: run for run in runs}.values())
 
     def _seeds(self, source: Source, overrides: Keys, trial: Trial | None) -> Iterator[Planned]:
         keys = merge(source.keys, override_keys(overrides))

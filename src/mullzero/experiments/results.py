@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from mullzero.base.files import check_format, write_atomically
 from mullzero.errors import UsageError
@@ -52,6 +52,21 @@ class Entry(BaseModel):
     machine: dict[str, Any] = {}
     curve: list[Point] = []
     config: dict[str, Any]
+
+    @field_validator("config")
+    @classmethod
+    def _check_config(cls, config: dict[str, Any]) -> dict[str, Any]:
+        """It stays plain data, since another release may have had other keys."""
+        env, budget = config.get("env"), config.get("budget")
+        has_env = isinstance(env, dict) and env.keys() >= {
+            "id",
+            "action_repeat",
+            "pixels",
+            "kwargs",
+        }
+        if not (has_env and isinstance(budget, dict) and "env_steps" in budget):
+            raise ValueError("it is not a whole config")
+        return config
 
     @property
     def is_finished(self) -> bool:

@@ -106,6 +106,8 @@ def _notes(report: Report) -> Iterator[str]:
         yield f"Each run is scored on {episodes} fresh episodes, with its {report.weights} weights."
     if shared := shared_overrides(report.runs):
         yield f"All runs have {spoken('', shared)}"
+    if any(row.suite is None for row in report.aggregates):
+        yield "Aggregates pool raw returns, which is fair only if the tasks share a scale."
     for suite in dict.fromkeys(row.suite for row in report.tasks if row.suite):
         yield f"Published for {suite}: {SUITES[suite].published_by}."
     if commits := sorted({entry.commit for entry in entries if entry.commit}):
