@@ -34,6 +34,12 @@ def test_a_run_has_one_name_however_it_is_typed():
     assert [entry.name for entry in entries(["cartpole", "cartpole"], grid=grid)] == [one.name]
 
 
+def test_turning_a_tracker_on_makes_no_other_runs():
+    (plain,), (tracked,) = (entries(["cartpole"], words) for words in ([], ["tracking.wandb=true"]))
+    assert (tracked.name, tracked.overrides) == (plain.name, {})
+    assert tracked.config["tracking"]["wandb"]
+
+
 def test_an_edited_file_means_other_runs():
     names = set()
     for rate in ("1e-3", "1e-4"):

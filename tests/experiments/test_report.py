@@ -100,10 +100,10 @@ def test_settings_are_told_apart_by_what_differs(results, line, report):
     assert settings(line(), same := line(score=1), same) == [("", 1)]
 
 
-def test_a_run_that_predates_a_key_stays_with_its_seeds(results, line, report):
+def test_a_run_that_predates_a_key_stays_with_its_seeds(results, line, report, monkeypatch):
     new = line(seed=1, score=1)
-    new = new.but(config=merge(new.config, PREDATED))
-    old = line(score=1, config={k: v for k, v in new.config.items() if k != "tracking"})
+    monkeypatch.setitem(PREDATED, "search", PREDATED.get("search", {}) | {"novelty": 0})
+    new, old = new.but(config=merge(new.config, {"search": {"novelty": 0}})), line(score=1)
     assert [row["runs"] for row in report(results(old, new))["tasks"]] == [2]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from mullzero.config.loading import Keys, flatten, merge
 from mullzero.config.stored import PREDATED
 from mullzero.experiments.gathering import Found
-from mullzero.experiments.plan import spoken
+from mullzero.experiments.plan import settings, spoken
 from mullzero.runs.record import differing, is_operational
 
 _MOST_KEYS = 4
@@ -27,10 +27,10 @@ def by_setting(runs: Sequence[Found]) -> dict[str, list[Found]]:
             if len(set(texts)) > 1:
                 for run, text in zip(some, texts, strict=True):
                     labels[id(run)] = f"{labels[id(run)]} {text}".strip()
-    settings: dict[str, list[Found]] = {}
+    groups: dict[str, list[Found]] = {}
     for run in runs:
-        settings.setdefault(labels[id(run)], []).append(run)
-    return dict(sorted(settings.items(), key=lambda setting: _natural(setting[0])))
+        groups.setdefault(labels[id(run)], []).append(run)
+    return dict(sorted(groups.items(), key=lambda setting: _natural(setting[0])))
 
 
 def shared_overrides(runs: Sequence[Found]) -> Keys:
@@ -56,13 +56,13 @@ def _is_mixed(runs: Sequence[Found]) -> bool:
 def _varied(runs: Sequence[Found]) -> list[str]:
     """Those that change what is learned come first."""
     first, *others = (_keys(run) for run in runs)
-    keys = {key for other in others for key in differing(first, other)} - {"seed"}
+    keys = {key for other in others for key in differing(first, other)}
     return sorted(keys, key=lambda key: (is_operational(key), key))
 
 
 def _keys(run: Found) -> Keys:
     """A key that is newer than a run does not set it apart."""
-    return flatten(merge(PREDATED, run.entry.config))
+    return settings(flatten(merge(PREDATED, run.entry.config)))
 
 
 def _source(run: Found, _: Sequence[Found]) -> str:

@@ -90,7 +90,7 @@ class Plan:
             config = resolve(keys := merge(keys, {"budget": {"env_steps": decisions}}))
             asked["simulator_steps"] = source.simulator_steps
         # Named by what was asked for, so that a change of defaults does not lose a run.
-        asked.pop("seed", None)
+        asked = settings(asked)
         task = re.sub(r"[^A-Za-z0-9]+", "-", config.env.id).strip("-")[:60]
         stem = f"{task}-{digest([asked, trial and trial.model_dump()])}"
         for seed in range(config.seed, config.seed + self.seeds):
@@ -99,7 +99,7 @@ class Plan:
                 env=config.env.id,
                 seed=seed,
                 source=source.name,
-                overrides={key: value for key, value in overrides.items() if key != "seed"},
+                overrides=settings(overrides),
                 trial=trial,
                 config=config.model_dump(mode="json") | {"seed": seed},
             )
@@ -135,9 +135,16 @@ def by_key(given: Iterable[str] | Mapping[str, Any], form: str) -> Keys:
     return texts
 
 
-def spoken(source: str, settings: Keys) -> str:
+def settings(keys: Keys) -> Keys:
+    """Those that set a run apart from other seeds. Where it is tracked does not."""
+    return {
+        k: value for k, value in keys.items() if k.partition(".")[0] not in ("seed", "tracking")
+    }
+
+
+def spoken(source: str, keys: Keys) -> str:
     """As it would be typed."""
-    words = (f"{key}={as_text(value)}" for key, value in settings.items())
+    words = (f"{key}={as_text(value)}" for key, value in keys.items())
     return " ".join(filter(None, [source, *words]))
 
 

@@ -14,7 +14,7 @@ from mullzero.config.loading import Keys, flatten
 from mullzero.errors import UsageError
 from mullzero.experiments.agenda import Agenda
 from mullzero.experiments.gathering import read_curve
-from mullzero.experiments.plan import Grid, Plan, Planned, as_text, digest
+from mullzero.experiments.plan import Grid, Plan, Planned, as_text, digest, settings
 from mullzero.experiments.ranges import Range
 from mullzero.experiments.results import Entry, Point, Trial
 
@@ -63,7 +63,7 @@ class Search(Agenda):
             raise UsageError(f"{min(both)} has both a range and a grid. Remove one.")
         if not (keys := [*ranges, *choices]):
             raise UsageError("A search needs something to vary. Add --range key=LOW:HIGH.")
-        if unfit := {"seed", "env.id"}.intersection(keys):
+        if unfit := {*keys} - (settings(dict.fromkeys(keys)).keys() - {"env.id"}):
             raise UsageError(
                 f"{min(unfit)} is no setting to search. Give --seeds, or more sources."
             )
@@ -85,7 +85,10 @@ class Search(Agenda):
         ends += [{key: value} for key, values in choices.items() for value in values]
         self._ends = [run.entry for point in ends for run in plan.at(point)]
         sources = [(source.keys, source.simulator_steps) for source in plan.sources]
-        self._name = digest([sources, plan.overrides, plan.seeds, ranges, choices])
+        asked = settings(plan.overrides)
+        self._name = digest(
+            [sources, asked, plan.overrides.get("seed"), plan.seeds, ranges, choices]
+        )
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         pruner = optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, _FIRST_PRUNED_STAGE)
         self._study = optuna.create_study(direction="maximize", pruner=pruner)
@@ -142,9 +145,9 @@ class Search(Agenda):
             return "No trial was completed."
         best = max(scores, key=lambda number: scores[number])
         point = self._attempts[best].point
-        settings = shlex.join(f"{key}={as_text(value)}" for key, value in point.items())
+        words = shlex.join(f"{key}={as_text(value)}" for key, value in point.items())
         return (
-            f"Trial {best} is the best, with {scores[best]:.4g}: {settings}\n"
+            f"Trial {best} is the best, with {scores[best]:.4g}: {words}\n"
             "Being the best of many flatters it. Confirm it with a sweep of other seeds."
         )
 
