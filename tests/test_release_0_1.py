@@ -19,8 +19,8 @@ from harness import ROOT
 import mullzero
 from mullzero.config import Config
 from mullzero.config.loading import flatten, merge
+from mullzero.config.predated import PREDATED
 from mullzero.config.services import LearnerConfig
-from mullzero.config.stored import PREDATED
 from mullzero.envs import Environment
 from mullzero.presets import PRESETS
 from mullzero.runs.folder import RunFolder

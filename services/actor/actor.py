@@ -20,6 +20,8 @@ from mullzero.envs.info import InfoMeans
 from mullzero.planner.player import Player
 from mullzero.spec import EnvSpec
 
+from .exploration import Bursts, exploring_share
+
 _STEPS_PER_LEASE = 4
 """For each environment."""
 
@@ -41,6 +43,7 @@ class Actor(ExitStack):
             for _ in range(count)
         ]
         self._views = Views(count, spec)
+        self._bursts = Bursts(self._layout.zeros(Steps, count).action, self._rng)
         self._turn = 0  # the environment that plays next, so that small leases go round
         self._token: int | None = None
         self._episodes: dict[int, int] = {}  # by environment, those that replay knows as open
@@ -81,17 +84,22 @@ class Actor(ExitStack):
         legal = self._views.legal(indices)
         rows.legal[:] = True if legal is None else legal
         rows.version[:] = self.player.version
-        if lease.warmup and self._config.actor.random_warmup:
+        config = self._config.actor
+        if is_random := lease.warmup and config.random_warmup:
             rows.action[:] = self._random_actions(rows)
             rows.values.version[:] = rows.searches.version[:] = ABSENT
-            return
-        schedule = sorted(self._config.actor.temperatures)
-        temperature = [schedule[0][1], *(t for start, t in schedule if start <= lease.progress)][-1]
-        plan = self.player.plan(
-            self._views.inputs(indices), legal, self._rng, temperature=temperature
-        )
-        rows.action[:] = plan.action
-        rows.searches[:], rows.values[:] = self.player.records(plan)
+        else:
+            schedule = sorted(config.temperatures)
+            begun = [schedule[0][1], *(t for start, t in schedule if start <= lease.progress)]
+            inputs = self._views.inputs(indices)
+            plan = self.player.plan(inputs, legal, self._rng, temperature=begun[-1])
+            rows.action[:] = plan.action
+            rows.searches[:], rows.values[:] = self.player.records(plan)
+        if config.exploration:
+            share = 1.0 if is_random else exploring_share(config.exploration, lease.progress)
+            fresh = self._random_actions(rows)
+            exploring, held = self._bursts.step(indices, share, fresh, rows.legal)
+            rows.action[exploring] = held[exploring]
 
     def _random_actions(self, rows: Steps) -> Array:
         if self._spec.continuous:
@@ -123,6 +131,7 @@ class Actor(ExitStack):
             self._reset(index)
 
     def _reset(self, index: int) -> None:
+        self._bursts.end(index)
         observation = self._environments[index].reset()
         self._views.start(index, observation.frame, observation.legal)
 

@@ -48,7 +48,7 @@ class Contexts:
         ring, targets, reanalyzer = self._ring, self._config.targets, self._config.reanalyzer
         path, frames, common = self._look_ahead(draw, targets.unroll_steps)
         age, length, terminated = common["age"], common["length"], common["terminated"]
-        first = np.zeros_like(age) if targets.returns == "gae" else td_steps(age, targets)
+        first = td_steps(age, targets) if targets.returns == "n_step" else np.zeros_like(age)
         search_at = np.empty((len(path), targets.unroll_steps + 1), np.int32)
         value_at = np.empty((len(path), self._bootstraps), np.int32)
         stale = np.empty((search_at.size + value_at.size, 3), np.uint32)

@@ -38,6 +38,7 @@ from .mending import mend
 from .ring import Episode, StepRing
 from .sampler import Sampler
 from .sizing import ring_capacity
+from .variety import Variety
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +86,8 @@ class Replay:
             self._start(layout)
         self._imported_steps: int = journal.fact("imported_steps")
         self._has_rewards = bool(self._ring.steps.reward.any())
+        self._variety = Variety()
+        self._variety.note(self._ring.steps[: min(self._ring.next_id, capacity)])
         with journal.transaction():
             journal.set_facts(most_updates=self._most_updates)
             if self._imported_steps or self.env_steps >= pace.warmup:
@@ -118,7 +121,8 @@ class Replay:
             steps=holding.steps,
             weights_update=self._pace.weights_update(self.env_steps),
             progress=self._progress.at(self._updates),
-            warmup=self.env_steps + self._leases.outstanding <= self._pace.warmup,
+            warmup=self.env_steps + self._leases.outstanding <= self._pace.warmup
+            or bool(self._config.actor.exploration and not self._variety.is_seen),
         )
 
     def leasable(self, wanted: int) -> int:
@@ -156,6 +160,7 @@ class Replay:
         holding.steps -= count
         self.env_steps += count
         self._has_rewards |= bool(chunk.steps.reward.any())
+        self._variety.note(chunk.steps)
         with self._journal.transaction():
             if not self._reward_scale and self._has_rewards and self.env_steps >= self._pace.warmup:
                 self._fit_reward_scale(np.append(self._ring.steps.reward, chunk.steps.reward))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mullzero.config.loading import merge
-from mullzero.config.stored import PREDATED
+from mullzero.config.predated import PREDATED
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
 

@@ -1,4 +1,4 @@
-"""The defaults of a bare environment, from its spaces."""
+"""What a preset would hold for a bare environment: sizes from its spaces, and its protocol."""
 
 from typing import Any
 
@@ -6,26 +6,31 @@ from mullzero.base import upcalls
 from mullzero.config.env import EnvConfig
 from mullzero.spec import EnvSpec
 
-DERIVED = {"search.simulations", "search.candidates", "search.batch_rounds", "targets.td_steps"}
-DERIVED |= {"budget.updates_per_step", "model.hidden_size", "learner.batch_size", "env.image_size"}
-"""Where all these are given, as in a stored config, the environment need not be built."""
+DERIVED = {"search.simulations", "search.candidates", "reanalyzer.ratio", "env.image_size"}
+DERIVED |= {"budget.updates_per_step", "model.hidden_size", "learner.batch_size"}
+DERIVED |= {"model.encoder_layers", "model.dynamics_layers", "budget.warmup_steps"}
 
+_PROTOCOLS: dict[str, dict[str, Any]] = {
+    "dmc/": {"env.action_repeat": 2},
+    "MinAtar/": {"budget.env_steps": 500_000},
+}
 _LARGEST_IMAGE_SIDE = 64
 
 
 def derived_keys(env: EnvConfig) -> dict[str, Any]:
-    """Dotted keys that replace the plain defaults, and yield to all that the user sets."""
+    """Dotted keys that go over the recipe, and yield to all that the user sets."""
     spec: EnvSpec = upcalls.describe_environment(env)
-    keys: dict[str, Any] = {"search.simulations": 8, "search.candidates": 8}
-    keys["search.batch_rounds"] = True
+    keys: dict[str, Any] = {}
+    for prefix, protocol in _PROTOCOLS.items():
+        keys |= protocol if env.id.startswith(prefix) else {}
     if spec.continuous:
-        keys |= {"targets.td_steps": 5, "budget.updates_per_step": 0.5}
-    if spec.action_size > (1 if spec.continuous else 4):
-        keys |= {"search.simulations": 16, "search.candidates": 16 if spec.continuous else 8}
+        keys["budget.updates_per_step"] = 0.5
+    if spec.action_size > (1 if spec.continuous else 8):
+        keys |= {"search.simulations": 16, "search.candidates": 16, "reanalyzer.ratio": 0.34}
     if spec.continuous and spec.action_size > 1:
         keys |= {"model.hidden_size": 128, "learner.batch_size": 128}
     if spec.is_image:
-        keys["targets.td_steps"] = 5
+        keys["model.hidden_size"] = 128
         if max(spec.frame_shape[1:]) > 96:
             keys["env.image_size"] = _LARGEST_IMAGE_SIDE
     return keys

@@ -12,10 +12,13 @@ from pydantic_core import ErrorDetails
 
 from mullzero.config.derived import DERIVED, derived_keys
 from mullzero.config.env import EnvConfig
+from mullzero.config.pace import BudgetConfig
+from mullzero.config.predated import PREDATED
+from mullzero.config.recipe import recipe_keys
 from mullzero.config.schema import Config
 from mullzero.config.text import MAX_DEPTH, parse_yaml, read_yaml
 from mullzero.errors import UsageError
-from mullzero.presets import PRESETS
+from mullzero.presets import PRESETS, PUBLISHED
 
 Keys = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
@@ -29,7 +32,7 @@ def load_config(source: str | Path, overrides: Iterable[str] | Mapping[str, Any]
     """Resolve a preset, a YAML file, a Gymnasium id or a `module:factory`, and then overrides.
 
     Overrides are `key=value` strings, or a mapping from dotted keys to values. Where no preset is
-    involved, the defaults follow from the environment's spaces.
+    involved, the network's size follows from the environment's spaces.
     """
     return resolve(merge(source_keys(source), override_keys(overrides)))
 
@@ -43,14 +46,22 @@ def override_keys(overrides: Iterable[str] | Mapping[str, Any]) -> Keys:
 
 
 def resolve(keys: Keys) -> Config:
-    """Fill in what the keys leave open: from their preset, or else from their environment."""
-    if "preset" in keys:
-        return _validate(Config, _with_preset(keys))
+    """Fill in what the keys leave open: from their preset or environment, then from the recipe."""
+    preset, keys = keys.get("preset"), _with_preset(keys)
     if not isinstance(keys.get("env"), dict) or "id" not in keys["env"]:
         raise UsageError("The config names no environment. Set `env.id`, or start from a `preset`.")
-    if not flatten(keys).keys() >= DERIVED:
+    if preset in PUBLISHED or _is_whole(keys):
+        return _validate(Config, keys)
+    if preset is None:
         keys = merge(_nest(derived_keys(_validate(EnvConfig, keys["env"], "env"))), keys)
-    return _validate(Config, keys)
+    budget = _validate(BudgetConfig, keys.get("budget", {}), "budget")
+    return _validate(Config, merge(_nest(recipe_keys(budget, flatten(keys))), keys))
+
+
+def _is_whole(keys: Keys) -> bool:
+    """As a run's config.yaml is. Keys newer than it then keep their plain defaults, as it did."""
+    wanted = DERIVED | recipe_keys(BudgetConfig(), {}).keys()
+    return flatten(keys).keys() >= wanted - flatten(PREDATED).keys()
 
 
 def merge(base: Keys, changes: Keys) -> Keys:

@@ -17,12 +17,18 @@ class ModelConfig(Section):
     flatten_images: bool = False
     """Feed images to the vector network, which is much faster on small grids."""
 
+    image_state: Literal["grid", "vector"] = "grid"
+    """Whether the convolutional network's state stays a grid, or its convolutions feed the vector
+    network, whose imagined steps cost far less."""
+
     latent_size: PositiveInt = 64
     """Vector network: the width of a latent state."""
     hidden_size: PositiveInt = 64
     """The width of hidden layers. It stands in for each `_size` below that is `null`."""
     encoder_layers: NonNegativeInt = 1
     """Vector network: hidden layers between the observation and its latent state."""
+    dynamics_layers: PositiveInt = 1
+    """Vector network: hidden layers between a state and action, and the change in the state."""
     blocks: NonNegativeInt = 0
     """Vector network: residual blocks that end the encoder, and as many that end the dynamics."""
     normalize_observations: bool = True
@@ -43,8 +49,9 @@ class ModelConfig(Section):
     """The width, or the channels, of an encoded action. `null`: half a state's."""
     normalization: Literal["layer", "batch"] = "layer"
     """The normalisation layer of the heads, and of the whole convolutional network."""
-    state_norm: bool = False
-    """Scale each latent state to [0, 1], as MuZero does."""
+    state_norm: bool | Literal["layer"] = False
+    """Scale each latent state, real or imagined: `true` to [0, 1], as MuZero does, and `layer` to
+    mean 0 and variance 1."""
 
     head_blocks: NonNegativeInt = 0
     """Residual blocks that open each head. For images, one set that value and policy share."""
@@ -57,6 +64,9 @@ class ModelConfig(Section):
     value_heads: PositiveInt = 1
     """Value heads. With several, the search takes the lower of two, which curbs optimism."""
 
+    consistency: Literal["projected", "direct"] = "projected"
+    """Compare an imagined state with the real one by the cosine of their projections, as
+    EfficientZero does, or by their squared distance, which needs a `state_norm`."""
     projector_layers: NonNegativeInt = 1
     """Hidden layers of the projector, through which the consistency loss compares states."""
     projector_size: PositiveInt | None = None
@@ -73,17 +83,17 @@ class ModelConfig(Section):
     lstm_size: PositiveInt = 64
     """The width of the value prefix's LSTM."""
 
-    scalar_head: Literal["categorical", "symlog"] = "categorical"
-    """Predict a value or reward as a distribution over bins (atoms), or as one unbounded number
-    on a log scale."""
+    scalar_head: Literal["categorical", "logarithmic", "symlog"] = "categorical"
+    """Predict a value or reward as a distribution over bins (atoms), spaced by square roots
+    (`categorical`) or by ratios (`logarithmic`), or as one unbounded number on a log scale."""
     value_limit: PositiveFloat = 1000.0
-    """`categorical`: values are clipped to ± this, after `env.reward_scale`."""
+    """With atoms: values are clipped to ± this, after `env.reward_scale`."""
     reward_limit: PositiveFloat = 100.0
     """Likewise for one reward. A value prefix gets `prefix_horizon` times as much."""
     value_atoms: Atoms = 51
-    """`categorical`: the bins of a value."""
+    """The bins of a value."""
     reward_atoms: Atoms = 41
-    """`categorical`: the bins of a reward."""
+    """The bins of a reward."""
 
     @property
     def reward_horizon(self) -> int:

@@ -30,6 +30,10 @@ class SearchConfig(Section):
     q_range_floor: PositiveFloat = 0.1
     """A narrower range of Q values counts as this wide, so that noise is not taken for a gap."""
 
+    uniform_prior: Fraction = 0.0
+    """Discrete actions: the share of a uniform choice in the root's prior, so that the search can
+    still overrule a policy that is certain."""
+
     c_visit: NonNegativeFloat = 50.0
     """Gumbel: a scaled Q value adds (c_visit + most visits) * c_scale times itself to a logit."""
 

@@ -41,6 +41,9 @@ class ActorConfig(InferenceConfig):
     """Updates between fresh weights for the actors."""
     random_warmup: bool = True
     """Act at random during the warm-up, in place of searching with untrained weights."""
+    exploration: Fraction = 0.0
+    """The share of steps in which a random action is held for a random while. It falls to a tenth
+    of this by the middle of the run. Above 0, all steps are so until rewards begin to differ."""
     temperatures: Annotated[tuple[tuple[Fraction, PositiveFloat], ...], Field(min_length=1)] = (
         (0.0, 1.0),
         (0.5, 0.5),

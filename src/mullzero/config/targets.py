@@ -17,12 +17,13 @@ class TargetsConfig(Section):
     value: Literal["sarsa", "search", "max", "mixed"] = "sarsa"
     """The value target: the bootstrapped return, the search's value, the larger of the two, or
     the return early in the run and for young steps and otherwise the search's value."""
-    returns: Literal["n_step", "gae"] = "n_step"
-    """How the bootstrapped return is formed."""
+    returns: Literal["n_step", "gae", "q_lambda"] = "n_step"
+    """How the bootstrapped return is formed. The first two learn the value of replay's actions.
+    `q_lambda` lets the present policy take over, in the model, with a chance of 1 - λ a step."""
     td_steps: Annotated[int, Field(ge=1, le=1000)] = 10
-    """n: the real rewards in an n-step return."""
+    """n: the real rewards in an n-step return; with `q_lambda`, the most after the unroll."""
     gae_lambda: Annotated[float, Field(ge=0, lt=1)] = 0.95
-    """λ of GAE returns."""
+    """λ of `gae` and `q_lambda` returns."""
     gae_max_steps: Annotated[int, Field(ge=1, le=1000)] = 15
     """The most steps that a GAE return looks ahead, unless the unroll needs more."""
     aging_steps: PositiveInt | None = None

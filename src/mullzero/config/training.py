@@ -46,7 +46,9 @@ class OptimizerConfig(Section):
     learning_rate: PositiveFloat = 1e-3
     """The rate after its warm-up and before any decay."""
     weight_decay: NonNegativeFloat = 1e-4
-    """L2 decay, on all parameters."""
+    """L2 decay."""
+    decay_matrices_only: bool = False
+    """Spare norms and biases the weight decay, and apply it apart from the gradient."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or Adam's β1."""
     max_gradient_norm: PositiveFloat = 5.0

@@ -41,7 +41,7 @@ class Layout:
         self.spec = spec
         self.policy_width = config.search.candidates if spec.continuous else spec.action_size
         unroll, look_ahead = config.targets.unroll_steps, config.targets.look_ahead
-        self.bootstraps = look_ahead + 1 if config.targets.returns == "gae" else unroll + 1
+        self.bootstraps = unroll + 1 if config.targets.returns == "n_step" else look_ahead + 1
         if config.targets.value == "search":
             self.bootstraps = 0
         self._sizes = {

@@ -151,7 +151,7 @@ class Assignment(Samples):
     searches: Searches = shaped(Searches, "Q")
     values: Array = shaped("float32", "U")
     search_at: Array = shaped("int32", "B K+1")
-    value_at: Array = shaped("int32", "B V")  # n-step: where each return ends. GAE: each position
+    value_at: Array = shaped("int32", "B V")  # n-step: where each return ends. Else each position
     wanted: Array = shaped("int64", "", _UNSIGNED)  # the searches there would be without reuse
 
 

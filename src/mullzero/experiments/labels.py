@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from mullzero.config.loading import Keys, flatten, merge
-from mullzero.config.stored import PREDATED
+from mullzero.config.predated import PREDATED
 from mullzero.experiments.gathering import Found
 from mullzero.experiments.plan import settings, spoken
 from mullzero.runs.record import differing, is_operational

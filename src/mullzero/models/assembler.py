@@ -96,3 +96,17 @@ class Assembler:
         self._instructions.append((operation, self._register_count, outputs, first, arity, at))
         self._operands += x.flatten().tolist()
         return self.allocate(outputs)
+
+
+def prune(program: Program, unwanted: range) -> Program:
+    """Drop the instructions that only those of its results need. The memory stays shared."""
+    needed = np.zeros(len(program.registers), bool)
+    needed[np.delete(program.results, unwanted)] = True
+    kept, end = [], len(program.operands)
+    for instruction in program.instructions[::-1]:
+        _, out, count, first, *_ = instruction
+        if needed[out : out + count].any():
+            needed[program.operands[first:end]] = True
+            kept.append(instruction)
+        end = first
+    return program._replace(instructions=np.array(kept[::-1], np.int64).reshape(-1, 6))

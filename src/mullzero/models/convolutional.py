@@ -8,7 +8,15 @@ from torch.nn import functional
 
 from mullzero.config.model import ModelConfig
 from mullzero.models.body import Body
-from mullzero.models.layers import ChannelsFirst, Composite, Dynamics, Residual, image_norm, relu
+from mullzero.models.layers import (
+    ChannelsFirst,
+    Composite,
+    Dynamics,
+    Flatten,
+    Residual,
+    image_norm,
+    relu,
+)
 from mullzero.spec import EnvSpec
 
 LONGEST_LATENT_SIDE = 10
@@ -16,9 +24,7 @@ LONGEST_LATENT_SIDE = 10
 
 def convolutional_body(spec: EnvSpec, config: ModelConfig) -> Body:
     inputs, height, width = spec.input_shape
-    halvings = config.downsample
-    if halvings == "auto":
-        halvings = max(0, math.ceil(math.log2(max(height, width) / LONGEST_LATENT_SIDE)))
+    halvings = _halvings(spec, config)
     grid = (math.ceil(height / 2**halvings), math.ceil(width / 2**halvings))
     channels = config.channels
     action = config.action_embedding or math.ceil(channels / 2)
@@ -30,6 +36,24 @@ def convolutional_body(spec: EnvSpec, config: ModelConfig) -> Body:
             refine=[relu(), *image_blocks(config, config.conv_blocks, channels)],
         ),
     )
+
+
+def image_features(spec: EnvSpec, config: ModelConfig) -> tuple[list[nn.Module], int]:
+    """Plain convolutions that end in a vector, and its size. Each halves the image, if any must."""
+    depth, *grid = spec.input_shape
+    layers: list[nn.Module] = []
+    halvings = _halvings(spec, config)
+    for done in range(max(1, halvings)):
+        stride, channels = 2 if halvings else 1, config.channels * (2 if done else 1)
+        layers += [nn.Conv2d(depth, channels, 3, stride, padding=1), relu()]
+        depth, grid = channels, [math.ceil(side / stride) for side in grid]
+    return [*layers, Flatten()], depth * math.prod(grid)
+
+
+def _halvings(spec: EnvSpec, config: ModelConfig) -> int:
+    if config.downsample != "auto":
+        return config.downsample
+    return max(0, math.ceil(math.log2(max(spec.frame_shape[1:]) / LONGEST_LATENT_SIDE)))
 
 
 def image_blocks(config: ModelConfig, count: int, channels: int) -> list[nn.Module]:

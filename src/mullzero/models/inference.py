@@ -48,14 +48,17 @@ class SearchModel:
 
     def encode(self, inputs: Tensor, rng: np.random.Generator) -> Prediction:
         """`root`, for inputs that are on the device."""
-        latent = self._latent(inputs)
-        zero = torch.zeros(len(inputs), device=self._device)
+        return self.start(self.latent(inputs), rng)
+
+    def start(self, latent: Tensor, rng: np.random.Generator) -> Prediction:
+        """`root`, for inputs that are encoded."""
+        zero = torch.zeros(len(latent), device=self._device)
         state: State = (latent,)
         if self._config.value_prefix:
-            memory = latent.new_zeros(len(inputs), self._config.lstm_size)
+            memory = latent.new_zeros(len(latent), self._config.lstm_size)
             state += (memory, memory, zero, zero.long())
         if self._draws_heads:
-            state += (to_tensor(rng.integers(_DICE_MODULUS, size=len(inputs)), self._device),)
+            state += (to_tensor(rng.integers(_DICE_MODULUS, size=len(latent)), self._device),)
         return self._predict(state, zero)
 
     def __call__(self, parent: State, action: Tensor) -> Prediction:
@@ -72,7 +75,7 @@ class SearchModel:
             state += (_roll(parent[-1], action),)
         return self._predict(state, reward)
 
-    def _latent(self, inputs: Tensor) -> Tensor:
+    def latent(self, inputs: Tensor) -> Tensor:
         groups = 1 + inputs.numel() // _CACHED_INPUT_VALUES if inputs.is_cpu else 1
         if groups == 1:
             return self._network.encode(inputs)

@@ -32,7 +32,11 @@ class Standardizer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         gain = (self.variance + self._floor).rsqrt() / self._unit
-        return ((x.flatten(1) - self.mean * self._unit) * gain).float().view(x.shape)
+        if x.ndim < 4:
+            return ((x.flatten(1) - self.mean * self._unit) * gain).float().view(x.shape)
+        # Pixels have few digits, and are many.
+        mean, gain = (each.float().view(1, *x.shape[1:]) for each in (self.mean * self._unit, gain))
+        return (x.float() - mean) * gain
 
     def moments(self, x: Tensor) -> Tensor:
         """Σ1, Σx and Σx² of a batch [B, ...], as [3, D]. Those of several batches add up."""

@@ -1,21 +1,26 @@
 """A search model that runs in compiled code, where torch would spend its time on dispatch."""
 
+import math
+import sys
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from mullzero.data.records import Array
+from mullzero.models.arrays import to_tensor
 from mullzero.models.inference import SearchModel
 from mullzero.models.interpreter import LANES, run
 from mullzero.models.network import Network
 from mullzero.models.tracing import Trace, UntraceableError
 from mullzero.search import Prediction, SearchConfig, search
 from mullzero.search.model import ArrayRoot, CompiledModel, blank_answer
-from mullzero.spec import EnvSpec
 
 _NO_ACTIONS = np.empty((0, 0), np.float32)
-# The interpreter reads all the weights again for every LANES roots. Beyond this many reads in a
-# step, torch's larger products make up for its dispatch.
+_POLICY, _VALUE = 1, 3  # among the outputs
+# The interpreter reads all the weights again for every LANES roots. That beats torch while they
+# stay in a core's cache, and beyond that up to so many reads, where dispatch has paid off.
+_MOST_CACHED_WEIGHTS = 250_000
 _MOST_WEIGHTS_READ = 5_000_000
 
 
@@ -24,43 +29,53 @@ def interpret(network: Network, model: SearchModel) -> "InterpretedModel | None"
 
     A user's body may keep state or draw numbers where no trace sees it, so it stays with torch.
     """
-    weights = sum(tensor.numel() for tensor in network.inference_weights().values())
+    tensors = network.inference_weights()
+    once = ("inputs.", "encoder.")
+    weights = sum(tensors[name].numel() for name in tensors if not name.startswith(once))
     most_roots = _MOST_WEIGHTS_READ // weights * LANES
-    if network.config.factory or not most_roots:
+    if network.config.factory or len(network.state_shape) > 1 or not most_roots:
         return None
     try:
-        return InterpretedModel(model, network.spec, most_roots)
+        return InterpretedModel(
+            model, network, sys.maxsize if weights <= _MOST_CACHED_WEIGHTS else most_roots
+        )
     except UntraceableError:
         return None
 
 
 class InterpretedModel:
-    """Computes what `model` does, and does so faster for up to `most_roots` at once."""
+    """Computes what `model` does, and does so faster for up to `most_roots` at once.
 
-    def __init__(self, model: SearchModel, spec: EnvSpec, most_roots: int) -> None:
-        self.most_roots = most_roots
-        inputs = np.zeros((1, *spec.input_shape), spec.frame_dtype)
-        if not np.can_cast(inputs.dtype, np.float32):
-            raise UntraceableError(f"inputs of {inputs.dtype}")
-        frames, self._input_size = torch.from_numpy(inputs).float(), inputs.size
-        self._root = Trace(lambda x: _outputs(model.encode(x, np.random.default_rng(0))), frames)
-        state = torch.zeros(1, self._root.widths[0])
+    Images are left to torch to encode, being large.
+    """
+
+    def __init__(self, model: SearchModel, network: Network, most_roots: int) -> None:
+        self.most_roots, self._model, spec = most_roots, model, network.spec
+        state = torch.zeros(1, *network.state_shape)
+        self.encodes = not spec.is_image
+        start = model.encode if self.encodes else model.start
+        example = torch.zeros(1, *spec.input_shape) if self.encodes else state
+        self._root = Trace(lambda x: _outputs(start(x, np.random.default_rng(0))), example)
+        self._unvalued_root = self._root.without(_VALUE)
         action = torch.zeros(1, spec.action_size) if spec.continuous else torch.tensor([0])
         self._step = Trace(lambda x, a: _outputs(model((x,), a)), state, action)
-        self.compiled = CompiledModel(run, self._step.program)
+        self.compiled = CompiledModel(run, self._step.program, self._step.without(_POLICY))
 
     def refresh(self) -> None:
         """Follow the model's `load`."""
         self._root.refresh()
         self._step.refresh()
 
-    def root(self, inputs: Array) -> ArrayRoot:
+    def root(self, inputs: Array, *, valued: bool = True) -> ArrayRoot:
+        """Unless it is `valued`, its value is meaningless."""
         count, (width, policy_width, *_) = len(inputs), self._root.widths
+        if not self.encodes:
+            inputs = self._model.latent(to_tensor(inputs, torch.device("cpu"))).numpy()
         # A copy has the one layout that the interpreter is compiled for, and is never read-only.
-        frames = inputs.astype(np.float32, order="C").reshape(count, self._input_size)
+        flat = inputs.astype(np.float32, order="C").reshape(count, math.prod(inputs.shape[1:]))
         states, answer = np.empty((count, width), np.float32), blank_answer(count, policy_width)
-        rows = np.arange(count)
-        run(self._root.program, frames, (rows, rows, _NO_ACTIONS), states, answer)
+        rows, program = np.arange(count), self._root.program if valued else self._unvalued_root
+        run(program, flat, (rows, rows, _NO_ACTIONS), states, answer)
         return ArrayRoot((states,), *answer[1:])
 
 

@@ -72,6 +72,13 @@ class MinMaxScale(Composite):
         return (x - low) / (high - low).clamp_min(1e-5)
 
 
+class UnitScale(Composite):
+    """Scales each state to mean 0 and variance 1. A learned gain could shrink it to nothing."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.layer_norm(x, x.shape[1:])
+
+
 def relu() -> nn.Module:
     return nn.ReLU(inplace=True)
 

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from mullzero.config.model import ModelConfig
 from mullzero.errors import UsageError
 from mullzero.models.body import Body, import_body
-from mullzero.models.convolutional import convolutional_body
+from mullzero.models.convolutional import convolutional_body, image_features
 from mullzero.models.heads import Consistency, Heads
 from mullzero.models.inputs import Pixels, Standardizer
-from mullzero.models.layers import Composite, MinMaxScale
+from mullzero.models.layers import Composite, Flatten, MinMaxScale, UnitScale
 from mullzero.models.scalars import value_and_reward
 from mullzero.models.vector import vector_body
 from mullzero.spec import EnvSpec
@@ -35,18 +35,21 @@ class Network(Composite):
         self.encoder = body.encoder
         self.action_encoder = body.action_encoder
         self.dynamics = body.dynamics
-        self.state_norm = MinMaxScale() if config.state_norm else None
+        self.state_norm = {False: None, True: MinMaxScale(), "layer": UnitScale()}[
+            config.state_norm
+        ]
 
         heads = Heads(config, self.state_shape)
         policy_size = spec.action_size * (2 if spec.continuous else 1)
         self.torso = heads.torso()
         self.reward = heads.reward(self.reward_scalar.size)
         self.policy = heads.plain(policy_size, zero=True, size=config.policy_head_size)
+        zero = not spec.continuous or config.scalar_head == "logarithmic"
         self.values = nn.ModuleList(
-            heads.plain(self.value_scalar.size, zero=not spec.continuous)
-            for _ in range(config.value_heads)
+            heads.plain(self.value_scalar.size, zero=zero) for _ in range(config.value_heads)
         )
-        self.consistency = Consistency(config, self.state_shape)
+        projects = config.consistency == "projected"
+        self.consistency = Consistency(config, self.state_shape) if projects else None
 
     def encode(self, inputs: Tensor) -> Tensor:
         """Stacks of raw frames [B, *spec.input_shape] to states."""
@@ -90,15 +93,19 @@ def build_network(
 def _make_body(spec: EnvSpec, config: ModelConfig) -> Body:
     if config.factory:
         return import_body(config.factory, spec, config)
-    convolve = spec.is_image and not config.flatten_images
-    return convolutional_body(spec, config) if convolve else vector_body(spec, config)
+    if not spec.is_image or config.flatten_images:
+        return vector_body(spec, config, [Flatten()] * spec.is_image, math.prod(spec.input_shape))
+    if config.image_state == "vector":
+        return vector_body(spec, config, *image_features(spec, config))
+    return convolutional_body(spec, config)
 
 
 def _input_layer(spec: EnvSpec, config: ModelConfig) -> nn.Module:
     size = math.prod(spec.input_shape)
     if not spec.is_image:
         return Standardizer(size) if config.normalize_observations else nn.Identity()
-    if config.normalize_observations and config.flatten_images:
+    to_vector = config.flatten_images or (config.image_state == "vector" and not config.factory)
+    if config.normalize_observations and to_vector:
         # Without a floor, the first change in a cell that was always the same drowns all others.
         return Standardizer(size, unit=255, floor=0.04)
     return Pixels()

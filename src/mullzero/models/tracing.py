@@ -12,8 +12,22 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from mullzero.models.assembler import Assembler, Places
-from mullzero.models.interpreter import ADD, COPYSIGN, DIV, EXP, LOG, MAX, MIN, MUL, RELU, SQRT, SUB
+from mullzero.data.records import Array
+from mullzero.models.assembler import Assembler, Places, prune
+from mullzero.models.interpreter import (
+    ADD,
+    COPYSIGN,
+    DIV,
+    EXP,
+    LOG,
+    MAX,
+    MIN,
+    MUL,
+    RELU,
+    SQRT,
+    SUB,
+    Program,
+)
 
 
 class UntraceableError(Exception):
@@ -38,6 +52,11 @@ class Trace(TorchFunctionMode):
         self.program = tuple(program)
         self.widths = [x.numel() for x in outputs]
         self.refresh()
+
+    def without(self, output: int) -> tuple[Array, ...]:
+        """The program less the work for that output alone, which it then fills with anything."""
+        first = sum(self.widths[:output])
+        return tuple(prune(Program(*self.program), range(first, first + self.widths[output])))
 
     def refresh(self) -> None:
         """Follow a change, made in place, in the tensors that the function read."""
@@ -136,6 +155,14 @@ def _softmax(code: Assembler, x: Places, dim: int, dtype: Any = None) -> Places:
     return code.each(MUL, weights, code.each(DIV, 1, _reduce(ADD, code, weights, dim, True)))
 
 
+def _layer_norm(
+    code: Assembler, x: Places, shape: Any, gain: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Places:
+    if gain is None:
+        gain, bias = torch.ones(shape), torch.zeros(shape)
+    return code.norm(x, gain, bias, eps)
+
+
 def _tanh(code: Assembler, x: Places) -> Places:
     growth = code.each(EXP, code.each(ADD, x, x))
     return code.each(SUB, 1, code.each(DIV, 2, code.each(ADD, growth, 1)))
@@ -155,7 +182,7 @@ _WEIGHTED = {"linear", "matmul", "layer_norm"}
 _RULES: dict[str, Callable[..., Places]] = {
     "linear": lambda code, x, weight, bias=None: code.linear(x, weight, bias),
     "matmul": lambda code, x, other: code.linear(x, other.t(), None),
-    "layer_norm": lambda code, x, _shape, gain, bias, eps: code.norm(x, gain, bias, eps),
+    "layer_norm": _layer_norm,
     "add": lambda code, x, y: code.each(ADD, x, y),
     "sub": lambda code, x, y: code.each(SUB, x, y),
     "mul": lambda code, x, y: code.each(MUL, x, y),

@@ -1,4 +1,4 @@
-"""The body for vector observations and flattened images."""
+"""The body whose states are vectors."""
 
 import math
 
@@ -6,30 +6,27 @@ from torch import nn
 
 from mullzero.config.model import ModelConfig
 from mullzero.models.body import Body
-from mullzero.models.layers import Dynamics, Flatten, Residual, mlp, relu
+from mullzero.models.layers import Dynamics, Residual, mlp, relu
 from mullzero.spec import EnvSpec
 
 
-def vector_body(spec: EnvSpec, config: ModelConfig) -> Body:
+def vector_body(spec: EnvSpec, config: ModelConfig, stem: list[nn.Module], features: int) -> Body:
+    """`stem` turns an input into so many `features`."""
     latent, hidden = config.latent_size, config.hidden_size
     action = config.action_embedding or math.ceil(latent / 2)
+    encoder = [*stem, *mlp(features, [hidden] * config.encoder_layers, latent, nn.LayerNorm)]
+    if config.state_norm != "layer":
+        encoder += [nn.LayerNorm(latent), nn.Tanh()]
+    encoder += vector_blocks(config.blocks, latent, hidden)
+    action_encoder = [nn.Linear(spec.action_size, action), nn.LayerNorm(action), relu()]
+    if config.state_norm == "layer":
+        mix = [*mlp(latent + action, [hidden] * config.dynamics_layers, latent, nn.LayerNorm)]
+    else:
+        mix = _feed_forward(latent + action, hidden, latent, config.dynamics_layers)
     return Body(
-        encoder=nn.Sequential(
-            *([Flatten()] if spec.is_image else []),
-            *mlp(
-                math.prod(spec.input_shape), [hidden] * config.encoder_layers, latent, nn.LayerNorm
-            ),
-            nn.LayerNorm(latent),
-            nn.Tanh(),
-            *vector_blocks(config.blocks, latent, hidden),
-        ),
-        action_encoder=nn.Sequential(
-            nn.Linear(spec.action_size, action), nn.LayerNorm(action), relu()
-        ),
-        dynamics=Dynamics(
-            mix=_feed_forward(latent + action, hidden, latent),
-            refine=vector_blocks(config.blocks, latent, hidden),
-        ),
+        encoder=nn.Sequential(*encoder),
+        action_encoder=nn.Sequential(*action_encoder),
+        dynamics=Dynamics(mix=mix, refine=vector_blocks(config.blocks, latent, hidden)),
     )
 
 
@@ -37,5 +34,8 @@ def vector_blocks(count: int, width: int, hidden: int) -> list[nn.Module]:
     return [Residual(*_feed_forward(width, hidden, width)) for _ in range(count)]
 
 
-def _feed_forward(inputs: int, hidden: int, outputs: int) -> list[nn.Module]:
-    return [nn.LayerNorm(inputs), nn.Linear(inputs, hidden), relu(), nn.Linear(hidden, outputs)]
+def _feed_forward(inputs: int, hidden: int, outputs: int, layers: int = 1) -> list[nn.Module]:
+    stack: list[nn.Module] = [nn.LayerNorm(inputs)]
+    for width in [inputs] + [hidden] * (layers - 1):
+        stack += [nn.Linear(width, hidden), relu()]
+    return [*stack, nn.Linear(hidden, outputs)]

@@ -17,7 +17,11 @@ from mullzero.models.interpreted import InterpretedModel, interpret
 from mullzero.models.precision import Precision, inference_dtype
 from mullzero.search import SearchResult
 from mullzero.search import search as run_search
+from mullzero.search.greedy import follow_policy
+from mullzero.search.model import ArrayRoot, CompiledModel, Model, Prediction, as_array
 from mullzero.spec import EnvSpec
+
+Start = tuple[Model, Prediction] | tuple[CompiledModel, ArrayRoot]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +32,7 @@ class Plan(Record):
     policy: Array  # [N, P]
     candidates: Array  # [N, P, D]; D is 0 if actions are discrete
     root_value: Array  # [N] the search's estimate
-    network_value: Array  # [N] the value head's alone
+    network_value: Array  # [N] the network's, with no search
 
 
 class Planner:
@@ -44,7 +48,10 @@ class Planner:
         device: torch.device,
         precision: Precision = "auto",
         batch_limit: int = 2048,
+        imagines: bool = False,
     ) -> None:
+        """If it `imagines`, a network value is that of one step of the policy in the model."""
+        self._imagines, self._discount = imagines, discount
         network = build_network(spec, model, device=device, seed=0)
         self.dtype = inference_dtype(precision, network, device)
         self._model = SearchModel(network, self.dtype, device)
@@ -68,13 +75,9 @@ class Planner:
         """The network's value of each input, float32 [N]."""
         values = np.empty(len(inputs), np.float32)
         for rows, padded in self._mini_batches(len(inputs)):
-            frames = self._frames(inputs[padded])
-            if interpreted := self._interpreter(len(frames)):
-                values[rows] = interpreted.root(frames).value[: rows.stop - rows.start]
-            else:
-                with torch.inference_mode():
-                    value = self._model.root(frames, rng).value
-                values[rows] = value.numpy(force=True)[: rows.stop - rows.start]
+            with torch.inference_mode():
+                value = self._value(*self._root(inputs[padded], rng, valued=not self._imagines))
+            values[rows] = value[: rows.stop - rows.start]
         return values
 
     def plan(
@@ -118,14 +121,22 @@ class Planner:
         temperature: float = 1.0,
     ) -> tuple[SearchResult, Array]:
         """All that the search found for one mini-batch, and the network's own values."""
-        frames = self._frames(inputs)
         grow = partial(self._search, legal=legal, rng=rng, explore=explore, temperature=temperature)
-        if interpreted := self._interpreter(len(frames)):
-            start = interpreted.root(frames)
-            return grow(interpreted.compiled, start), start.value
         with torch.inference_mode():
-            root = self._model.root(frames, rng)
-            return grow(self._model, root), root.value.numpy(force=True)
+            model, root = self._root(inputs, rng)
+            value = self._value(model, root)  # first: a GPU's search may reuse the root's memory
+            return grow(model, root), value
+
+    def _root(self, inputs: Array, rng: np.random.Generator, *, valued: bool = True) -> Start:
+        frames = self._frames(inputs)
+        if interpreted := self._interpreter(len(frames)):
+            return interpreted.compiled, interpreted.root(frames, valued=valued)
+        return self._model, self._model.root(frames, rng)
+
+    def _value(self, model: Model | CompiledModel, root: Prediction | ArrayRoot) -> Array:
+        if self._imagines:
+            return follow_policy(model, root, self._discount, continuous=self._spec.continuous)
+        return as_array(root.value)
 
     def _frames(self, inputs: Array) -> Array:
         if inputs.shape[1:] != self._input_shape:
@@ -144,7 +155,7 @@ class Planner:
         """
         for start in range(0, count, self._batch_limit):
             rows = slice(start, min(start + self._batch_limit, count))
-            if self._interpreter(rows.stop - start):
+            if (interpreted := self._interpreter(rows.stop - start)) and interpreted.encodes:
                 yield rows, rows
             else:
                 size = min(_round_up(rows.stop - start, coarsely=self._is_cuda), self._batch_limit)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from mullzero.config import Config
-from mullzero.config.services import ActorConfig, EvaluatorConfig, InferenceConfig
+from mullzero.config.services import ActorConfig, EvaluatorConfig, InferenceConfig, ReanalyzerConfig
 from mullzero.data.records import Searches, Values
 from mullzero.data.versions import ABSENT, update_of
 from mullzero.data.weights import Published, unpack_weights
@@ -26,6 +26,7 @@ class Player(Planner):
             device=self._device,
             precision=service.precision,
             batch_limit=service.batch_limit,
+            imagines=isinstance(service, ReanalyzerConfig) and config.targets.returns == "q_lambda",
         )
         self.version = ABSENT
 

@@ -38,6 +38,22 @@ def gae_returns(reward: Array, value: Array, length: Array, lam: Array, discount
     return np.asarray(value + advantage)[:, :-1]
 
 
+@kernel
+def q_lambda_returns(
+    reward: Array, value: Array, length: Array, lam: float, discount: float
+) -> Array:
+    """Peng's Q(λ): y[j] = (1 - λ)v[j] + λ(r[j] + γy[j+1]), and y = v from `length` on.
+
+    reward: [B, L]. value: [B, L+1], of the present policy, and 0 where terminal. Returns [B, L+1].
+    """
+    returns = value.copy()
+    for row in range(len(value)):
+        for j in range(min(length[row], reward.shape[1]) - 1, -1, -1):
+            played = reward[row, j] + discount * returns[row, j + 1]
+            returns[row, j] += lam * (played - value[row, j])
+    return returns
+
+
 def value_prefixes(reward: Array, horizon: int) -> Array:
     """The running sums of reward [B, K], which start again after every `horizon` steps."""
     if horizon == 1:
@@ -82,7 +98,10 @@ def _value_targets(
 ) -> Array:
     if config.value == "search":
         return searched
-    if config.returns == "gae":
+    if config.returns == "q_lambda":
+        rest = drawn.length, config.gae_lambda, config.discount
+        returns = q_lambda_returns(drawn.reward, value, *rest)[:, : config.unroll_steps + 1]
+    elif config.returns == "gae":
         lam = gae_lambda(drawn.age, config)
         returns = gae_returns(drawn.reward, value, drawn.length, lam, config.discount)
         returns = returns[:, : config.unroll_steps + 1]

@@ -40,7 +40,8 @@ def grow_compiled(
             _target(advance, *fixed, answer, ask, nodes),
             _target(model.step, model.program, states, ask, states, answer),
         )
-    failed = _loop(_targets[model.step], *fixed, model.program, states, ask, answer, firsts)
+    programs = model.program, model.leaf_program or model.program
+    failed = _loop(_targets[model.step], *fixed, programs, states, ask, answer, firsts)
     if failed >= 0:
         raise not_finite(failed)
 
@@ -58,7 +59,7 @@ def _loop(
     trees: Fields,
     settings: Fields,
     schedule: Fields,
-    program: Fields,
+    programs: tuple[Fields, Fields],
     states: Array,
     ask: Fields,
     answer: Fields,
@@ -72,6 +73,7 @@ def _loop(
         failed: int = _call(targets[0], (trees, settings, schedule, answered, asked, firsts[i]))
         if failed >= 0:
             return failed
+        program = programs[0] if i < len(firsts) - 3 else programs[1]
         _do(targets[1], (program, states, asked, states[firsts[i] * batch :], answer))
     return -1
 

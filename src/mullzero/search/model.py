@@ -36,6 +36,8 @@ class CompiledModel(NamedTuple):
     step: Callable[..., None]
     """(program, states, question, new states, answer) fills in the first rows of the last two."""
     program: tuple[Array, ...]
+    leaf_program: tuple[Array, ...] | None = None
+    """A quicker one for nodes that will have no children, whose policies nothing reads."""
 
 
 class ArrayRoot(NamedTuple):

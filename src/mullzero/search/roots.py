@@ -10,6 +10,7 @@ from mullzero.data.records import Array
 from mullzero.search.model import ArrayRoot, Prediction, as_array, not_finite
 
 ACTION_LIMIT = 0.999  # keeps the inverse tanh of a continuous action finite
+_TINY = np.finfo(np.float64).tiny  # keeps every legal action possible
 
 
 class Roots(NamedTuple):
@@ -49,8 +50,11 @@ def prepare_roots(
         mask = _checked_legal(legal, logits.shape)
         if not _all(mask):
             logits, choices = np.where(mask, logits, -np.inf), _count_legal(mask)
+    if config.uniform_prior and not continuous:
+        logits = _mixed(logits, 1.0, config.uniform_prior)
     if explore and config.algorithm == "puct" and config.simulations > 0:
-        logits = _with_dirichlet_noise(logits, config, rng)
+        gammas = rng.standard_gamma(config.dirichlet_alpha, logits.shape)
+        logits = _mixed(logits, gammas + _TINY, config.dirichlet_fraction)
 
     uses_gumbel = config.algorithm == "gumbel" and not continuous
     if noise is None and explore and uses_gumbel:
@@ -78,14 +82,13 @@ def _sample_candidates(
     )
 
 
-def _with_dirichlet_noise(logits: Array, config: SearchConfig, rng: np.random.Generator) -> Array:
+def _mixed(logits: Array, weights: Array | float, share: float) -> Array:
+    """The logits of a prior of which `share` goes to the legal actions by their `weights`."""
     legal = logits > -np.inf
-    tiny = np.finfo(np.float64).tiny  # keeps every legal action possible
-    prior = np.exp(logits - logits.max(1, keepdims=True), dtype=np.float64)
-    noise = legal * (rng.standard_gamma(config.dirichlet_alpha, logits.shape) + tiny)
-    mixed = (1 - config.dirichlet_fraction) * prior / prior.sum(1, keepdims=True)
-    mixed += config.dirichlet_fraction * noise / noise.sum(1, keepdims=True)
-    return np.where(legal, np.log(mixed + tiny), -np.inf)
+    prior, other = np.exp(logits - logits.max(1, keepdims=True), dtype=np.float64), legal * weights
+    mixed = (1 - share) * prior / prior.sum(1, keepdims=True)
+    mixed += share * other / other.sum(1, keepdims=True)
+    return np.where(legal, np.log(mixed + _TINY), -np.inf)
 
 
 def _checked_outputs(root: Prediction | ArrayRoot, continuous: bool) -> tuple[Array, Array]:

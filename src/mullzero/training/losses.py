@@ -13,6 +13,7 @@ from mullzero.training.staging import BatchTensors
 from mullzero.training.unroll import Unrolled
 
 LEAST_PRIORITY = 1e-6
+_LEAST_SPREAD = 0.3
 _DRAWS_TO_SHARE = 100
 """So many draws are precise enough to serve every position."""
 
@@ -30,6 +31,8 @@ class Loss:
     value_scalar: Scalar
     reward_scalar: Scalar
     continuous: bool
+    keeps_spread: bool = False
+    """States that are compared directly would agree best if they were all the same."""
 
     def noise_shapes(self, targets: BatchTensors) -> dict[str, tuple[int, ...]]:
         """The standard normal numbers that a call needs."""
@@ -52,7 +55,10 @@ class Loss:
         value = total(self._value(outputs.value, targets.value), targets.value_mask)
         reward = total(self.reward_scalar.loss(outputs.reward, targets.reward), targets.reward_mask)
         policy = total(policy_terms, targets.policy_mask)
-        consistency = -total(outputs.similarity, targets.consistency_mask)
+        consistency = total(outputs.mismatch, targets.consistency_mask)
+        if self.keeps_spread:
+            spreads = (outputs.variance + 1e-4).sqrt()
+            consistency = consistency + (_LEAST_SPREAD - spreads).clamp_min(0).mean()
         loss = (
             (config.value_weight * value)
             .add(reward, alpha=config.reward_weight)
@@ -74,7 +80,7 @@ class Loss:
                 "policy_entropy": entropies.flatten().dot(counted) / counted.sum().clamp_min(1),
                 "value_error": error.mean(),
                 "clipped_targets": self._count_clipped(targets),
-            }
+            } | _model_metrics(outputs, targets.consistency_mask)
         return Verdict(loss=loss, priorities=error + LEAST_PRIORITY, metrics=metrics)
 
     def _value(self, outputs: Tensor, target: Tensor) -> Tensor:
@@ -105,3 +111,14 @@ class Loss:
         values = (targets.value.abs() > self.value_scalar.limit) & targets.value_mask
         rewards = (targets.reward.abs() > self.reward_scalar.limit) & targets.reward_mask
         return (values.sum() + rewards.sum()).float()
+
+
+def _model_metrics(outputs: Unrolled, reached: Tensor) -> dict[str, Tensor]:
+    """How much states differ, and the model's errors as shares of that."""
+    variance = outputs.variance.mean()
+    errors = (outputs.distance * reached).sum(1) / (reached.sum(1) * variance + 1e-12)
+    return {
+        "latent_spread": variance.sqrt(),
+        "model_error_first": errors[0],
+        "model_error_last": errors[-1],
+    }

@@ -35,6 +35,10 @@ class FlatOptimizer:
             parameter.grad = gradient.view_as(parameter)
         names = ["momentum"] if config.optimizer == "sgd" else ["mean", "square"]
         self.state = {name: torch.zeros_like(self.weights) for name in names}
+        self._matrices: Tensor | None = None
+        if config.decay_matrices_only:
+            marks = [torch.full_like(each, each.ndim > 1).flatten() for each in parameters]
+            self._matrices = torch.cat(marks)
         self._update, self._excess = self.weights.new_ones(()), self.weights.new_ones(())
 
     def differentiate(self, loss: Tensor) -> None:
@@ -49,10 +53,14 @@ class FlatOptimizer:
         """Clip and apply the gradient. Updates count from 1."""
         config = self._config
         self._excess.fill_(max(1.0, (gradient_norm + 1e-6) / config.max_gradient_norm))
+        decay = config.weight_decay
+        if self._matrices is not None:
+            self.weights.addcmul_(self.weights, self._matrices, value=-rate * decay)
+            decay = 0.0
         weights, gradient = [self.weights], [self.gradient]
         shared: dict[str, Any] = {
             "lr": rate,
-            "weight_decay": config.weight_decay,
+            "weight_decay": decay,
             "grad_scale": self._excess,
             "maximize": False,
         }

@@ -15,7 +15,9 @@ class Unrolled:
     value: Tensor  # [V, K+1, B, size]
     policy: Tensor  # [K+1, B, A or 2D]
     reward: Tensor  # [K, B, size]
-    similarity: Tensor  # [K, B] cosine between predicted and observed states
+    mismatch: Tensor  # [K, B] how far imagined states are from the real ones, as a loss
+    distance: Tensor  # [K, B] the same as a mean squared difference
+    variance: Tensor  # [L] of each number of the real state, over the batch
 
 
 def unroll(network: Network, inputs: Tensor, action: Tensor, later: Tensor | None) -> Unrolled:
@@ -33,14 +35,18 @@ def unroll(network: Network, inputs: Tensor, action: Tensor, later: Tensor | Non
     value, policy = network.predict(torch.cat([states[0], imagined]))
     reward = _reward(network, imagined, steps)
     if later is None:
-        similarity = torch.zeros(steps * batch, device=inputs.device)
+        mismatch = distance = torch.zeros(steps * batch, device=inputs.device)
     else:
-        similarity = _similarity(network, imagined, later)
+        mismatch, distance = _compare(network, imagined, later)
+    real = states[0].flatten(1).float()
+    centred = real - real.mean(0)
     return Unrolled(
         value=value.float().view(len(value), steps + 1, batch, -1),
         policy=policy.float().view(steps + 1, batch, -1),
         reward=reward.float().view(steps, batch, -1),
-        similarity=similarity.view(steps, batch),
+        mismatch=mismatch.view(steps, batch),
+        distance=distance.view(steps, batch),
+        variance=(centred * centred).mean(0),
     )
 
 
@@ -63,11 +69,18 @@ def _reward(network: Network, states: Tensor, steps: int) -> Tensor:
     return reward
 
 
-def _similarity(network: Network, imagined: Tensor, later: Tensor) -> Tensor:
+def _compare(network: Network, imagined: Tensor, later: Tensor) -> tuple[Tensor, Tensor]:
+    """The mismatch and the distance of each imagined state."""
+    with torch.no_grad():
+        real = network.encode(later)
+    difference = (imagined.float() - real).flatten(1)
+    distance = (difference * difference).mean(1)
+    if network.consistency is None:
+        return distance, distance
     projector, predictor = network.consistency.projector, network.consistency.predictor
     # First, because autocast keeps its first copy of each weight, and this one needs a gradient.
     predicted: Tensor = predictor(projector(imagined)).float()
     with torch.no_grad():
-        observed: Tensor = projector(network.encode(later)).float()
+        observed: Tensor = projector(real).float()
     squares = (predicted * predicted).sum(1) * (observed * observed).sum(1)
-    return (predicted * observed).sum(1) * (squares + 1e-12).rsqrt()
+    return -(predicted * observed).sum(1) * (squares + 1e-12).rsqrt(), distance

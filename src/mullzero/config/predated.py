@@ -1,0 +1,12 @@
+"""The keys that a stored config may lack."""
+
+from typing import Any
+
+PREDATED: dict[str, Any] = {
+    "tracking": {"wandb": False, "mlflow": False, "project": "mullzero", "wait_seconds": 30.0},
+    "model": {"image_state": "grid", "dynamics_layers": 1, "consistency": "projected"},
+    "search": {"uniform_prior": 0.0},
+    "actor": {"exploration": 0.0},
+    "learner": {"decay_matrices_only": False},
+}
+"""For each key that is newer than release 0.1, nested: the value that behaves as before."""
