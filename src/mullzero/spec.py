@@ -1,8 +1,12 @@
 """An environment as the agent sees it, whatever its own spaces are."""
 
+from typing import Literal
+
 from pydantic import JsonValue, PositiveInt
 
 from mullzero.base.section import Section
+
+MaskSource = Literal["info", "method", "observation"]
 
 
 class EnvSpec(Section):
@@ -19,6 +23,8 @@ class EnvSpec(Section):
     """The environment's own space, from which raw observations become frames."""
     action_space: dict[str, JsonValue] = {}
     """The environment's own space, into which the agent's actions are translated."""
+    mask_source: MaskSource = "info"
+    """Where the environment gives its legal actions, if not in `info`."""
 
     @property
     def is_image(self) -> bool:

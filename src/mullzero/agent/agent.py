@@ -11,6 +11,7 @@ from mullzero.agent.explanation import Explanation, explain_root
 from mullzero.data.records import Array
 from mullzero.data.views import Views
 from mullzero.envs import Translator
+from mullzero.envs.masks import observed_masks
 from mullzero.errors import UsageError
 from mullzero.models.placement import choose_device
 from mullzero.planner import Planner
@@ -72,6 +73,7 @@ class Agent:
         """The action for one observation, or an array of them for a batch.
 
         A batch is a list, an array or what a vector environment returns, and has a mask a row.
+        A mask that the observation holds is obeyed, unless another is given.
         Raises ValueError if either does not fit the environment, and then remembers nothing.
         """
         batched = self._translator.is_batch(observation)
@@ -106,6 +108,8 @@ class Agent:
         translator = self._translator
         frames = translator.frames(observation) if batched else translator.frame(observation)[None]
         masks = list(mask) if batched and mask is not None else [mask] * len(frames)
+        if mask is None and self._spec.mask_source == "observation":
+            masks = observed_masks(observation if batched else [observation], len(frames))
         if len(masks) != len(frames):
             raise ValueError(f"There are {len(masks)} masks for {len(frames)} observations.")
         legal = [translator.legal(each) for each in masks]

@@ -47,6 +47,9 @@ class EnvConfig(Section):
     """Simulator steps for which each action is held, their rewards summed: Atari's frame skip."""
     frame_stack: PositiveInt = 1
     """How many of the latest observations the network sees."""
+    masks: Literal["auto", "info"] = "auto"
+    """Where legal actions are read. `info`: only in `info["action_mask"]`. `auto`: failing that, in
+    the observation's entry `action_mask`, or from a method `action_masks()`."""
     max_episode_steps: PositiveInt | None = None
     """Steps after which a training episode is cut off."""
     eval_max_episode_steps: PositiveInt | None = None

@@ -13,8 +13,10 @@ from minari.storage import get_dataset_path
 
 from mullzero.base.files import check_format
 from mullzero.config.env import EnvConfig, atari_game
+from mullzero.data.records import Array
 from mullzero.datasets.episode import FORMAT, MARK, PROTOCOL, Episode
 from mullzero.envs import Translator
+from mullzero.envs.masks import MASK, observed_mask, row_of
 from mullzero.envs.spaces import spec_of
 from mullzero.errors import UsageError
 from mullzero.spec import EnvSpec
@@ -80,15 +82,24 @@ class DataSet:
         reward = np.asarray(stored.rewards, np.float32).reshape(count)
         if not all(np.isfinite(each).all() for each in (frames, stored.actions, reward)):
             raise ValueError("it holds a NaN or an infinity")
-        masks = None if self._spec.continuous else (stored.infos or {}).get("action_mask")
-        legal = None if masks is None else [translator.legal(masks[t]) for t in range(count)]
+        legal = self._legal(stored, count)
         return Episode(
             frames=frames,
             action=np.array([translator.agent_action(action) for action in stored.actions]),
             reward=np.sign(reward) if self._env.clip_rewards else reward,
-            legal=None if legal is None else np.array(legal),
+            legal=legal,
             terminated=bool(stored.terminations[-1]),
         )
+
+    def _legal(self, stored: EpisodeData, count: int) -> Array | None:
+        masks = (stored.infos or {}).get(MASK)
+        if masks is None and self._spec.mask_source == "observation":
+            masks = observed_mask(stored.observations)
+        if masks is None or self._spec.continuous:
+            return None
+        if self._mark:  # already as the agent numbers them
+            return np.asarray(masks[:count], bool)
+        return np.array([self._translator.legal(row_of(masks, t)) for t in range(count)])
 
     @contextmanager
     def _blaming(self, fault: str) -> Iterator[None]:

@@ -8,12 +8,19 @@ import numpy as np
 
 from mullzero.data.records import Array
 from mullzero.envs.frames import Space
+from mullzero.spec import EnvSpec, MaskSource
+
+
+def action_codec(spec: EnvSpec) -> "BoxActions | DiscreteActions":
+    space = spec.action_space
+    return BoxActions(space) if spec.continuous else DiscreteActions(space, spec.mask_source)
 
 
 class DiscreteActions:
     """Numbers the combinations of one or more choices. The last choice varies fastest."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, masks: MaskSource) -> None:
+        self._masks = masks
         self._counts, self._starts = tuple(space["counts"]), space["starts"]
         self._shape, self._dtype = tuple(space["shape"]), space["dtype"]
         self._size = math.prod(self._counts)
@@ -35,12 +42,19 @@ class DiscreteActions:
     def legal(self, mask: Any) -> Array:
         if self._shape and isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
             mask = self._combine(_leaves(mask))
+        elif self._shape and self._is_end_to_end(np.size(mask)):
+            mask = self._combine(np.split(np.ravel(mask), np.cumsum(self._counts)[:-1]))
         legal = np.array(mask, bool)
         if legal.shape != (self._size,):
-            raise ValueError(f"the action mask has shape {legal.shape}, not {(self._size,)}")
+            hint = "" if self._masks == "info" else ". If it is no such mask, set env.masks=info"
+            raise ValueError(f"the action mask has shape {legal.shape}, not {(self._size,)}{hint}")
         if not legal.any():
             raise ValueError("the action mask allows no action")
         return legal
+
+    def _is_end_to_end(self, size: int) -> bool:
+        """Whether a flat mask joins those of the choices, as sb3-contrib's and RLlib's do."""
+        return size == sum(self._counts) and (size != self._size or self._masks != "info")
 
     def _combine(self, masks: list[Array]) -> Array:
         if (sizes := tuple(map(len, masks))) != self._counts:

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box
 from mullzero.config.env import EnvConfig, atari_game
 from mullzero.data.records import Array
 from mullzero.envs.loading import has_time_limit, load
+from mullzero.envs.masks import mask_source, masks_in_info
 from mullzero.envs.spaces import spec_of
 from mullzero.envs.translator import Translator
 from mullzero.errors import EnvError, MullZeroError, UsageError
@@ -66,7 +67,9 @@ class Environment:
         except Exception as error:
             raise self._blame(error, "while being built") from error
         try:
-            self.spec = spec_of(config, self._observation_space(), self._env.action_space)
+            masks = mask_source(config, self._env.observation_space, self._env)
+            self.spec = spec_of(config, self._observation_space(), self._env.action_space, masks)
+            self._env = masks_in_info(self._env, self.spec.mask_source)
         except Exception as error:
             self.close()
             raise self._blame(error, "while being built") from error

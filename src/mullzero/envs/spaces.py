@@ -7,8 +7,9 @@ import numpy as np
 
 from mullzero.config.env import EnvConfig
 from mullzero.envs.frames import Space, lone_image, vector_size
+from mullzero.envs.masks import mask_source, without_mask
 from mullzero.errors import UsageError
-from mullzero.spec import EnvSpec
+from mullzero.spec import EnvSpec, MaskSource
 
 MAX_JOINT_ACTIONS = 1024
 MAX_VECTOR_SIZE = 16_384
@@ -16,7 +17,15 @@ MIN_IMAGE_SIDE = 5
 _FLOAT_IMAGE_BOUNDS = [(0, 1), (-1, 1), (0, 255)]
 
 
-def spec_of(config: EnvConfig, observation_space: Any, action_space: Any) -> EnvSpec:
+def spec_of(
+    config: EnvConfig, observation_space: Any, action_space: Any, masks: MaskSource | None = None
+) -> EnvSpec:
+    """Unless it is told where `masks` are, it goes by the observation space."""
+    masks = masks or mask_source(config, observation_space)
+    if kind_of(action_space) == "Box":
+        masks = "info"
+    if masks == "observation":
+        observation_space = without_mask(observation_space)
     try:
         observations, actions = _observations(observation_space), _actions(action_space)
         frame_shape = _frame_shape(config, observations)
@@ -30,6 +39,7 @@ def spec_of(config: EnvConfig, observation_space: Any, action_space: Any) -> Env
         continuous=continuous,
         observation_space=observations,
         action_space=actions,
+        mask_source=masks,
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mullzero.data.records import Array
-from mullzero.envs.actions import BoxActions, DiscreteActions
+from mullzero.envs.actions import action_codec
 from mullzero.envs.frames import frame_encoder, unbatch
 from mullzero.spec import EnvSpec
 
@@ -16,9 +16,7 @@ class Translator:
     def __init__(self, spec: EnvSpec) -> None:
         self._space = spec.observation_space
         self._encode = frame_encoder(spec.observation_space, spec.frame_shape)
-        self._actions: BoxActions | DiscreteActions = (
-            BoxActions(spec.action_space) if spec.continuous else DiscreteActions(spec.action_space)
-        )
+        self._actions = action_codec(spec)
 
     def frame(self, observation: Any) -> Array:
         """A fresh array of the spec's frame shape and dtype."""
@@ -37,7 +35,7 @@ class Translator:
         return True
 
     def legal(self, mask: Any) -> Array | None:
-        """bool [A] from an `info["action_mask"]`. None if there is no mask to apply."""
+        """bool [A] from the environment's mask. None if there is no mask to apply."""
         return None if mask is None else self._actions.legal(mask)
 
     def action(self, agent_action: Any) -> Any:
