@@ -1,9 +1,11 @@
 """Plays several environments, searching all of them in one batch."""
 
 import itertools
+import logging
 import math
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import numpy as np
@@ -15,12 +17,18 @@ from mullzero.data.layout import Layout
 from mullzero.data.records import Array, Chunk, Lease, Steps
 from mullzero.data.versions import ABSENT
 from mullzero.data.views import Views
-from mullzero.envs import Environment
+from mullzero.envs import Observation, Transition
+from mullzero.envs.environment import DEFAULT_EVAL_STEPS
+from mullzero.envs.fleet import Fleet
 from mullzero.envs.info import InfoMeans
+from mullzero.envs.instance import Instance
 from mullzero.planner.player import Player
 from mullzero.spec import EnvSpec
 
 from .exploration import Bursts, exploring_share
+from .interference import disturb_each_other
+
+log = logging.getLogger(__name__)
 
 _STEPS_PER_LEASE = 4
 """For each environment."""
@@ -31,45 +39,63 @@ _RETURNS_AVERAGED = 20
 class Actor(ExitStack):
     """Holds nothing that matters: whatever it has sent is a set of valid truncated episodes."""
 
-    def __init__(self, config: Config, spec: EnvSpec, number: int) -> None:
+    def __init__(
+        self, config: Config, spec: EnvSpec, number: int, first: Instance | None = None
+    ) -> None:
+        """`first` is an instance that the run has built already. Others may play it in between."""
         super().__init__()
         self._config, self._spec, self._layout = config, spec, Layout(config, spec)
         self._rng = generator(config.seed, "actor", number)
         self.player = Player(config, spec, config.actor)
-        count = config.actor.environments
-        self.wanted = _STEPS_PER_LEASE * count
-        self._environments = [
-            self.enter_context(Environment(config.env, seed=draw_seed(self._rng), training=True))
-            for _ in range(count)
-        ]
+        self._count = count = config.actor_instances
+        self.wanted = _STEPS_PER_LEASE * config.actor.environments
+        self._fleet = self.enter_context(Fleet(config.env, training=True, first=first))
+        # The environments that wait for a reset, and the seed of each that needs one.
+        self._unstarted: dict[int, int | None] = {i: draw_seed(self._rng) for i in range(count)}
         self._views = Views(count, spec)
         self._bursts = Bursts(self._layout.zeros(Steps, count).action, self._rng)
         self._turn = 0  # the environment that plays next, so that small leases go round
         self._token: int | None = None
         self._episodes: dict[int, int] = {}  # by environment, those that replay knows as open
         self._episode_numbers = itertools.count()
-        self._earned = [0.0] * count
+        self.abandoned: list[int] = []
+        """The episodes that were cut off during the latest `play`, with no step to say so."""
+        self._earned, self._lengths = [0.0] * count, [0] * count  # of each one's game
         self._returns: deque[float] = deque(maxlen=_RETURNS_AVERAGED)
         self.info = InfoMeans(_RETURNS_AVERAGED)
         self._games = 0
-        for index in range(count):
-            self._reset(index)
+        try:
+            if count > 1 and not number:
+                self._look_for_shared_state()
+            self._start_episodes()
+        except BaseException:
+            self.close()
+            raise
 
-    def play(self, lease: Lease, seconds: float = math.inf) -> tuple[Chunk, dict[str, float]]:
-        """Play the lease's steps, or as many as fit in `seconds`. Also returns metrics."""
+    @property
+    def can_lend(self) -> bool:
+        """Whether its first environment is between games, or in one that may never end."""
+        return not 0 < self._lengths[0] < DEFAULT_EVAL_STEPS
+
+    def play(
+        self, lease: Lease, seconds: float = math.inf, is_awaited: Callable[[], bool] = bool
+    ) -> tuple[Chunk, dict[str, float]]:
+        """Play the lease's steps, or as many as fit in `seconds`. Also returns metrics.
+
+        While its first environment `is_awaited`, it stops as soon as it can lend that.
+        """
         if lease.token != self._token:
             self._token, self._episodes = lease.token, {}
+        self.abandoned = []
+        if not self._fleet.holds(0):
+            self._abandon(0)
         steps, openings = self._layout.zeros(Steps, lease.steps), dict[int, list[bytes]]()
         played, deadline, games = 0, time.monotonic() + seconds, self._games
-        while played < lease.steps and (not played or time.monotonic() < deadline):
-            count = min(len(self._environments), lease.steps - played)
-            indices = (self._turn + np.arange(count)) % len(self._environments)
-            self._turn += count
-            rows = steps[played : played + count]
-            self._decide(indices, rows, lease)
-            for row, index in enumerate(indices.tolist()):
-                self._step(index, rows, row, openings)
-            played += count
+        while played < lease.steps:
+            count = min(self._count, lease.steps - played)
+            played += self._play_round(steps[played : played + count], lease, openings)
+            if played and (time.monotonic() >= deadline or (is_awaited() and self.can_lend)):
+                break
         chunk = Chunk(
             steps=steps[:played],
             opened=np.fromiter(openings, np.int64),
@@ -79,6 +105,23 @@ class Actor(ExitStack):
         )
         return chunk, self._figures(chunk, self._games - games)
 
+    def _play_round(self, rows: Steps, lease: Lease, openings: dict[int, list[bytes]]) -> int:
+        """One environment a row. Returns how many did not crash, whose rows then come first."""
+        self._start_episodes()
+        indices = (self._turn + np.arange(len(rows.episode))) % self._count
+        self._turn += len(indices)
+        self._decide(indices, rows, lease)
+        order, kept = indices.tolist(), list[int]()
+        for row, transition in enumerate(self._fleet.step(order, rows.action)):
+            if transition:
+                self._record(order[row], transition, rows, row, openings)
+                kept.append(row)
+            else:
+                self._abandon(order[row])
+        if len(kept) < len(order):
+            rows[: len(kept)] = rows[np.array(kept, int)]
+        return len(kept)
+
     def _decide(self, indices: Array, rows: Steps, lease: Lease) -> None:
         """Fill in the action of each row, and what led to it."""
         legal = self._views.legal(indices)
@@ -86,7 +129,7 @@ class Actor(ExitStack):
         rows.version[:] = self.player.version
         config = self._config.actor
         if is_random := lease.warmup and config.random_warmup:
-            rows.action[:] = self._random_actions(rows)
+            rows.action[:] = self._random_actions(rows, self._rng)
             rows.values.version[:] = rows.searches.version[:] = ABSENT
         else:
             schedule = sorted(config.temperatures)
@@ -97,43 +140,77 @@ class Actor(ExitStack):
             rows.searches[:], rows.values[:] = self.player.records(plan)
         if config.exploration:
             share = 1.0 if is_random else exploring_share(config.exploration, lease.progress)
-            fresh = self._random_actions(rows)
+            fresh = self._random_actions(rows, self._rng)
             exploring, held = self._bursts.step(indices, share, fresh, rows.legal)
             rows.action[exploring] = held[exploring]
 
-    def _random_actions(self, rows: Steps) -> Array:
+    def _random_actions(self, rows: Steps, rng: np.random.Generator) -> Array:
         if self._spec.continuous:
-            return self._rng.uniform(-1, 1, rows.action.shape)
-        return np.asarray(
-            np.where(rows.legal, self._rng.random(rows.legal.shape), -1).argmax(axis=1)
-        )
+            return rng.uniform(-1, 1, rows.action.shape)
+        return np.asarray(np.where(rows.legal, rng.random(rows.legal.shape), -1).argmax(axis=1))
 
-    def _step(self, index: int, rows: Steps, row: int, openings: dict[int, list[bytes]]) -> None:
+    def _record(
+        self,
+        index: int,
+        transition: Transition,
+        rows: Steps,
+        row: int,
+        openings: dict[int, list[bytes]],
+    ) -> None:
         if index not in self._episodes:
             self._episodes[index] = number = next(self._episode_numbers)
             openings[number] = [
                 pack_frame(frame, self._spec) for frame in self._views.frames(index)
             ]
-        transition = self._environments[index].step(rows.action[row])
         observation = transition.observation
         rows.episode[row], rows.reward[row] = self._episodes[index], transition.reward
         rows.terminated[row], rows.truncated[row] = transition.terminated, transition.truncated
         rows.next_frame[row] = pack_frame(observation.frame, self._spec)
         self._views.push(index, observation.frame, observation.legal)
         self._earned[index] += transition.raw_reward
+        self._lengths[index] += 1
         if transition.game_over:
             self._returns.append(self._earned[index])
-            self._earned[index] = 0.0
+            self._earned[index], self._lengths[index] = 0.0, 0
             self.info.add(transition.info)
             self._games += 1
         if transition.terminated or transition.truncated:
             del self._episodes[index]
-            self._reset(index)
+            self._unstarted[index] = None
 
-    def _reset(self, index: int) -> None:
-        self._bursts.end(index)
-        observation = self._environments[index].reset()
-        self._views.start(index, observation.frame, observation.legal)
+    def _abandon(self, index: int) -> None:
+        """Its game is lost, and its generator with it. What was played stands, as truncated."""
+        if index in self._episodes:
+            self.abandoned.append(self._episodes.pop(index))
+        self._earned[index], self._lengths[index] = 0.0, 0
+        self._unstarted[index] = draw_seed(self._rng)
+
+    def _start_episodes(self) -> None:
+        while self._unstarted:
+            seeds, self._unstarted = self._unstarted, {}
+            for index, observation in self._fleet.reset(seeds).items():
+                if observation:
+                    self._bursts.end(index)
+                    self._views.start(index, observation.frame, observation.legal)
+                else:
+                    self._abandon(index)
+
+    def _look_for_shared_state(self) -> None:
+        rows = self._layout.zeros(Steps, 1)
+
+        def policy(observation: Observation, rng: np.random.Generator) -> object:
+            rows.legal[:] = True if observation.legal is None else observation.legal
+            rows.action[:] = self._random_actions(rows, rng)
+            return rows.action.copy()[0]
+
+        if disturb_each_other(self._fleet, self._spec, policy):
+            env = self._config.env
+            log.warning(
+                f"Instances of {env.id} disturb each other: the same seed and actions give another "
+                "episode when a second one plays beside it. The agent would learn from false "
+                "steps. Start a new run with env.instances=1"
+                + ("." if env.subprocesses else ", or env.subprocesses=true if they share globals.")
+            )
 
     def _figures(self, chunk: Chunk, games: int) -> dict[str, float]:
         searched = int((chunk.steps.searches.version != ABSENT).sum())
@@ -141,6 +218,7 @@ class Actor(ExitStack):
             "played_steps_total": len(chunk.steps.episode),
             "simulations_total": searched * self._config.search.simulations,
             "episodes_total": games,
+            "env_crashes_total": self._fleet.new_crashes(),
         }
         if self._returns:
             figures["train_return"] = sum(self._returns) / len(self._returns)

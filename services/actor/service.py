@@ -71,7 +71,7 @@ class ActorService(Service):
             log.warning(
                 f"The actor could not renew its lease for {frozen:.1f} s, and loses the steps in "
                 "its hands. Unless it was suspended, the environment blocks all threads for that "
-                "long: raise replay.lease_seconds."
+                "long: set env.subprocesses=true, or raise replay.lease_seconds."
             )
         return playing.done()
 
@@ -93,6 +93,7 @@ class ActorService(Service):
             chunk, figures = self._actor.play(lease, _CHUNK_SECONDS)
             self.worker.meter.record(figures)
             encode(chunk, request.chunk)
+            request.abandoned.extend(self._actor.abandoned)
 
         await self.worker.compute(play)
         info = self.worker.membership.identity.info

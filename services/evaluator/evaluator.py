@@ -10,6 +10,7 @@ from mullzero.config import Config
 from mullzero.config.pacing import make_pace
 from mullzero.data.versions import update_of
 from mullzero.data.weights import Published
+from mullzero.envs.instance import Instance
 from mullzero.planner.player import Player
 from mullzero.spec import EnvSpec
 
@@ -39,11 +40,12 @@ class Evaluator:
     Its methods yield after each step, so that the caller can give up, and then return the result.
     """
 
-    def __init__(self, config: Config, spec: EnvSpec) -> None:
-        self._config, self._episodes = config, 0
+    def __init__(self, config: Config, spec: EnvSpec, shared: Instance | None = None) -> None:
+        """`shared` is the run's one instance, if it may have no other."""
+        self._config, self._episodes, self._cut = config, 0, 0
         self.last_update = make_pace(config.budget, config.pace).total_updates
         self._player = Player(config, spec, config.evaluator)
-        self._arena = Arena(config.env, spec)
+        self._arena = Arena(config.env, spec, most=config.evaluator_instances, first=shared)
 
     def judge(self, weights: Published) -> Generator[None, None, Judgement]:
         config, target = self._config.evaluator, self._config.budget.target_return
@@ -57,7 +59,7 @@ class Evaluator:
 
     def score(self, best: Published) -> Generator[None, None, Score]:
         """After `judge`. The episodes that chose these weights would flatter them."""
-        config, length = self._config, self._arena.steps / self._episodes
+        config, length = self._config, max(1, self._arena.steps / self._episodes)
         affordable = int(_SCORING_SHARE * config.budget.env_steps / length)
         episodes = max(
             config.evaluator.episodes, min(affordable, config.evaluator.confirm_episodes)
@@ -71,7 +73,13 @@ class Evaluator:
         returns, rng = [0.0] * episodes, generator(self._config.seed, purpose, number)
         yield from self._arena.play(self._player, returns, rng)
         self._episodes += episodes
-        return Score(returns, self._arena.info.means())
+        self._cut += self._arena.cut
+        return Score(returns, self._arena.info.means(), self._arena.cut)
+
+    def figures(self) -> dict[str, float]:
+        """What its counters have gained since the last call."""
+        cut, self._cut = self._cut, 0
+        return {"env_crashes_total": self._arena.fleet.new_crashes(), "cut_episodes_total": cut}
 
     def close(self) -> None:
         self._arena.close()

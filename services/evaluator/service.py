@@ -81,7 +81,9 @@ class EvaluatorService(Service):
 
         def play_a_slice() -> T | None:
             deadline = time.monotonic() + _SLICE_SECONDS
-            return advance(playing, lambda: time.monotonic() >= deadline)
+            result = advance(playing, lambda: time.monotonic() >= deadline)
+            self.worker.meter.record(self._evaluator.figures())
+            return result
 
         while not (result := await self.worker.compute(play_a_slice)) and not give_up():
             pass

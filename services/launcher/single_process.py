@@ -104,7 +104,7 @@ class Turns(ExitStack):
             raise MullZeroError("Neither side can go on, because replay cannot fill a batch.")
 
     def metrics(self) -> dict[str, float]:
-        self._meter.record(self._replay.figures())
+        self._meter.record(self._replay.figures() | self._evaluator.figures())
         return self._meter.snapshot() | under("train_info", self._actor.info.means())
 
     def report(self) -> pb.WatchStatusResponse:
@@ -122,7 +122,9 @@ class Turns(ExitStack):
             self._actor.player.use(self._weights(SELF_PLAY))
             chunk, figures = self._actor.play(lease)
             self._sequence += 1
-            self._replay.append(self._actor_id, lease.token, self._sequence, chunk)
+            self._replay.append(
+                self._actor_id, lease.token, self._sequence, chunk, self._actor.abandoned
+            )
             self._meter.record(figures)
         return bool(lease.steps)
 

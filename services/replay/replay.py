@@ -140,8 +140,10 @@ class Replay:
         for holding in self._leases.expire(now):
             self._close(holding.episodes.values())
 
-    def append(self, actor_id: str, token: int, sequence: int, chunk: Chunk) -> None:
-        """Store a chunk durably, unless it is stored already."""
+    def append(
+        self, actor_id: str, token: int, sequence: int, chunk: Chunk, abandoned: Iterable[int] = ()
+    ) -> None:
+        """Store a chunk durably, unless it is stored already. Then close the `abandoned`."""
         if not 0 < sequence < 2**63:
             raise InvalidMessageError("A chunk's sequence number must be 1 to 2^63 - 1.")
         if sequence <= self._journal.fact(sender := f"sender {actor_id}", 0):
@@ -166,6 +168,7 @@ class Replay:
                 self._fit_reward_scale(np.append(self._ring.steps.reward, chunk.steps.reward))
             self._store(chunk, holding.episodes)
             self._journal.set_facts(env_steps=self.env_steps, **{sender: sequence})
+        self._close(holding.episodes.pop(n) for n in holding.episodes.keys() & abandoned)
         if self.env_steps >= self._pace.total_steps:
             for each in self._leases.holdings.values():
                 self._close(each.episodes.values())

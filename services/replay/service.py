@@ -71,7 +71,9 @@ class ReplayService(Service):
 
         def append() -> None:
             chunk = decode(request.chunk, Chunk, self._layout)
-            self._replay.append(request.actor_id, request.token, request.sequence, chunk)
+            self._replay.append(
+                request.actor_id, request.token, request.sequence, chunk, request.abandoned
+            )
             self._note_standing()
 
         await self._do(append, heavy=True)

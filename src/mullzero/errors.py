@@ -27,6 +27,10 @@ class EnvError(MullZeroError):
     """The environment raised, or returned something outside its contract."""
 
 
+class CrashError(EnvError):
+    """The environment's own code raised, or its process died. Another instance may do better."""
+
+
 class InvalidMessageError(MullZeroError):
     """A message breaks its contract. Its receiver changed nothing."""
 

@@ -1,5 +1,7 @@
 """Plays episodes without exploration and reports their raw returns."""
 
+import logging
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -10,10 +12,18 @@ from mullzero.base.seeds import draw_seed
 from mullzero.config.env import EnvConfig
 from mullzero.data.records import Array
 from mullzero.data.views import Views
-from mullzero.envs import Environment
+from mullzero.envs.environment import DEFAULT_EVAL_STEPS
+from mullzero.envs.fleet import Fleet
 from mullzero.envs.info import InfoMeans
+from mullzero.envs.instance import Instance
 from mullzero.planner import Planner
 from mullzero.spec import EnvSpec
+
+log = logging.getLogger(__name__)
+
+_TRIES = 10
+"""At an episode in which the environment crashes."""
+_SUBPROCESSES = 8
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,8 @@ class Score:
     returns: Sequence[float]
     info: Mapping[str, float] = field(default_factory=dict)
     """The means of the numbers in their last steps' `info`."""
+    cut: int = 0
+    """How many of them did not end: at the default limit, or for crashing at every try."""
 
     @property
     def mean(self) -> float:
@@ -49,59 +61,133 @@ def _student_t_95(degrees: int) -> float:
     return float(np.sqrt(degrees) * np.tan(np.interp(0.95 * mass[-1], mass, edges[1:])))
 
 
+@dataclass
+class _Episode:
+    """One that crashes is played again, since part of a return would flatter or spoil a score."""
+
+    number: int
+    first_seed: int
+    crashes: int = 0
+    steps: int = 0
+    earned: float = 0.0
+    longest_try: tuple[int, float] = (0, 0.0)  # its steps and return
+
+    @property
+    def seed(self) -> int:
+        """The same at every other try. The rest differ, in case the seed brings the crash."""
+        if self.crashes < 2 or self.crashes % 2:
+            return self.first_seed
+        return draw_seed(np.random.default_rng([self.first_seed, self.crashes]))
+
+    def crash(self) -> None:
+        self.longest_try = max(self.longest_try, (self.steps, self.earned))
+        self.crashes, self.steps, self.earned = self.crashes + 1, 0, 0.0
+
+
 class Arena(ExitStack):
     """Environments that play side by side, searched in one batch. Close it after use."""
 
-    def __init__(self, config: EnvConfig, spec: EnvSpec, *, filmed: bool = False) -> None:
+    def __init__(
+        self,
+        config: EnvConfig,
+        spec: EnvSpec,
+        *,
+        filmed: bool = False,
+        most: int | None = None,
+        first: Instance | None = None,
+    ) -> None:
+        """It plays in at `most` so many instances. `first` is one that it borrows."""
         super().__init__()
         self.steps = 0
         """Played so far, over all episodes."""
-        self.info = InfoMeans()
-        """Of the episodes of the latest `play`."""
-        self._config, self._spec, self._filmed = config, spec, filmed
-        self._width = 1 if filmed else 16 if spec.is_image else 100
-        self._environments: list[Environment] = []
+        self.info, self.cut = InfoMeans(), 0
+        """Of the episodes of the latest `play`, as in a `Score`."""
+        self.fleet = self.enter_context(Fleet(config, training=False, render=filmed, first=first))
+        self._config, self._spec, self._warnings = config, spec, set[str]()
+        usual = _SUBPROCESSES if config.subprocesses else 16 if spec.is_image else 100
+        self._width = 1 if filmed else min(usual, most or config.instances or usual)
 
     def score(self, planner: Planner, episodes: int, rng: np.random.Generator) -> Score:
         returns = [0.0] * episodes
         for _ in self.play(planner, returns, rng):
             pass
-        return Score(returns, self.info.means())
+        return Score(returns, self.info.means(), self.cut)
 
     def film(self, planner: Planner, episodes: int, rng: np.random.Generator) -> Iterator[Array]:
         """In a `filmed` arena: a picture of each position, one episode after another."""
         for _ in self.play(planner, [0.0] * episodes, rng):
-            yield self._environments[0].render()
+            if self.fleet.holds(0):
+                yield self.fleet.render(0)
 
     def play(
         self, planner: Planner, returns: list[float], rng: np.random.Generator
     ) -> Iterator[None]:
-        """Add an episode's return to each entry of `returns`, pausing after every step."""
+        """Put an episode's return in each entry of `returns`, pausing after every step."""
         self.info.clear()
-        waiting = [(episode, draw_seed(rng)) for episode in range(len(returns))]
-        width = min(self._width, len(returns))
+        self.cut = 0
+        episodes = [_Episode(number, draw_seed(rng)) for number in range(len(returns))]
+        waiting, width = deque(episodes), min(self._width, len(returns))
         views = Views(width, self._spec)
-        playing: dict[int, int] = {}  # the episode in each environment
+        playing: dict[int, _Episode] = {}  # by environment
+
+        def try_again(index: int) -> None:
+            (episode := playing.pop(index)).crash()
+            if episode.crashes < _TRIES:
+                waiting.appendleft(episode)
+
         while waiting or playing:
-            for index in sorted(set(range(width)) - playing.keys())[: len(waiting)]:
-                playing[index], seed = waiting.pop(0)
-                observation = self._environment(index).reset(seed=seed)
-                views.start(index, observation.frame, observation.legal)
+            free = sorted(set(range(width)) - playing.keys())[: len(waiting)]
+            # Only subprocesses gain by starting together. Others pause after each.
+            for group in [free] if free and self._config.subprocesses else [[i] for i in free]:
+                playing |= {index: waiting.popleft() for index in group}
+                for index, start in self.fleet.reset({i: playing[i].seed for i in group}).items():
+                    if start:
+                        views.start(index, start.frame, start.legal)
+                    else:
+                        try_again(index)
                 yield
+            if not playing:
+                continue
             indices = np.fromiter(playing, int)
             plan = planner.plan(views.inputs(indices), views.legal(indices), rng, explore=False)
-            for index, action in zip(indices.tolist(), plan.action, strict=True):
-                transition = self._environments[index].step(action)
-                returns[playing[index]] += transition.raw_reward
+            transitions = self.fleet.step(order := indices.tolist(), plan.action)
+            for index, transition in zip(order, transitions, strict=True):
+                if not transition:
+                    try_again(index)
+                    continue
+                playing[index].steps += 1
+                playing[index].earned += transition.raw_reward
                 views.push(index, transition.observation.frame, transition.observation.legal)
                 if transition.game_over:
                     self.info.add(transition.info)
+                    self.cut += transition.hit_default_limit
                     del playing[index]
             self.steps += len(indices)
             yield
+        returns[:] = self._returns(episodes)
 
-    def _environment(self, index: int) -> Environment:
-        if index == len(self._environments):
-            environment = Environment(self._config, seed=0, training=False, render=self._filmed)
-            self._environments.append(self.enter_context(environment))
-        return self._environments[index]
+    def _returns(self, episodes: list[_Episode]) -> list[float]:
+        if self.cut:
+            self._warn_once(
+                f"An evaluation episode of {self._config.id} was cut at {DEFAULT_EVAL_STEPS:,} "
+                "decisions, and counts with its return until then. The environment has no time "
+                "limit of its own: choose one with env.eval_max_episode_steps."
+            )
+        finished = [episode.earned for episode in episodes if episode.crashes < _TRIES]
+        if len(finished) < len(episodes):
+            self.cut += len(episodes) - len(finished)
+            self._warn_once(
+                f"{self._config.id} crashed in all {_TRIES} tries at an evaluation episode, which "
+                "counts as truncated where its longest try ended. The score is less certain."
+            )
+        for episode in episodes:
+            if episode.crashes == _TRIES:
+                _, earned = episode.longest_try
+                # Where steps cost, to stop early must not pass for doing well.
+                episode.earned = earned if earned > 0 else min([earned, *finished])
+        return [episode.earned for episode in episodes]
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            log.warning(message)

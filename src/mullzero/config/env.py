@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, model_validator
 
-from mullzero.base.section import Section
+from mullzero.base.section import Fraction, Section
 
 Family = Literal["atari", "minatar", "dmc"]
 
@@ -66,6 +66,13 @@ class EnvConfig(Section):
     """End a training episode when `info["lives"]` drops. The game goes on in the next one."""
     reward_scale: PositiveFloat | None = None
     """What rewards are multiplied by for training. `null`: fixed once, from the first data."""
+    instances: PositiveInt | None = None
+    """The most instances that the run builds. With 1, evaluation takes turns with training."""
+    subprocesses: bool = False
+    """Give each instance a process of its own, so that slow ones overlap and none can block or
+    kill its service."""
+    crash_rate: Fraction = 0.0
+    """An instance that raises or dies is rebuilt, while no more than this share of steps do so."""
 
     @model_validator(mode="before")
     @classmethod

@@ -88,6 +88,7 @@ def parts(budget: BudgetConfig) -> list[Part]:
             },
             ["learner.optimizer"],
         ),
+        Part({"env.crash_rate": 0.05}),
     ]
 
 

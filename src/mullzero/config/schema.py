@@ -47,9 +47,23 @@ class Config(Section):
     tls: TlsConfig | None = None
 
     @property
+    def actor_instances(self) -> int:
+        """The environments of each actor. Within `env.instances`, one is left for the evaluator."""
+        if self.env.instances is None:
+            return self.actor.environments
+        return min(self.actor.environments, max(1, (self.env.instances - 1) // self.actor.replicas))
+
+    @property
+    def evaluator_instances(self) -> int | None:
+        """The most that it may have. If `env.instances` is 1, that is the actor's too."""
+        if self.env.instances is None:
+            return None
+        return max(1, self.env.instances - self.actor.replicas * self.actor_instances)
+
+    @property
     def steps_for_a_batch(self) -> int:
         """Steps that surely hold a batch, though the newest of each episode cannot be drawn."""
-        environments = self.actor.replicas * self.actor.environments
+        environments = self.actor.replicas * self.actor_instances
         return self.learner.batch_size + environments * (self.targets.look_ahead - 1)
 
     @property
@@ -80,6 +94,16 @@ class Config(Section):
             )
         if self.search.simulations == 0:
             raise ValueError("search.simulations=0 gives the policy no target. Use 1 or more.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_instances(self) -> Self:
+        instances, actors = self.env.instances, self.actor.replicas
+        if instances and actors > max(1, instances - 1):
+            raise ValueError(
+                f"env.instances={instances} is too few for actor.replicas={actors} and the "
+                f"evaluator. Raise it, or set actor.replicas={max(1, instances - 1)}."
+            )
         return self
 
     @model_validator(mode="after")

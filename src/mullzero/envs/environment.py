@@ -2,6 +2,7 @@
 
 import math
 import traceback
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -15,7 +16,7 @@ from mullzero.envs.loading import has_time_limit, load
 from mullzero.envs.masks import mask_source, masks_in_info
 from mullzero.envs.spaces import spec_of
 from mullzero.envs.translator import Translator
-from mullzero.errors import EnvError, MullZeroError, UsageError
+from mullzero.errors import CrashError, EnvError, MullZeroError, UsageError
 from mullzero.spec import EnvSpec
 
 DEFAULT_EVAL_STEPS = 10_000
@@ -37,6 +38,20 @@ class Transition:
     truncated: bool  # never together with `terminated`
     game_over: bool  # the episode ended, and not by a lost life that the game outlasts
     info: dict[str, Any] = field(default_factory=dict)  # the environment's own, not a copy
+    hit_default_limit: bool = False  # of evaluation, which nobody chose
+
+
+class _RaisedError(Exception):
+    """Holds what the simulator's own code raised, as against what is wrong with its results."""
+
+
+def _simulated(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return call(*arguments, **keywords)
+    except MullZeroError:
+        raise
+    except Exception as error:
+        raise _RaisedError(error) from error
 
 
 def describe(config: EnvConfig) -> EnvSpec:
@@ -52,6 +67,19 @@ class Environment:
         self, config: EnvConfig, *, seed: int, training: bool, render: bool = False
     ) -> None:
         self._config = config
+        try:
+            self._simulator = _simulated(load, config, render=render or config.pixels)
+        except Exception as error:
+            raise self._blame(error, "while being built") from error
+        try:
+            self.recast(config, seed=seed, training=training)
+        except MullZeroError:
+            self.close()
+            raise
+
+    def recast(self, config: EnvConfig, *, seed: int, training: bool) -> None:
+        """Start afresh in the same simulator, under a config that is `built_from` the same."""
+        self._config, self._env = config, self._simulator
         self._seed: int | None = seed
         self._is_atari = atari_game(config.id) is not None
         # Atari skips frames itself, because it takes the maximum of the last two.
@@ -63,18 +91,14 @@ class Environment:
         self._resume_from: Observation | None = None
         self._unreported_reward = 0.0
         try:
-            self._env = load(config, render=render or config.pixels)
-        except Exception as error:
-            raise self._blame(error, "while being built") from error
-        try:
             masks = mask_source(config, self._env.observation_space, self._env)
             self.spec = spec_of(config, self._observation_space(), self._env.action_space, masks)
             self._env = masks_in_info(self._env, self.spec.mask_source)
         except Exception as error:
-            self.close()
             raise self._blame(error, "while being built") from error
         self._translator = Translator(self.spec)
-        self._limit = (config.max_episode_steps or math.inf) if training else self._eval_limit()
+        limit = (config.max_episode_steps or math.inf) if training else self._eval_limit()
+        self._limit, self._has_default_limit = limit or DEFAULT_EVAL_STEPS, not limit
 
     def reset(self, *, seed: int | None = None) -> Observation:
         """Start an episode: a new game, unless the last episode only lost a life."""
@@ -83,7 +107,7 @@ class Environment:
         try:
             if seed is None and resume_from and (observation := self._resume(resume_from)):
                 return observation
-            raw, info = self._env.reset(seed=None if seed is None else int(seed))
+            raw, info = _simulated(self._env.reset, seed=None if seed is None else int(seed))
             self._steps, self._lives = 0, info.get("lives", 0)
             return self._observe(raw, info.get("action_mask"))
         except Exception as error:
@@ -93,7 +117,8 @@ class Environment:
         self._steps += 1
         try:
             raw, reward, terminated, truncated, info = self._act(action)
-            truncated = truncated or self._steps >= self._limit
+            is_cut = self._steps >= self._limit and not (terminated or truncated)
+            truncated = truncated or is_cut
             game_over = terminated or truncated
             observation = self._observe(raw, None if game_over else info.get("action_mask"))
         except Exception as error:
@@ -108,12 +133,16 @@ class Environment:
         if self._clips:
             reward = float((reward > 0) - (reward < 0))
         truncated = truncated and not terminated
-        return Transition(observation, reward, raw_reward, terminated, truncated, game_over, info)
+        endings, hit_default = (
+            (terminated, truncated, game_over),
+            is_cut and self._has_default_limit,
+        )
+        return Transition(observation, reward, raw_reward, *endings, info, hit_default)
 
     def render(self) -> Array:
         """uint8 [H, W, 3]. The environment must have been built with `render=True`."""
         try:
-            picture: Any = self._env.render()
+            picture: Any = _simulated(self._env.render)
         except Exception as error:
             raise self._blame(error, "while rendering") from error
         if np.ndim(picture) != 3:
@@ -124,7 +153,7 @@ class Environment:
         return np.array(picture, np.uint8)
 
     def close(self) -> None:
-        self._env.close()
+        self._simulator.close()
 
     def __enter__(self) -> Self:
         return self
@@ -135,22 +164,22 @@ class Environment:
     def _observation_space(self) -> Any:
         if not self._config.pixels:
             return self._env.observation_space
-        self._env.reset(seed=self._seed)
+        _simulated(self._env.reset, seed=self._seed)
         return Box(0, 255, self.render().shape, np.uint8)
 
-    def _eval_limit(self) -> float:
+    def _eval_limit(self) -> float | None:
         if self._config.eval_max_episode_steps:
             return self._config.eval_max_episode_steps
         if has_time_limit(self._env):
             return math.inf
-        return self._config.max_episode_steps or DEFAULT_EVAL_STEPS
+        return self._config.max_episode_steps
 
     def _act(self, action: int | Array) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Repeat an action, for as long as the game lasts and the action stays legal."""
         total = 0.0
         for remaining in reversed(range(self._repeat)):
-            raw, reward, terminated, truncated, info = self._env.step(
-                self._translator.action(action)
+            raw, reward, terminated, truncated, info = _simulated(
+                self._env.step, self._translator.action(action)
             )
             total += float(reward.item() if isinstance(reward, np.ndarray) else reward)
             if terminated or truncated or not remaining:
@@ -178,5 +207,8 @@ class Environment:
         """The traceback goes in the message, since only that reaches the user from a service."""
         if isinstance(error, MullZeroError):
             return copy(error)  # so that it is not raised from itself
+        kind, error = (
+            (CrashError, error.args[0]) if type(error) is _RaisedError else (EnvError, error)
+        )
         trace = "".join(traceback.format_exception(error)).rstrip()
-        return EnvError(f"Environment {self._config.id} failed {when}: {error}\n\n{trace}")
+        return kind(f"Environment {self._config.id} failed {when}: {error}\n\n{trace}")

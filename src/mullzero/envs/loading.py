@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from functools import reduce
@@ -43,6 +44,13 @@ def load(config: EnvConfig, *, render: bool) -> Env:
         raise UsageError(f"Environment {config.id} refuses env.kwargs: {error}") from None
 
 
+def built_from(config: EnvConfig) -> object:
+    """What `load` reads. Configs that agree in it can play in the same instance."""
+    frame_skip = atari_game(config.id) and config.action_repeat
+    side = config.id.startswith("dmc/") and config.pixels and config.image_size
+    return config.id, config.kwargs, config.pixels, frame_skip, side
+
+
 def has_time_limit(env: Any) -> bool:
     """Whether it holds a TimeLimit wrapper of either package, however deep."""
     if isinstance(env, Control):
@@ -51,8 +59,11 @@ def has_time_limit(env: Any) -> bool:
 
 
 def reward_threshold(config: EnvConfig) -> float | None:
-    """That of a Gymnasium id. The id's own module registers it, so build the environment first."""
-    spec = gymnasium.registry.get(config.id.rpartition(":")[2])
+    """That of a Gymnasium id, which its own module may register."""
+    module_name, _, name = config.id.rpartition(":")
+    if module_name and re.search(r"-v\d+$", name):
+        _import_from_working_folder(module_name)
+    spec = gymnasium.registry.get(name)
     return None if spec is None or spec.reward_threshold is None else float(spec.reward_threshold)
 
 

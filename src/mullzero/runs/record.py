@@ -28,9 +28,13 @@ _OPERATIONAL = (
     *("budget.env_steps", "budget.offline_updates", "budget.target_return", "evaluator.*"),
     *("*.replicas", "*.device", "*.batch_limit", "learner.credits", "learner.checkpoint*"),
     *("replay.lease_seconds", "watchdog.*", "tls*", "tracking.*"),
+    *("env.subprocesses", "env.crash_rate"),
 )
 """They say how long a run lasts and where, not what it learns from each step."""
-_MAY_CHANGE = (*_OPERATIONAL, "*.precision", "learner.learning_rate", "replay.capacity")
+_MAY_CHANGE = (
+    *_OPERATIONAL,
+    *("*.precision", "learner.learning_rate", "replay.capacity", "env.instances"),
+)
 
 
 class Origin(BaseModel):

@@ -39,6 +39,7 @@ METRICS = SHARED_METRICS | {
     "played_steps_total": "Steps played.",
     "episodes_total": "Games finished.",
     "train_return": "Mean raw return of the latest games.",
+    "env_crashes_total": "Crashes of the environment, in an actor or in the evaluator.",
     # Reanalyzer
     "batches_total": "Batches finished.",
     "positions_total": "Positions that needed a fresh search result.",
@@ -65,5 +66,6 @@ METRICS = SHARED_METRICS | {
     "paced_seconds_total": "Time that the learner waited for actors.",
     # Evaluator
     "evaluations_total": "Evaluations finished.",
+    "cut_episodes_total": "Evaluation episodes cut at the default limit, or by repeated crashes.",
 }
 METRICS |= GRADIENT_METRICS

@@ -3,8 +3,10 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from mullzero.v1 import records_pb2 as _records_pb2
 import builtins as _builtins
 import sys
@@ -93,12 +95,19 @@ class AppendRequest(_message.Message):
     TOKEN_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
+    ABANDONED_FIELD_NUMBER: _builtins.int
     actor_id: _builtins.str
     token: _builtins.int
     sequence: _builtins.int
     """Rises with every chunk of this actor, from 1. Send one at a time."""
     @_builtins.property
     def chunk(self) -> _records_pb2.Chunk: ...
+    @_builtins.property
+    def abandoned(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Open episodes that will get no step after this chunk, as when their environment has crashed.
+        They close as truncated. Any that is not open is passed over.
+        """
+
     def __init__(
         self,
         *,
@@ -106,10 +115,11 @@ class AppendRequest(_message.Message):
         token: _builtins.int = ...,
         sequence: _builtins.int = ...,
         chunk: _records_pb2.Chunk | None = ...,
+        abandoned: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor_id", b"actor_id", "chunk", b"chunk", "sequence", b"sequence", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandoned", b"abandoned", "actor_id", b"actor_id", "chunk", b"chunk", "sequence", b"sequence", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

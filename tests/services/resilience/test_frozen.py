@@ -31,7 +31,7 @@ async def test_an_environment_that_blocks_all_threads_beyond_a_lease_is_named(
         server.worker(ActorService),
     ):
         await server.status_when(lambda status: status.env_steps)
-    assert "raise replay.lease_seconds" in caplog.text
+    assert "set env.subprocesses=true, or raise replay.lease_seconds" in caplog.text
 
 
 @in_loop

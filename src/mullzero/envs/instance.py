@@ -1,0 +1,52 @@
+"""One instance of a simulator, which may pass from describing to training to evaluation."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from mullzero.config.env import EnvConfig
+from mullzero.envs.environment import Environment
+from mullzero.envs.loading import built_from
+from mullzero.envs.subprocesses import Subprocess
+from mullzero.spec import EnvSpec
+
+
+class Instance:
+    """Empty until it is opened, and again once it is closed. Use it on one thread."""
+
+    def __init__(self) -> None:
+        self.user: object = None
+        """Whoever opened it last. Anyone else's episode in it is lost."""
+        self._environment: Environment | Subprocess | None = None
+        self._built_from: object = None
+
+    def open(
+        self, config: EnvConfig, user: object = None, *, training: bool, render: bool = False
+    ) -> EnvSpec:
+        """Build the simulator, unless the one that it holds will do."""
+        wanted = (built_from(config), render, config.subprocesses)
+        if self._environment and wanted == self._built_from:
+            self._environment.recast(config, seed=0, training=training)
+        else:
+            self.close()
+            kind = Subprocess if config.subprocesses else Environment
+            self._environment = kind(config, seed=0, training=training, render=render)
+        self._built_from, self.user = wanted, user
+        return self._environment.spec
+
+    def begin(self, method: str, *arguments: Any, **keywords: Any) -> Callable[[], Any]:
+        """Call a method of `Environment`. The function that is returned gives its result."""
+        if isinstance(self._environment, Subprocess):
+            return self._environment.begin(method, *arguments, **keywords)
+        return partial(getattr(self._environment, method), *arguments, **keywords)
+
+    def discard(self) -> None:
+        """After a crash, when closing may fail too."""
+        with suppress(Exception):
+            self.close()
+
+    def close(self) -> None:
+        environment, self._environment, self.user = self._environment, None, None
+        if environment:
+            environment.close()
