@@ -48,3 +48,44 @@ class ShownDoors(Doors):
 
     def observe(self):
         return {"clock": super().observe(), "action_mask": np.float32(self.unlocked())}
+
+
+class Cockpit(gymnasium.Env):
+    """Four steps with a nested action of every kind. One gear and one lever are blocked in turn."""
+
+    observation_space = spaces.Box(0, 4, (1,))
+    action_space = spaces.Dict(
+        gear=spaces.Discrete(3, start=-1),
+        stick=spaces.Box(np.float32([-np.inf, 2]), np.float32([np.inf, 3])),
+        panel=spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([4, 3], start=[1, 0])]),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        assert action["gear"] + 1 != self.time % 3
+        assert action["panel"][1][0] - 1 != self.time
+        self.time += 1
+        return np.float32([self.time]), float(action["stick"][1]), self.time == 4, False, {}
+
+    def action_masks(self):
+        levers = np.arange(4) != self.time, np.ones(3)
+        return {"gear": np.arange(3) != self.time % 3, "panel": (None, levers)}
+
+
+class Lamps(gymnasium.Env):
+    """One step, which pays for each of 14 lamps that is lit if and only if it is asked for."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.MultiBinary(14)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.odd = self.np_random.integers(2)
+        return np.float32([self.odd]), {}
+
+    def step(self, action):
+        return np.float32([0]), np.mean(action == (np.arange(14) % 2 == self.odd)), True, False, {}

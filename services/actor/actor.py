@@ -12,6 +12,7 @@ import numpy as np
 
 from mullzero.base.seeds import draw_seed, generator
 from mullzero.config import Config
+from mullzero.data.actions import random_actions
 from mullzero.data.frames import pack_frame
 from mullzero.data.layout import Layout
 from mullzero.data.records import Array, Chunk, Lease, Steps
@@ -129,7 +130,7 @@ class Actor(ExitStack):
         rows.version[:] = self.player.version
         config = self._config.actor
         if is_random := lease.warmup and config.random_warmup:
-            rows.action[:] = self._random_actions(rows, self._rng)
+            rows.action[:] = random_actions(self._spec, rows.legal, self._rng)
             rows.values.version[:] = rows.searches.version[:] = ABSENT
         else:
             schedule = sorted(config.temperatures)
@@ -140,14 +141,9 @@ class Actor(ExitStack):
             rows.searches[:], rows.values[:] = self.player.records(plan)
         if config.exploration:
             share = 1.0 if is_random else exploring_share(config.exploration, lease.progress)
-            fresh = self._random_actions(rows, self._rng)
-            exploring, held = self._bursts.step(indices, share, fresh, rows.legal)
+            fresh = random_actions(self._spec, rows.legal, self._rng)
+            exploring, held = self._bursts.step(indices, share, fresh, legal)
             rows.action[exploring] = held[exploring]
-
-    def _random_actions(self, rows: Steps, rng: np.random.Generator) -> Array:
-        if self._spec.continuous:
-            return rng.uniform(-1, 1, rows.action.shape)
-        return np.asarray(np.where(rows.legal, rng.random(rows.legal.shape), -1).argmax(axis=1))
 
     def _record(
         self,
@@ -200,7 +196,7 @@ class Actor(ExitStack):
 
         def policy(observation: Observation, rng: np.random.Generator) -> object:
             rows.legal[:] = True if observation.legal is None else observation.legal
-            rows.action[:] = self._random_actions(rows, rng)
+            rows.action[:] = random_actions(self._spec, rows.legal, rng)
             return rows.action.copy()[0]
 
         if disturb_each_other(self._fleet, self._spec, policy):

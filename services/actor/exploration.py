@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mullzero.data.actions import are_legal
 from mullzero.data.records import Array
 
 _LENGTHS = np.arange(1, 101)
@@ -25,14 +26,16 @@ class Bursts:
     def end(self, index: int) -> None:
         self._left[index] = 0
 
-    def step(self, indices: Array, share: float, fresh: Array, legal: Array) -> tuple[Array, Array]:
+    def step(
+        self, indices: Array, share: float, fresh: Array, legal: Array | None
+    ) -> tuple[Array, Array]:
         """Which of these environments explore now, and with what actions.
 
         A burst that begins takes its action from `fresh`. They cover `share` of all steps.
         """
         held, left = self._held[indices], self._left[indices]
-        if held.ndim == 1:
-            left *= legal[np.arange(len(held)), held]
+        if legal is not None:
+            left *= are_legal(held, legal)
         chance = share / (share + _MEAN_LENGTH * (1 - share))
         begins, length = self._rng.random((2, len(indices)))
         begins = (left == 0) & (begins < chance)

@@ -12,6 +12,7 @@ from mullzero.config import Config
 from mullzero.config.pacing import make_pace
 from mullzero.data.versions import epoch_of, update_of
 from mullzero.data.weights import Published, Weights, pack_weights, unpack_weights
+from mullzero.envs.action_range import range_notice
 from mullzero.envs.info import checked_info
 from mullzero.errors import DamagedAgentError, InvalidMessageError, StaleError
 from mullzero.runs.folder import RunFolder
@@ -47,6 +48,8 @@ class Run:
         except BaseException:
             self._lock.release()
             raise
+        if notice := range_notice(spec):
+            log.warning(notice)
         self.pace = make_pace(config.budget, config.pace)
         self.slots: dict[int, Published] = {}
         self.failure = ""

@@ -71,6 +71,6 @@ def _episode(first_frame: bytes, parts: list[Steps], spec: EnvSpec) -> Episode:
         frames=unpack_frames(np.fromiter(frames, object), spec),
         action=np.concatenate([part.action for part in parts]),
         reward=np.concatenate([part.reward for part in parts]),
-        legal=None if spec.continuous else np.concatenate([part.legal for part in parts]),
+        legal=np.concatenate([part.legal for part in parts]) if spec.takes_masks else None,
         terminated=bool(parts[-1].terminated[-1]),
     )

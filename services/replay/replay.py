@@ -12,6 +12,7 @@ from mullzero.base.files import claim_folder
 from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.config.pacing import Progress, make_pace
+from mullzero.data.actions import padding_actions
 from mullzero.data.frames import unpack_frames
 from mullzero.data.layout import Layout
 from mullzero.data.records import (
@@ -284,10 +285,9 @@ class Replay:
         else:
             ids, weight = self._sampler.draw(self._progress.at(ticket), self._rng)
         self._latest_ids = ids
-        padding = np.array(0)
-        if not self._spec.continuous:
-            shape = (len(ids), self._config.targets.unroll_steps)
-            padding = (self._rng.random(shape) * self._spec.action_size).astype(np.int64)
+        padding = padding_actions(
+            self._spec, len(ids), self._config.targets.unroll_steps, self._rng
+        )
         return Draw(ids=ids, weight=weight, padding=padding, reward_scale=self._reward_scale or 1.0)
 
     def _drop_evicted(self, heads: Array) -> None:

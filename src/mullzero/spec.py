@@ -19,12 +19,19 @@ class EnvSpec(Section):
     action_size: PositiveInt
     """A, the number of discrete actions (0 to A-1), or D, the dimensions of one in [-1, 1]."""
     continuous: bool = False
+    """Whether an action is a vector of D numbers, which the search samples."""
+    choices: tuple[PositiveInt, ...] = ()
+    """The sizes of the one-hots in which that vector ends, one for each discrete part."""
     observation_space: dict[str, JsonValue] = {}
     """The environment's own space, from which raw observations become frames."""
     action_space: dict[str, JsonValue] = {}
     """The environment's own space, into which the agent's actions are translated."""
     mask_source: MaskSource = "info"
     """Where the environment gives its legal actions, if not in `info`."""
+
+    @property
+    def takes_masks(self) -> bool:
+        return not self.continuous or bool(self.choices)
 
     @property
     def is_image(self) -> bool:

@@ -8,6 +8,8 @@ import pytest
 import torch
 from harness import ROOT
 
+from mullzero import load_agent
+from mullzero.envs import Translator
 from mullzero.models import build_network
 from mullzero.models.inference import SearchModel
 from mullzero.runs.stored_agent import StoredAgent
@@ -62,6 +64,18 @@ def test_the_graphs_predict_what_the_search_sees(untrained, command, words):
             )
             stepped = run("a.step.onnx", state=outputs["state"], action=action, **memory)
             assert_same(stepped, model(root.state, torch.from_numpy(action)))
+
+
+def test_a_factored_policy_gives_its_dials_and_its_options_apart(untrained, command):
+    command("export", path := untrained("awkward_actions:Cockpit"), "-o", "a.onnx")
+    outputs = run("a.onnx", observation=np.float32([[1]]))
+    agent, translator = load_agent(path, simulations=0), Translator(StoredAgent.load(path).spec)
+    vector = translator.agent_action(agent.act([1]))
+    np.testing.assert_allclose(vector[:2], np.tanh(outputs["mean"][0]), atol=1e-3)
+    ends = [3, 5, 7, 11]
+    picks = [part.argmax() for part in np.split(outputs["logits"][0], ends)]
+    assert picks == [part.argmax() for part in np.split(vector[2:], ends)]
+    assert run("a.step.onnx", state=outputs["state"], action=vector[None])["std"].shape == (1, 2)
 
 
 def test_a_graph_that_disagrees_is_not_written(untrained, command, monkeypatch):

@@ -48,13 +48,19 @@ def any_device_model(state, action):
     return Prediction(state=(x,), value=x[:, 0], policy=torch.cat([x, x], 1), reward=x[:, 1])
 
 
-@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize(("continuous", "choices"), [(False, ()), (True, ()), (True, (2,))])
 @pytest.mark.parametrize("q_normalization", ["node", "tree"])
 @pytest.mark.parametrize("variant", VARIANTS, ids=str)
-def test_simulations_never_involve_the_host(uploaded, variant, q_normalization, continuous):
+def test_simulations_never_involve_the_host(
+    uploaded, variant, q_normalization, continuous, choices
+):
     config = SearchConfig(simulations=3, candidates=2, q_normalization=q_normalization, **variant)
     growth, inputs = uploaded(
-        any_device_model, PlaneModel().root(range(3)), config, continuous=continuous
+        any_device_model,
+        PlaneModel().root(range(3)),
+        config,
+        continuous=continuous,
+        choices=choices,
     )
     inputs = tuple(tensor.to("meta") for tensor in inputs)
     with OnlyMetaTensors():

@@ -11,7 +11,8 @@ from mullzero.agent.explanation import Explanation, explain_root
 from mullzero.data.records import Array
 from mullzero.data.views import Views
 from mullzero.envs import Translator
-from mullzero.envs.masks import observed_masks
+from mullzero.envs.factored import stacked
+from mullzero.envs.masks import mask_rows, observed_masks
 from mullzero.errors import UsageError
 from mullzero.models.placement import choose_device
 from mullzero.planner import Planner
@@ -70,7 +71,7 @@ class Agent:
         self._underway = np.zeros(0, bool)  # for each environment: whether its episode has begun
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """The action for one observation, or an array of them for a batch.
+        """The action for one observation, or for a batch what a vector environment takes.
 
         A batch is a list, an array or what a vector environment returns, and has a mask a row.
         A mask that the observation holds is obeyed, unless another is given.
@@ -81,7 +82,7 @@ class Agent:
         actions = list(
             map(self._translator.action, self._planner.plan(*seen, explore=False).action)
         )
-        return np.array(actions) if batched else actions[0]
+        return stacked(actions) if batched else actions[0]
 
     def explain(self, observation: Any, action_mask: Any = None) -> Explanation:
         """Decide as `act` does, and in its place, for one observation. Returns the reasons too."""
@@ -107,7 +108,7 @@ class Agent:
     ) -> tuple[Array, Array | None, np.random.Generator]:
         translator = self._translator
         frames = translator.frames(observation) if batched else translator.frame(observation)[None]
-        masks = list(mask) if batched and mask is not None else [mask] * len(frames)
+        masks = mask_rows(mask) if batched and mask is not None else [mask] * len(frames)
         if mask is None and self._spec.mask_source == "observation":
             masks = observed_masks(observation if batched else [observation], len(frames))
         if len(masks) != len(frames):

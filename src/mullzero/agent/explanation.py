@@ -22,7 +22,7 @@ class Explanation:
     network_value: float
     """Of the position, by the network alone."""
     options: list[Any]
-    """[P] Every discrete action, or the continuous ones that were sampled."""
+    """[P] Every discrete action, or those that were sampled."""
     policy: Array
     """[P] The search's probabilities; 0 where illegal."""
     visits: Array
@@ -76,4 +76,8 @@ def explain_root(
 
 
 def _text(action: Any) -> str:
+    if isinstance(action, dict):
+        return "{" + ", ".join(f"{key}: {_text(part)}" for key, part in action.items()) + "}"
+    if isinstance(action, tuple):
+        return f"({', '.join(map(_text, action))})"
     return np.array2string(np.asarray(action), precision=3, suppress_small=True)

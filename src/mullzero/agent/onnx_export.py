@@ -67,8 +67,11 @@ class _Graph(nn.Module):
         value = self.network.value_scalar.decode(heads).amin(0) / self.reward_scale
         if not self.network.spec.continuous:
             return {"value": value, "logits": policy}
-        gaussian = SquashedGaussian.from_outputs(policy)
-        return {"value": value, "mean": gaussian.mean, "std": gaussian.std}
+        gaussian, spec = SquashedGaussian.from_outputs(policy), self.network.spec
+        outputs, dials = {"value": value}, spec.action_size - sum(spec.choices)
+        if dials:
+            outputs |= {"mean": gaussian.mean[:, :dials], "std": gaussian.std[:, :dials]}
+        return outputs | ({"logits": gaussian.mean[:, dials:]} if spec.choices else {})
 
 
 class _Root(_Graph):

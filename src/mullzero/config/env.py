@@ -1,13 +1,17 @@
 """Which environment to play, and how."""
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, FiniteFloat, JsonValue, PositiveFloat, PositiveInt, model_validator
 
 from mullzero.base.section import Fraction, Section
 
 Family = Literal["atari", "minatar", "dmc"]
+_Bound = FiniteFloat | list[FiniteFloat]
+ActionRange = (
+    Literal["auto", "bounds"] | Annotated[FiniteFloat, Field(gt=0)] | tuple[_Bound, _Bound]
+)
 
 _ID_TEMPLATES = {"atari": "ALE/{}-v5", "minatar": "MinAtar/{}-v1", "dmc": "dmc/{}"}
 _FULL_ID = re.compile(r"[/:]|-v\d+$")
@@ -47,6 +51,12 @@ class EnvConfig(Section):
     """Simulator steps for which each action is held, their rewards summed: Atari's frame skip."""
     frame_stack: PositiveInt = 1
     """How many of the latest observations the network sees."""
+    action_range: ActionRange = "auto"
+    """Where continuous actions stay, within their bounds: R for ±R, or `[low, high]`, each a number
+    or one a dimension. `auto` narrows only infinite and vast bounds, and `bounds` none."""
+    joint_actions: PositiveInt = 1024
+    """A `MultiDiscrete` or `MultiBinary` with up to this many combinations has one action for each.
+    With more, the policy is factored and the search samples it."""
     masks: Literal["auto", "info"] = "auto"
     """Where legal actions are read. `info`: only in `info["action_mask"]`. `auto`: failing that, in
     the observation's entry `action_mask`, or from a method `action_masks()`."""

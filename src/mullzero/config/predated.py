@@ -5,7 +5,14 @@ from typing import Any
 PREDATED: dict[str, Any] = {
     "tracking": {"wandb": False, "mlflow": False, "project": "mullzero", "wait_seconds": 30.0},
     "model": {"image_state": "grid", "dynamics_layers": 1, "consistency": "projected"},
-    "env": {"masks": "info", "instances": None, "subprocesses": False, "crash_rate": 0.0},
+    "env": {
+        "masks": "info",
+        "action_range": "bounds",
+        "joint_actions": 1024,
+        "instances": None,
+        "subprocesses": False,
+        "crash_rate": 0.0,
+    },
     "search": {"uniform_prior": 0.0},
     "actor": {"exploration": 0.0},
     "learner": {"decay_matrices_only": False},

@@ -55,6 +55,7 @@ class Layout:
             "S+L": spec.frame_stack + look_ahead,
             "V": self.bootstraps,
             "P": self.policy_width,
+            "A": spec.action_size if spec.takes_masks else self.policy_width,
             "D": spec.action_size if spec.continuous else 0,
         }
         self._columns: dict[type, list[Column]] = {}

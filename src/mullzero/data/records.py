@@ -4,6 +4,7 @@ Every field declares its type and shape, and the wire format is checked against 
 
     B samples    K unroll steps    L look-ahead steps    S stacked frames
     P width of a policy: the discrete actions, or the candidates sampled for a continuous one
+    A width of a mask: the discrete actions, or D if that has choices, or else P
     V network values that a sample's returns bootstrap from
     D dimensions of a continuous action; 0 if actions are discrete
 
@@ -88,7 +89,7 @@ class Steps(Record):
     """Steps in the order they were played. Those of several episodes may interleave."""
 
     episode: Array = shaped("int64")  # in the sender's own numbering
-    legal: Array = shaped("bool", "P")
+    legal: Array = shaped("bool", "A")
     action: Array = shaped("action")
     reward: Array = shaped("float32")  # to train on, before the run's reward scale
     terminated: Array = shaped("bool")
@@ -129,7 +130,7 @@ class Context(Samples):
 
     position: Array = shaped("int64", "B L+1", _UNSIGNED)  # 2·id before a step, 2·id + 1 after it
     frames: Array = shaped("frame", "B S+L")  # position j stacks frames[j : j+S]
-    legal: Array = shaped("bool", "B K+1 P")
+    legal: Array = shaped("bool", "B K+1 A")
     values: Values = shaped(Values, "B L+1")
     searches: Searches = shaped(Searches, "B K+1")
 
@@ -147,7 +148,7 @@ class Assignment(Samples):
     later_frames: Array = shaped("frame", "F")
     position: Array = shaped("int64", "M", _UNSIGNED)
     stack: Array = shaped("int32", "M S", _UNSIGNED)  # into `frames` flattened, then the later ones
-    legal: Array = shaped("bool", "N P")
+    legal: Array = shaped("bool", "N A")
     searches: Searches = shaped(Searches, "Q")
     values: Array = shaped("float32", "U")
     search_at: Array = shaped("int32", "B K+1")

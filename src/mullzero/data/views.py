@@ -33,5 +33,5 @@ class Views:
         return np.asarray(self._frames[indices]).reshape(-1, *self._spec.input_shape)
 
     def legal(self, indices: Array) -> Array | None:
-        """[N, A], or None if actions are continuous."""
-        return None if self._spec.continuous else self._legal[indices]
+        """[N, A], or None if actions have no discrete part."""
+        return self._legal[indices] if self._spec.takes_masks else None

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.vector.utils import batch_space, iterate
 from minari import EpisodeData, MinariDataset
 from minari.dataset.minari_storage import MinariStorage
 from minari.storage import get_dataset_path
@@ -16,6 +17,8 @@ from mullzero.config.env import EnvConfig, atari_game
 from mullzero.data.records import Array
 from mullzero.datasets.episode import FORMAT, MARK, PROTOCOL, Episode
 from mullzero.envs import Translator
+from mullzero.envs.action_range import NARROWED
+from mullzero.envs.factored import leaves
 from mullzero.envs.masks import MASK, observed_mask, row_of
 from mullzero.envs.spaces import spec_of
 from mullzero.errors import UsageError
@@ -71,33 +74,46 @@ class DataSet:
         shape = observations.shape if self._mark else theirs.frame_shape
         if shape != ours.frame_shape:
             raise ValueError(f"its observations make frames of {shape}, not {ours.frame_shape}")
-        if theirs.action_space | {"dtype": None} != ours.action_space | {"dtype": None}:
+        if _essence(theirs.action_space) != _essence(ours.action_space):
             raise ValueError(f"its actions, {actions}, are not the environment's")
 
     def _translate(self, stored: EpisodeData) -> Episode:
         translator, count = self._translator, len(stored.rewards)
         frames = stored.observations if self._mark else translator.frames(stored.observations)
-        if (len(frames), len(stored.actions)) != (count + 1, count):
+        actions = list(iterate(batch_space(self._data.action_space), stored.actions))
+        if (len(frames), len(actions)) != (count + 1, count):
             raise ValueError(f"its {count} rewards need as many actions, and one observation more")
         reward = np.asarray(stored.rewards, np.float32).reshape(count)
-        if not all(np.isfinite(each).all() for each in (frames, stored.actions, reward)):
+        if not all(np.isfinite(each).all() for each in (frames, reward, *_arrays(stored.actions))):
             raise ValueError("it holds a NaN or an infinity")
         legal = self._legal(stored, count)
+        self._check_range(stored.actions)
         return Episode(
             frames=frames,
-            action=np.array([translator.agent_action(action) for action in stored.actions]),
+            action=np.array([translator.agent_action(action) for action in actions]),
             reward=np.sign(reward) if self._env.clip_rewards else reward,
             legal=legal,
             terminated=bool(stored.terminations[-1]),
         )
 
+    def _check_range(self, actions: Any) -> None:
+        """The environment clipped actions to its bounds too, but not to a working range."""
+        for space, values in zip(leaves(self._spec.action_space), _arrays(actions), strict=True):
+            if NARROWED in space and not self._mark:
+                rows = np.reshape(values, (len(values), -1))
+                if ((rows < space["low"]) | (rows > space["high"])).any():
+                    raise ValueError(
+                        f"its actions go from {rows.min():g} to {rows.max():g}, which needs a "
+                        "wider env.action_range"
+                    )
+
     def _legal(self, stored: EpisodeData, count: int) -> Array | None:
         masks = (stored.infos or {}).get(MASK)
         if masks is None and self._spec.mask_source == "observation":
             masks = observed_mask(stored.observations)
-        if masks is None or self._spec.continuous:
+        if masks is None or not self._spec.takes_masks:
             return None
-        if self._mark:  # already as the agent numbers them
+        if self._mark and not self._spec.choices:  # already as the agent numbers them
             return np.asarray(masks[:count], bool)
         return np.array([self._translator.legal(row_of(masks, t)) for t in range(count)])
 
@@ -110,6 +126,19 @@ class DataSet:
                 f"The data set {self._name} {fault}: {str(error).rstrip('.')}. "
                 "Give start.data a sound one that was recorded with this run's environment."
             ) from None
+
+
+def _essence(space: dict[str, Any]) -> dict[str, Any]:
+    """Of an action space: what the meaning of the agent's actions depends on."""
+    kept = {key: value for key, value in space.items() if key not in ("dtype", NARROWED)}
+    return kept | {"parts": [_essence(part) for part in space.get("parts", ())]}
+
+
+def _arrays(nested: Any) -> list[Array]:
+    if isinstance(nested, dict | tuple):
+        parts = [nested[key] for key in sorted(nested)] if isinstance(nested, dict) else nested
+        return [array for part in parts for array in _arrays(part)]
+    return [nested]
 
 
 def _find(name: str) -> Path:

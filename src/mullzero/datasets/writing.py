@@ -14,6 +14,7 @@ from minari.dataset.minari_storage import MinariStorage
 from mullzero.config.env import EnvConfig
 from mullzero.datasets.episode import FORMAT, MARK, PROTOCOL, Episode
 from mullzero.envs import Translator
+from mullzero.envs.factored import stacked
 from mullzero.spec import EnvSpec
 
 
@@ -25,7 +26,7 @@ def write_data_set(
     low, high = (0, 255) if spec.is_image else (-np.inf, np.inf)
     frames = spaces.Box(low, high, spec.frame_shape, np.dtype(spec.frame_dtype).type)
     path = folder.absolute() / "data"  # Minari fails on a relative one
-    storage = MinariStorage.new(path, frames, _action_space(spec), jpeg_encoding=False)
+    storage = MinariStorage.new(path, frames, _action_space(spec.action_space), jpeg_encoding=False)
     storage.update_metadata(
         {
             "dataset_id": _id(folder.name),
@@ -36,19 +37,20 @@ def write_data_set(
         }
     )
     translator = Translator(spec)
-    storage.update_episodes(_buffer(episode, translator) for episode in episodes)
+    storage.update_episodes(_buffer(episode, translator, spec.choices) for episode in episodes)
     return storage.total_episodes, storage.total_steps
 
 
-def _buffer(episode: Episode, translator: Translator) -> EpisodeBuffer:
+def _buffer(episode: Episode, translator: Translator, choices: tuple[int, ...]) -> EpisodeBuffer:
     last = np.arange(len(episode.reward)) == len(episode.reward) - 1
     infos = {}
     if (legal := episode.legal) is not None:
+        legal = legal[:, -sum(choices) :]  # dials have no mask of their own
         # Minari has an info for each observation, the last included.
         infos["action_mask"] = np.vstack([legal, np.ones_like(legal[0])]).astype(np.int8)
     columns: dict[str, Any] = {
         "observations": episode.frames,
-        "actions": np.array([translator.action(action) for action in episode.action]),
+        "actions": stacked([translator.action(action) for action in episode.action]),
         "rewards": episode.reward,
         "terminations": last & episode.terminated,
         "truncations": last & (not episode.terminated),
@@ -56,10 +58,12 @@ def _buffer(episode: Episode, translator: Translator) -> EpisodeBuffer:
     return EpisodeBuffer(infos=infos, **columns)
 
 
-def _action_space(spec: EnvSpec) -> spaces.Space[Any]:
-    space: dict[str, Any] = spec.action_space
+def _action_space(space: dict[str, Any]) -> spaces.Space[Any]:
+    if "parts" in space:
+        parts = dict(zip(space["keys"], map(_action_space, space["parts"]), strict=True))
+        return spaces.Dict(parts) if space["type"] == "Dict" else spaces.Tuple(parts.values())
     shape, dtype = space["shape"], space["dtype"]
-    if spec.continuous:
+    if "low" in space:
         low, high = (np.array(space[bound], dtype).reshape(shape) for bound in ("low", "high"))
         return spaces.Box(low, high, dtype=dtype)
     counts, starts = (np.reshape(space[key], shape) for key in ("counts", "starts"))

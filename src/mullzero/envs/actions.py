@@ -8,12 +8,7 @@ import numpy as np
 
 from mullzero.data.records import Array
 from mullzero.envs.frames import Space
-from mullzero.spec import EnvSpec, MaskSource
-
-
-def action_codec(spec: EnvSpec) -> "BoxActions | DiscreteActions":
-    space = spec.action_space
-    return BoxActions(space) if spec.continuous else DiscreteActions(space, spec.mask_source)
+from mullzero.spec import MaskSource
 
 
 class DiscreteActions:
@@ -41,7 +36,7 @@ class DiscreteActions:
 
     def legal(self, mask: Any) -> Array:
         if self._shape and isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
-            mask = self._combine(_leaves(mask))
+            mask = self._combine(mask_leaves(mask))
         elif self._shape and self._is_end_to_end(np.size(mask)):
             mask = self._combine(np.split(np.ravel(mask), np.cumsum(self._counts)[:-1]))
         legal = np.array(mask, bool)
@@ -62,11 +57,11 @@ class DiscreteActions:
         return np.ravel(reduce(np.logical_and.outer, masks))
 
 
-def _leaves(masks: Any) -> list[Array]:
+def mask_leaves(masks: Any) -> list[Array]:
     """One mask a choice, from tuples nested as deep as the space has axes."""
     if np.isscalar(masks[0]):
         return [np.asarray(masks, bool)]
-    return [leaf for part in masks for leaf in _leaves(part)]
+    return [leaf for part in masks for leaf in mask_leaves(part)]
 
 
 class BoxActions:

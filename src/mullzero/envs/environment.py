@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from mullzero.config.env import EnvConfig, atari_game
+from mullzero.data.actions import are_legal
 from mullzero.data.records import Array
 from mullzero.envs.loading import has_time_limit, load
 from mullzero.envs.masks import mask_source, masks_in_info
@@ -185,7 +186,7 @@ class Environment:
             if terminated or truncated or not remaining:
                 break
             legal = self._translator.legal(info.get("action_mask"))
-            if legal is not None and not legal[action]:
+            if legal is not None and not are_legal(np.array([action]), legal[None])[0]:
                 break
         if not math.isfinite(total):
             raise ValueError(f"the reward is {total}")

@@ -48,6 +48,14 @@ def observed_masks(batch: Any, count: int) -> list[Any]:
     return [observed_mask(observation) for observation in batch]
 
 
+def mask_rows(masks: Any) -> list[Any]:
+    """From a mask a row, or from a dict of such, one for each part of the action."""
+    if not isinstance(masks, Mapping):
+        return list(masks)
+    columns = zip(*map(mask_rows, masks.values()), strict=True)
+    return [dict(zip(masks, row, strict=True)) for row in columns]
+
+
 def row_of(columns: Any, row: int) -> Any:
     """Of arrays that may be nested in dicts and tuples, as vector environments nest them."""
     if isinstance(columns, Mapping):

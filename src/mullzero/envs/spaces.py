@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from mullzero.config.env import EnvConfig
+from mullzero.envs.action_range import narrow
+from mullzero.envs.factored import choices_of, dials_of
 from mullzero.envs.frames import Space, lone_image, vector_size
 from mullzero.envs.masks import mask_source, without_mask
 from mullzero.errors import UsageError
 from mullzero.spec import EnvSpec, MaskSource
 
-MAX_JOINT_ACTIONS = 1024
 MAX_VECTOR_SIZE = 16_384
 MIN_IMAGE_SIDE = 5
 _FLOAT_IMAGE_BOUNDS = [(0, 1), (-1, 1), (0, 255)]
@@ -21,22 +22,20 @@ def spec_of(
     config: EnvConfig, observation_space: Any, action_space: Any, masks: MaskSource | None = None
 ) -> EnvSpec:
     """Unless it is told where `masks` are, it goes by the observation space."""
-    masks = masks or mask_source(config, observation_space)
-    if kind_of(action_space) == "Box":
-        masks = "info"
-    if masks == "observation":
-        observation_space = without_mask(observation_space)
     try:
-        observations, actions = _observations(observation_space), _actions(action_space)
+        actions = _actions(action_space)
+        narrow(actions, config.action_range)
+        masks = (masks or mask_source(config, observation_space)) if choices_of(actions) else "info"
+        if masks == "observation":
+            observation_space = without_mask(observation_space)
+        observations = _observations(observation_space)
         frame_shape = _frame_shape(config, observations)
     except UsageError as error:
         raise UsageError(f"Environment {config.id} cannot be used: {error}") from None
-    continuous = actions["type"] == "Box"
     return EnvSpec(
         frame_shape=frame_shape,
         frame_stack=config.frame_stack,
-        action_size=math.prod(actions["shape" if continuous else "counts"]),
-        continuous=continuous,
+        **_encoding(actions, config.joint_actions),
         observation_space=observations,
         action_space=actions,
         mask_source=masks,
@@ -66,26 +65,28 @@ def _observations(space: Any) -> Space:
 
 
 def _actions(space: Any) -> Space:
-    match kind_of(space):
-        case "Discrete":
+    match kind := kind_of(space):
+        case "Discrete" | "MultiDiscrete" | "MultiBinary":
             return _choices(space)
-        case "MultiDiscrete" | "MultiBinary":
-            choices = _choices(space)
-            if (size := math.prod(choices["counts"])) > MAX_JOINT_ACTIONS:
-                raise UsageError(
-                    f"the action space {space!r} has {size:,} combinations, and the limit is "
-                    f"{MAX_JOINT_ACTIONS:,}. Split the choice over several steps, or use a Box."
-                )
-            return choices
+        case "Tuple" | "Dict" if len(space.spaces):
+            keys = sorted(space.spaces, key=str) if kind == "Dict" else range(len(space.spaces))
+            parts = [_actions(space.spaces[key]) for key in keys]
+            return {"type": kind, "keys": list(keys), "parts": parts}
         case "Box":
-            if not np.isfinite([space.low, space.high]).all():
-                raise UsageError(f"the action space {space!r} is unbounded. Give it finite bounds.")
             bounds = {"low": space.low.ravel().tolist(), "high": space.high.ravel().tolist()}
             return {"type": "Box", "shape": _shape(space), "dtype": space.dtype.name, **bounds}
     raise UsageError(
         f"the action space {space!r} is not supported. Wrap the environment so that it takes "
-        "a Discrete, MultiDiscrete, MultiBinary or Box."
+        "a Discrete, MultiDiscrete, MultiBinary or Box, or a Tuple or Dict of those."
     )
+
+
+def _encoding(actions: Space, most_combinations: int) -> dict[str, Any]:
+    """The spec's fields that say what the agent's actions are."""
+    choices = choices_of(actions)
+    if "counts" in actions and (not actions["shape"] or math.prod(choices) <= most_combinations):
+        return {"action_size": math.prod(choices)}
+    return {"action_size": dials_of(actions) + sum(choices), "continuous": True, "choices": choices}
 
 
 def _shape(space: Any) -> list[int]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mullzero.data.records import Array
-from mullzero.envs.actions import action_codec
+from mullzero.envs.factored import action_codec
 from mullzero.envs.frames import frame_encoder, unbatch
 from mullzero.spec import EnvSpec
 

@@ -21,7 +21,7 @@ class Body:
     dynamics: nn.Module
     """A state and an encoded action to the next state, of the same shape."""
     action_encoder: nn.Module = field(default_factory=nn.Identity)
-    """Float actions [B, spec.action_size], one-hot if discrete, to what `dynamics` takes."""
+    """Float actions [B, spec.action_size], one-hot where discrete, to what `dynamics` takes."""
 
 
 def import_body(factory: str, spec: EnvSpec, config: ModelConfig) -> Body:

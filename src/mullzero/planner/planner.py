@@ -58,7 +58,11 @@ class Planner:
         is_plain = device.type == "cpu" and self.dtype == torch.float32
         self._interpreted = interpret(network, self._model) if is_plain else None
         self._search = partial(
-            run_search, config=search, discount=discount, continuous=spec.continuous
+            run_search,
+            config=search,
+            discount=discount,
+            continuous=spec.continuous,
+            choices=spec.choices,
         )
         self._spec, self._input_shape, self._frame_dtype = spec, spec.input_shape, spec.frame_dtype
         self._sampled_actions = search.candidates
@@ -89,7 +93,7 @@ class Planner:
         explore: bool = True,
         temperature: float = 1.0,
     ) -> Plan:
-        """Search from each input. `legal` is bool [N, P], or None if every action is."""
+        """Search from each input. `legal` is bool [N, A], or None if every action is."""
         parts = []
         for rows, padded in self._mini_batches(len(inputs)):
             allowed, count = None if legal is None else legal[padded], rows.stop - rows.start
@@ -135,7 +139,13 @@ class Planner:
 
     def _value(self, model: Model | CompiledModel, root: Prediction | ArrayRoot) -> Array:
         if self._imagines:
-            return follow_policy(model, root, self._discount, continuous=self._spec.continuous)
+            return follow_policy(
+                model,
+                root,
+                self._discount,
+                continuous=self._spec.continuous,
+                choices=self._spec.choices,
+            )
         return as_array(root.value)
 
     def _frames(self, inputs: Array) -> Array:

@@ -25,11 +25,14 @@ class Growth:
     model_identity: Hashable
     rules: Rules
     calls: tuple[range, ...]
+    choices: tuple[int, ...]
 
     def __call__(self, inputs: Tensors) -> Tensors:
         seeds, (value, policy, *state) = inputs[: len(Seeds._fields)], inputs[len(Seeds._fields) :]
         root = Prediction(state=tuple(state), value=value, policy=policy, reward=value)
-        grown, finite = grow_tensors(Seeds(*seeds), self.rules, self.calls, self.model, root)
+        grown, finite = grow_tensors(
+            Seeds(*seeds), self.rules, self.calls, self.choices, self.model, root
+        )
         return *grown, finite
 
 
@@ -69,7 +72,7 @@ def upload(
     # A bound method is a new object each time it is looked up.
     identity = id(getattr(model, "__self__", model)), getattr(model, "__func__", None)
     inputs = (*(_send(seed, root.value) for seed in seeds), root.value, root.policy, *root.state)
-    return Growth(model, identity, rules, calls), _padded(inputs)
+    return Growth(model, identity, rules, calls, tuple(tree.choices.tolist())), _padded(inputs)
 
 
 def _padded(inputs: Tensors) -> Tensors:

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from mullzero.data.actions import choose
 from mullzero.data.records import Array
 from mullzero.search.model import (
     ArrayRoot,
@@ -16,7 +17,12 @@ from mullzero.search.model import (
 
 
 def follow_policy(
-    model: Model | CompiledModel, root: Prediction | ArrayRoot, discount: float, *, continuous: bool
+    model: Model | CompiledModel,
+    root: Prediction | ArrayRoot,
+    discount: float,
+    *,
+    continuous: bool,
+    choices: tuple[int, ...] = (),
 ) -> Array:
     """The reward of that step plus the discounted value of where it leads, float32 [B].
 
@@ -28,6 +34,7 @@ def follow_policy(
     rows, edges, actions = ask = blank_question(count, width // 2 * continuous)
     rows[:], edges[:] = np.arange(count), 0 if continuous else policy.argmax(1)
     np.tanh(policy[:, : actions.shape[1]], out=actions)
+    choose(actions, policy[:, : actions.shape[1]], choices)
     if isinstance(model, CompiledModel):
         reward, value, _ = answer = blank_answer(count, width)
         program = model.leaf_program or model.program

@@ -52,8 +52,10 @@ def advance(
             _attach(tree, b, node, edge, new)
             i = (new - first) * batch + b
             rows[i], edges[i] = node * batch + b, edge
+            if dimensions:
+                _draw_action(tree, b, new)
             for d in range(dimensions):
-                actions[i, d] = tree.action[b, new, d] = _action(tree, b, new, d)
+                actions[i, d] = tree.action[b, new, d]
     return -1
 
 
@@ -167,13 +169,26 @@ def _attach(tree: Tree, b: int, node: int, edge: int, new: int) -> None:
 
 
 @helper
-def _action(tree: Tree, b: int, new: int, d: int) -> float:
-    """Below the root, an edge draws its continuous action only when it is first tried."""
-    parent, dimensions = tree.parent[b, new], tree.action.shape[2]
+def _draw_action(tree: Tree, b: int, new: int) -> None:
+    """Below the root, an edge turns its noise into a sampled action only when it is first tried."""
+    parent, action = tree.parent[b, new], tree.action[b, new]
+    policy, size = tree.gaussian[parent, b], len(action)
     if parent == ROOT:
-        return float(tree.candidates[b, tree.edge[b, new], d])
-    mean, std = tree.gaussian[parent, b, d], tree.gaussian[parent, b, dimensions + d]
-    return max(-ACTION_LIMIT, min(math.tanh(mean + std * tree.action[b, new, d]), ACTION_LIMIT))
+        for d in range(size):
+            action[d] = tree.candidates[b, tree.edge[b, new], d]
+        return
+    stop = size
+    for choice in range(len(tree.choices) - 1, -1, -1):
+        start = stop - tree.choices[choice]
+        best, top = start, -math.inf
+        for d in range(start, stop):
+            if policy[d] + action[d] > top:
+                best, top = d, policy[d] + action[d]
+            action[d] = 0
+        action[best], stop = 1, start
+    for d in range(stop):
+        squashed = math.tanh(policy[d] + policy[size + d] * action[d])
+        action[d] = max(-ACTION_LIMIT, min(squashed, ACTION_LIMIT))
 
 
 @helper

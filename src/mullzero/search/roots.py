@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mullzero.config.search import SearchConfig
+from mullzero.data.actions import choose
 from mullzero.data.records import Array
 from mullzero.search.model import ArrayRoot, Prediction, as_array, not_finite
 
@@ -20,9 +21,9 @@ class Roots(NamedTuple):
     logits: Array  # [B, P] -inf where illegal
     noisy_logits: Array  # [B, P] plus Gumbel noise
     order: Array  # [B, P] the actions, from the highest of those down
-    choices: Array | int  # [B] the number of legal actions; one number if none is masked
+    allowed: Array | int  # [B] the number of legal actions; one number if none is masked
     candidates: Array  # [B, P, D]
-    draws: Array  # [B, 1 + simulations, D] normal draws, for sampling actions below the root
+    draws: Array  # [B, 1 + simulations, D] noise, for sampling actions below the root
 
 
 def prepare_roots(
@@ -34,22 +35,25 @@ def prepare_roots(
     noise: ArrayLike | None,
     rng: np.random.Generator,
     explore: bool,
+    choices: tuple[int, ...] = (),
 ) -> Roots:
     value, policy = _checked_outputs(root, continuous)
+    if choices:
+        policy, legal = _with_legal_options(policy, choices, legal, continuous), None
     nodes = (len(value), 1 + config.simulations)
     logits: Array
     if continuous:
-        candidates = _sample_candidates(policy, config, rng, explore)
+        candidates = _sample_candidates(policy, choices, config, rng, explore)
         logits = np.zeros(candidates.shape[:2], np.float32)
-        draws = rng.standard_normal((*nodes, policy.shape[1] // 2), np.float32)
+        draws = _draws((*nodes, policy.shape[1] // 2), choices, rng)
     else:
         candidates = np.empty((*policy.shape, 0), np.float32)
         logits, draws = policy, np.empty((*nodes, 0), np.float32)
-    choices: Array | int = logits.shape[1]
+    allowed: Array | int = logits.shape[1]
     if legal is not None:
         mask = _checked_legal(legal, logits.shape)
         if not _all(mask):
-            logits, choices = np.where(mask, logits, -np.inf), _count_legal(mask)
+            logits, allowed = np.where(mask, logits, -np.inf), _count_legal(mask)
     if config.uniform_prior and not continuous:
         logits = _mixed(logits, 1.0, config.uniform_prior)
     if explore and config.algorithm == "puct" and config.simulations > 0:
@@ -63,23 +67,56 @@ def prepare_roots(
     else:
         noisy_logits = logits + _checked_noise(noise, logits.shape, uses_gumbel)
         order = (-noisy_logits).argsort(kind="stable")
-    return Roots(value, logits, noisy_logits, order, choices, candidates, draws)
+    return Roots(value, logits, noisy_logits, order, allowed, candidates, draws)
 
 
 def _sample_candidates(
-    policy: Array, config: SearchConfig, rng: np.random.Generator, explore: bool
+    policy: Array,
+    choices: tuple[int, ...],
+    config: SearchConfig,
+    rng: np.random.Generator,
+    explore: bool,
 ) -> Array:
     dimensions = policy.shape[1] // 2
     mean, std = policy[:, None, :dimensions], policy[:, None, dimensions:]
-    draws = rng.standard_normal((len(policy), config.candidates, dimensions), np.float32)
+    draws = _draws((len(policy), config.candidates, dimensions), choices, rng)
     if explore:
         widened = int(config.widened_fraction * config.candidates)
         draws[:, config.candidates - widened :] *= config.std_magnification
-    elif config.simulations == 0:
-        draws[:, 0] = 0  # with nothing to compare, the first candidate is played
-    return np.asarray(
-        np.minimum(np.maximum(np.tanh(mean + std * draws), -ACTION_LIMIT), ACTION_LIMIT)
-    )
+    elif config.simulations == 0 or choices:
+        # The mode. Alone it is played, and among many choices sampling would seldom find it.
+        draws[:, 0] = 0
+    actions = np.minimum(np.maximum(np.tanh(mean + std * draws), -ACTION_LIMIT), ACTION_LIMIT)
+    if choices:
+        choose(actions, mean + draws, choices)
+    return np.asarray(actions)
+
+
+def _draws(shape: tuple[int, ...], choices: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Normal for dials. Gumbel for options, so that the highest noisy logit is a sample."""
+    options = sum(choices)
+    normal = rng.standard_normal((*shape[:-1], shape[-1] - options), np.float32)
+    if not options:
+        return normal
+    return np.concatenate([normal, rng.gumbel(size=(*shape[:-1], options))], -1, dtype=np.float32)
+
+
+def _with_legal_options(
+    policy: Array, choices: tuple[int, ...], legal: ArrayLike | None, continuous: bool
+) -> Array:
+    """The policy, with a logit of -inf for each option that is illegal."""
+    size = policy.shape[1] // 2
+    if not continuous or min(choices) < 1 or sum(choices) > size:
+        raise ValueError(
+            f"choices={choices} needs continuous=True, and sizes that sum to at most {size}."
+        )
+    if legal is None or _all(mask := _checked_legal(legal, (len(policy), size))):
+        return policy
+    starts = np.cumsum([size - sum(choices), *choices[:-1]])
+    _count_legal(np.logical_or.reduceat(mask, starts, axis=1).all(1, keepdims=True))
+    masked, options = policy.copy(), slice(starts[0], size)
+    masked[:, options][~mask[:, options]] = -np.inf
+    return masked
 
 
 def _mixed(logits: Array, weights: Array | float, share: float) -> Array:
@@ -120,10 +157,10 @@ def _all(flags: Array) -> bool:
 
 
 def _count_legal(mask: Array) -> Array:
-    choices: Array = mask.sum(1)
-    if not choices.all():
-        raise ValueError(f"Root {choices.argmin()} has no legal action to search.")
-    return choices
+    counts: Array = mask.sum(1)
+    if not counts.all():
+        raise ValueError(f"Root {counts.argmin()} has no legal action to search.")
+    return counts
 
 
 def _checked_noise(noise: ArrayLike | None, shape: tuple[int, ...], uses_gumbel: bool) -> Array:

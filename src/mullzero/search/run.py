@@ -1,6 +1,7 @@
 """The search from end to end: prepare the roots, grow the trees, read the result."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ def search(
     *,
     discount: float,
     continuous: bool = False,
+    choices: Sequence[int] = (),
     legal: ArrayLike | None = None,
     rng: np.random.Generator | None = None,
     explore: bool = True,
@@ -34,7 +36,8 @@ def search(
 
     discount: per step; negative for a two-player game.
     continuous: whether policies are Gaussians, from which actions are sampled.
-    legal: [B, P], the actions allowed at the roots.
+    choices: the sizes of the one-hots in which sampled actions end. Their means are logits.
+    legal: [B, P], the actions allowed at the roots. With `choices`, [B, D], the options.
     rng: the only source of randomness; seeded by the system if absent.
     explore: False evaluates, with no noise and no widened candidates.
     temperature: pUCT explores in proportion to visits ** (1 / temperature).
@@ -46,14 +49,21 @@ def search(
         raise ValueError(f"discount={discount} must be between -1 and 1.")
     if not 0 <= temperature < math.inf:
         raise ValueError(f"temperature={temperature} must be finite and at least 0.")
-    rng = rng or np.random.default_rng()
+    rng, choices = rng or np.random.default_rng(), tuple(choices)
     roots = prepare_roots(
-        root, config, continuous=continuous, legal=legal, noise=noise, rng=rng, explore=explore
+        root,
+        config,
+        continuous=continuous,
+        choices=choices,
+        legal=legal,
+        noise=noise,
+        rng=rng,
+        explore=explore,
     )
     rules = make_rules(config, roots, discount)
-    tree = plant(roots, rules)
+    tree = plant(roots, rules, choices)
     if config.simulations > 0 and len(roots.value) > 0:
-        schedule = make_schedule(config, len(roots.value), roots.choices)
+        schedule = make_schedule(config, len(roots.value), roots.allowed)
         if isinstance(model, CompiledModel):
             assert isinstance(root, ArrayRoot)
             grow_compiled(tree, rules, schedule, model, root)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from mullzero.data.actions import choice_runs
 from mullzero.search.model import Model, Prediction, check_shapes, shapes_after
 from mullzero.search.roots import ACTION_LIMIT
 from mullzero.search.states import StatePool
@@ -42,10 +43,15 @@ class Grown(NamedTuple):
 
 
 def grow_tensors(
-    seeds: Seeds, rules: Rules, calls: tuple[range, ...], model: Model, root: Prediction
+    seeds: Seeds,
+    rules: Rules,
+    calls: tuple[range, ...],
+    choices: tuple[int, ...],
+    model: Model,
+    root: Prediction,
 ) -> tuple[Grown, Tensor]:
     """Also returns whether all of each tree's predictions were finite, [B]."""
-    tree, batch = _TensorTree(seeds, rules, root.value), len(root.value)
+    tree, batch = _TensorTree(seeds, rules, choices, root.value), len(root.value)
     pool, prediction = StatePool(root.state, calls[-1].start), root
     for new in calls:
         rows, action = tree.descend(new)
@@ -72,8 +78,11 @@ class _Edges(NamedTuple):
 
 
 class _TensorTree:
-    def __init__(self, seeds: Seeds, rules: Rules, root_value: Tensor) -> None:
+    def __init__(
+        self, seeds: Seeds, rules: Rules, choices: tuple[int, ...], root_value: Tensor
+    ) -> None:
         batch, nodes, dimensions = seeds.draws.shape
+        self.choice_runs = choice_runs(dimensions, choices)
         self.seeds, self.rules, self.root_width = seeds, rules, seeds.logits.shape[1]
         width, zeros = max(self.root_width, rules.inner_width), seeds.logits.new_zeros
         self.trees = torch.arange(batch, device=root_value.device)
@@ -227,6 +236,10 @@ class _TensorTree:
         if self.action.shape[2]:
             mean, std = self.gaussian[self.trees, parent].chunk(2, 1)
             drawn = (mean + std * self.action[:, new]).tanh().clamp(-ACTION_LIMIT, ACTION_LIMIT)
+            for span, count in self.choice_runs:
+                scores = (mean[:, span] + self.action[:, new, span]).unflatten(1, (-1, count))
+                best = scores.argmax(2, keepdim=True)
+                drawn[:, span] = torch.zeros_like(scores).scatter_(2, best, 1).flatten(1)
             candidate = self.seeds.candidates[self.trees, first]
             self.action[:, new] = drawn.where(child[:, None] > 0, candidate)
 

@@ -52,8 +52,9 @@ class Tree(NamedTuple):
     turns: Array  # [B, P] the simulations sent down each root edge, finished or not
 
     candidates: Array  # [B, P, D]
+    choices: Array  # the sizes of the one-hots in which an action ends
     gaussian: Array  # [N, B, 2D] the node's policy
-    action: Array  # [B, N, D] that leads to the node; until then, the normal draw that will pick it
+    action: Array  # [B, N, D] that leads to the node; until then, the noise that will pick it
 
 
 def make_rules(config: SearchConfig, roots: Roots, discount: float) -> Rules:
@@ -71,7 +72,7 @@ def make_rules(config: SearchConfig, roots: Roots, discount: float) -> Rules:
     )
 
 
-def plant(roots: Roots, rules: Rules) -> Tree:
+def plant(roots: Roots, rules: Rules, choices: tuple[int, ...]) -> Tree:
     """Trees that hold only their roots."""
     batch, nodes, dimensions = roots.draws.shape
     width = roots.logits.shape[1]
@@ -95,6 +96,7 @@ def plant(roots: Roots, rules: Rules) -> Tree:
         rank=roots.noisy_logits.copy(),
         turns=np.zeros((batch, width), np.int64),
         candidates=roots.candidates,
+        choices=np.array(choices, np.int64),
         gaussian=np.empty((nodes, batch, 2 * dimensions), np.float32),
         action=roots.draws,
     )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mullzero.config.training import LossConfig
+from mullzero.models.factored import FactoredPolicy
 from mullzero.models.gaussian import SquashedGaussian
 from mullzero.models.scalars import Scalar
 from mullzero.training.staging import BatchTensors
@@ -31,6 +32,7 @@ class Loss:
     value_scalar: Scalar
     reward_scalar: Scalar
     continuous: bool
+    choices: tuple[int, ...] = ()
     keeps_spread: bool = False
     """States that are compared directly would agree best if they were all the same."""
 
@@ -39,7 +41,9 @@ class Loss:
         if not self.continuous:
             return {}
         draws, (*positions, size) = self.config.entropy_draws, targets.chosen.shape
-        return {"entropy": (draws, *(positions if draws < _DRAWS_TO_SHARE else (1, 1)), size)}
+        if not (dials := size - sum(self.choices)):
+            return {}
+        return {"entropy": (draws, *(positions if draws < _DRAWS_TO_SHARE else (1, 1)), dials)}
 
     def __call__(
         self, outputs: Unrolled, targets: BatchTensors, noise: Mapping[str, Tensor]
@@ -99,10 +103,15 @@ class Loss:
         if not self.continuous:
             log_p = outputs.log_softmax(-1)
             return -(targets.policy * log_p).sum(-1), -(log_p.exp() * log_p).sum(-1)
-        policy = SquashedGaussian.from_outputs(outputs)
-        entropy = policy.entropy(noise["entropy"])
+        policy: FactoredPolicy | SquashedGaussian
+        if self.choices:
+            policy = FactoredPolicy.from_outputs(outputs, self.choices)
+            entropy = policy.entropy(noise.get("entropy"))
+        else:
+            policy = SquashedGaussian.from_outputs(outputs)
+            entropy = policy.entropy(noise["entropy"])
         kind = self.config.continuous_policy
-        if kind == "chosen" or (kind == "auto" and policy.mean.shape[-1] > 1):
+        if kind == "chosen" or (kind == "auto" and targets.chosen.shape[-1] > 1):
             return -policy.log_prob(targets.chosen), entropy
         log_p = policy.log_prob(targets.candidates.movedim(2, 0).contiguous())
         return -(targets.policy.movedim(2, 0) * log_p).sum(0), entropy

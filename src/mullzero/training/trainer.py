@@ -85,6 +85,7 @@ class Trainer:
             value_scalar=network.value_scalar,
             reward_scalar=network.reward_scalar,
             continuous=spec.continuous,
+            choices=spec.choices,
             keeps_spread=model.consistency == "direct",
         )
         dtype = training_dtype(precision, network, device, batch_size)
