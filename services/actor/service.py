@@ -13,6 +13,7 @@ from mullzero.data.versions import update_of
 from mullzero.rpc.channels import DEADLINE_SECONDS, Peer
 from mullzero.rpc.codec import encode
 from mullzero.rpc.membership import PARAM_SERVER
+from mullzero.rpc.station import Station
 from mullzero.rpc.weights import Subscription
 from mullzero.rpc.worker import Service, Worker
 from mullzero.v1 import param_server_pb2 as run_pb
@@ -34,19 +35,24 @@ class ActorService(Service):
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        self._actor = Actor(worker.config, worker.spec, worker.number)
+        self._station = worker.station or Station()
+        first = worker.station and worker.station.instance
+        self._actor = Actor(worker.config, worker.spec, worker.number, first)
         self._weights = Subscription(run_pb.SLOT_SELF_PLAY)
         self._id, self._sequence = uuid.uuid4().hex, 0
         # Outlasts a broken connection, so that its chunk is sent again and never skipped.
         self._playing: asyncio.Task[pb.AppendRequest] | None = None
 
     async def run(self) -> None:
+        self._station.has_actor.set()
         with_peers = self.worker.membership.with_peers
         await first_of(
             with_peers(self._weights.follow, PARAM_SERVER), with_peers(self._act, "replay")
         )
 
     async def close(self) -> None:
+        if self._playing:
+            self._playing.cancel()
         await self.worker.compute(self._actor.close)
 
     async def _act(self, replay: Peer) -> None:
@@ -86,16 +92,18 @@ class ActorService(Service):
     async def _play(self, lease: Lease) -> pb.AppendRequest:
         weights = await self._weights.wait_for(lambda v: update_of(v) >= lease.weights_update)
         self._sequence += 1
+        station = self._station
         request = pb.AppendRequest(actor_id=self._id, token=lease.token, sequence=self._sequence)
 
         def play() -> None:
             self._actor.player.use(weights)
-            chunk, figures = self._actor.play(lease, _CHUNK_SECONDS)
+            chunk, figures = self._actor.play(lease, _CHUNK_SECONDS, lambda: station.is_awaited)
             self.worker.meter.record(figures)
             encode(chunk, request.chunk)
             request.abandoned.extend(self._actor.abandoned)
 
-        await self.worker.compute(play)
+        async with station.training(lambda: self._actor.can_lend):
+            await self.worker.compute(play)
         info = self.worker.membership.identity.info
         info.clear()
         info.update(self._actor.info.means())

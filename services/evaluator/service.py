@@ -1,8 +1,10 @@
 """The evaluator over gRPC."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Generator
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 
 from mullzero.base.waiting import first_of
@@ -17,6 +19,8 @@ from mullzero.v1.param_server_pb2_grpc import ParamServerServiceStub
 
 from .evaluator import Evaluator, Judgement, T, advance
 
+log = logging.getLogger(__name__)
+
 _SLICE_SECONDS = 0.25
 
 
@@ -27,10 +31,14 @@ class EvaluatorService(Service):
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        self._evaluator = Evaluator(worker.config, worker.spec)
+        shared = worker.station and worker.station.instance
+        self._evaluator = Evaluator(worker.config, worker.spec, shared)
         self._weights = Subscription(pb.SLOT_LATEST)
 
     async def run(self) -> None:
+        if self.worker.config.env.instances == 1 and not self.worker.station:
+            log.info("With env.instances=1 the actor's process evaluates, so this one only waits.")
+            await asyncio.Future()
         following = self.worker.membership.with_peers(self._weights.follow, PARAM_SERVER)
         await first_of(self._keep_judging(), following)
 
@@ -40,14 +48,24 @@ class EvaluatorService(Service):
     async def _keep_judging(self) -> None:
         judged = ABSENT
         while True:
-            weights = await self._weights.wait_for(partial(_is_news, judged=judged))
-            judged, judging = weights.version, self._evaluator.judge(weights)
-            if judgement := await self._finish(judging, partial(self._is_overtaken, weights)):
-                self.worker.meter.record({"evaluations_total": 1})
-                report = partial(self._report, weights, judgement)
-                await self.worker.membership.once(report, PARAM_SERVER)
-                if judgement.target_reached:
-                    await asyncio.Future()
+            await self._weights.wait_for(is_news := partial(_is_news, judged=judged))
+            async with self._turn():
+                weights = await self._weights.wait_for(is_news)  # by now there may be newer ones
+                judged, judging = weights.version, self._evaluator.judge(weights)
+                if judgement := await self._finish(judging, partial(self._is_overtaken, weights)):
+                    self.worker.meter.record({"evaluations_total": 1})
+                    report = partial(self._report, weights, judgement)
+                    await self.worker.membership.once(report, PARAM_SERVER)
+                    if judgement.target_reached:
+                        await asyncio.Future()
+
+    def _turn(self) -> AbstractAsyncContextManager[None]:
+        """At the actor's instance, if it plays in that."""
+        membership, station = self.worker.membership, self.worker.station
+        if not station:
+            return nullcontext()
+        until = membership.changes.until
+        return station.evaluating(lambda: until(lambda: membership.run.phase >= pb.PHASE_DRAINING))
 
     def _is_overtaken(self, weights: Published) -> bool:
         """Whether the run's last weights have arrived, since the run ends with those."""

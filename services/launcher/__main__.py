@@ -6,8 +6,8 @@ import logging
 import os
 import signal
 import sys
-from functools import partial
-from typing import Any, NoReturn
+from functools import cache, partial
+from typing import Any
 
 from mullzero.base import logs
 from mullzero.base.machine import limit_threads
@@ -39,17 +39,22 @@ def main() -> None:
     from pydantic import TypeAdapter
     from setproctitle import setproctitle
 
+    from mullzero.config.env import EnvConfig
+    from mullzero.errors import MullZeroError, UsageError
     from mullzero.models.interpreted import load_kernels
-    from mullzero.rpc.worker import ServeOptions, run_worker
+    from mullzero.rpc.station import Station
+    from mullzero.rpc.worker import ServeOptions
     from mullzero.runs.folder import RunFolder
     from mullzero.runs.record import RunRecord
 
     from ..param_server.roster import ROLES
     from ..param_server.service import run_param_server
-    from .roles import service_of
+    from .roles import run_actor, runner_of
     from .serving import serve
 
-    services = {role: partial(run_worker, service_of(role)) for role in ROLES}
+    station = cache(Station)  # made only in a child
+    services = {role: runner_of(role) for role in ROLES}
+    services["actor"] = lambda options, stop: run_actor(options, stop, station())
     read_options = TypeAdapter(ServeOptions).validate_python
     load_kernels()
     gc.freeze()
@@ -58,25 +63,48 @@ def main() -> None:
     async def serve_the_run(options: ServeOptions, stop: asyncio.Event) -> None:
         assert options.run_dir
         folder = RunFolder(options.run_dir)
-        config = RunRecord.load(folder.record).config
-        await run_param_server(config, folder, options, stop, tracked=False)
+        record = RunRecord.load(folder.record)
+        await run_param_server(
+            record.config, folder, options, stop, spec=record.spec, tracked=False
+        )
 
-    def live(order: dict[str, Any], tell: Tell) -> NoReturn:
-        role, options = order["role"], read_options(order["options"])
+    def describe(env: str | None, tell: Tell) -> bool:
+        """For the `Keeper`. Returns whether this process lives on, to be the first actor."""
+        instance, submit = station().instance, station().thread.submit
+        if env is None:
+            submit(instance.close).result()
+            return False
+        try:
+            spec = submit(
+                instance.open, EnvConfig.model_validate_json(env), training=False
+            ).result()
+            tell("spec", spec.model_dump_json())
+        except MullZeroError as error:
+            tell("refusal" if isinstance(error, UsageError) else "error", str(error))
+        return True
+
+    def live(order: dict[str, Any], tell: Tell) -> bool:
+        role = order["role"]
         sys.argv[1:] = ["serve", role]
         setproctitle(f"mullzero serve {role}")
         limit_threads(order["threads"])
         torch.set_num_threads(order["threads"])
         np.random.seed()  # or the users' environments would all draw the same numbers
         torch.default_generator.seed()
+        logs.log.handlers.clear()  # those of an earlier order
         logs.start_logging()
         logs.log.addHandler(_Relay(tell))
+        if "describe" in order:
+            return describe(order["describe"], tell)
+        options = read_options(order["options"])
 
         def on_error(cause: str) -> None:
             tell("error", cause[:_LONGEST_MESSAGE])
             logs.print_error(cause)
 
-        serve(partial(services.get(role, serve_the_run), options), [signal.SIGTERM], on_error)
+        return serve(
+            partial(services.get(role, serve_the_run), options), [signal.SIGTERM], on_error
+        )
 
     raise_children(live)
 

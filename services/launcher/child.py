@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+import socket
 import time
 from collections import deque
 from collections.abc import Callable
@@ -33,8 +34,15 @@ class Child:
     """Its output goes to a log file, and its warnings to `tell` as well."""
 
     def __init__(
-        self, nursery: Nursery, order: dict[str, Any], log: Path, tell: Callable[[str], None]
+        self,
+        nursery: Nursery,
+        order: dict[str, Any],
+        log: Path,
+        tell: Callable[[str], None],
+        idle: socket.socket | None = None,
     ) -> None:
+        """`idle` is the line to a child that is there already, and is to be its first process."""
+        self._idle = idle
         self._nursery, self._order, self._log, self._tell = nursery, order, log, tell
         self.name, self.finished = log.stem, asyncio.Event()
         self.pid: int | None = None
@@ -103,7 +111,7 @@ class Child:
 
     async def _run_once(self) -> int:
         self._started, self._error, self._was_silent = time.monotonic(), "", False
-        line = self._nursery.fork(self._order, self._log)
+        line, self._idle = self._nursery.fork(self._order, self._log, self._idle), None
         messages, self._line = await asyncio.open_unix_connection(sock=line, limit=2**20)
         if self._stopping.is_set():  # while there was no line to close
             self.retire()

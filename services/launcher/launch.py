@@ -13,7 +13,6 @@ import uvloop
 from mullzero.base.files import HANDOVER_SECONDS, own_folder
 from mullzero.config import Config
 from mullzero.data.layout import Layout
-from mullzero.envs import describe
 from mullzero.errors import BusyError, MullZeroError
 from mullzero.rpc.status import merged_metrics
 from mullzero.rpc.tls import check_tls
@@ -30,6 +29,7 @@ from mullzero.v1.param_server_pb2 import WatchStatusResponse
 from ..replay.sizing import ring_capacity
 from .callbacks import Callbacks
 from .interrupts import Interrupts
+from .keeper import Keeper
 from .nursery import Nursery
 from .progress import Progress
 from .supervisor import Listener, Supervisor, reserved_address
@@ -46,20 +46,18 @@ def launch_command(
     callbacks: Callbacks | None = None,
 ) -> tuple[Summary, RunFolder]:
     """Start or resume the run that a command means. Without a nursery, in this process."""
-    config, folder = command.find_run(run_dir)
-    # No other process can import what a script or a notebook defines.
-    names = (config.env.id, config.model.factory or "")
-    nursery = None if any(name.startswith("__main__:") for name in names) else nursery
-    try:
-        summary = launch(
-            config, folder, command.origin, nursery=nursery, quiet=quiet, callbacks=callbacks
-        )
-        return summary, folder
-    except BusyError:
-        if command.find_run(run_dir)[1] == folder:
-            raise
-    # A command with other settings took the new folder first.
-    return launch_command(command, run_dir, nursery, quiet=quiet, callbacks=callbacks)
+    with Keeper(nursery) as keeper:
+        config, folder = keeper.find_run(command, run_dir)
+        while True:
+            try:
+                summary = launch(
+                    config, folder, command.origin, keeper=keeper, quiet=quiet, callbacks=callbacks
+                )
+                return summary, folder
+            except BusyError:  # A command with other settings may have taken the new folder first.
+                taken, (config, folder) = folder, keeper.find_run(command, run_dir)
+                if folder == taken:
+                    raise
 
 
 def launch(
@@ -68,12 +66,20 @@ def launch(
     origin: Origin | None = None,
     *,
     nursery: Nursery | None = None,
+    keeper: Keeper | None = None,
     quiet: bool = False,
     callbacks: Callbacks | None = None,
 ) -> Summary:
-    """Start or resume a run, and see it to its end. A failure is raised."""
-    spec = describe(config.env)
-    check_run(config, spec, folder, single_process=nursery is None)
+    """Start or resume a run, and see it to its end. A failure is raised.
+
+    A `keeper` that has described the environment before brings its own nursery.
+    """
+    if keeper is None:
+        with Keeper(nursery) as keeper:
+            return launch(config, folder, origin, keeper=keeper, quiet=quiet, callbacks=callbacks)
+    keeper.mind(config.model.factory)
+    spec = keeper.describe(config.env)
+    check_run(config, spec, folder, single_process=keeper.nursery is None)
     callbacks = Callbacks() if callbacks is None else callbacks
 
     def end(summary: Summary) -> Summary:
@@ -99,13 +105,13 @@ def launch(
         trackers.follow(record, folder)
         progress.tell(f"{verb} {config.env.id} in {folder.path}")
         try:
-            if nursery is None:
+            if keeper.nursery is None:
                 from .single_process import run_in_turn  # Only this needs torch in the launcher.
 
-                run_in_turn(config, spec, folder, progress, interrupts, callbacks)
+                run_in_turn(config, spec, folder, keeper.instance, progress, interrupts, callbacks)
             else:
                 _run_services(
-                    partial(_supervise, config, folder, progress, interrupts, nursery), callbacks
+                    partial(_supervise, config, folder, progress, interrupts, keeper), callbacks
                 )
         except Exception as error:
             with suppress(MullZeroError):
@@ -172,7 +178,7 @@ async def _supervise(
     folder: RunFolder,
     progress: Progress,
     interrupts: Interrupts,
-    nursery: Nursery,
+    keeper: Keeper,
     listener: Listener | None,
 ) -> None:
     interrupted, loop = asyncio.Event(), asyncio.get_running_loop()
@@ -180,4 +186,4 @@ async def _supervise(
     with suppress(OSError):  # a full disk is told by whoever has state to store
         folder.logs.mkdir(exist_ok=True)
     with interrupts.calling(interrupt), reserved_address() as address:
-        await Supervisor(config, folder, progress, address, nursery).run(interrupted, listener)
+        await Supervisor(config, folder, progress, address, keeper).run(interrupted, listener)

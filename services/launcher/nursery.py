@@ -1,7 +1,7 @@
 """A process that imports the libraries once and forks each local service, so that they share both
 the time and the pages. The launcher cannot fork them itself: it has threads and live channels.
 
-Each child has a socket to the launcher, its line. One order comes down it, and `tell` goes up.
+Each child has a socket to the launcher, its line. Orders come down it, and `tell` goes up.
 """
 
 import json
@@ -18,10 +18,11 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, NoReturn
 
 Tell = Callable[[str, object], None]
-"""Sends the launcher one of `pid`, `warning`, `error` and `exit_code`, with its value."""
+"""Sends the launcher a kind of news, such as `pid`, `warning` or `error`, with its value."""
 
 _COMMAND = (sys.executable, "-P", "-u", "-m", __package__)
 _ORPHAN_SECONDS = 8.0
@@ -54,12 +55,19 @@ class Nursery(ExitStack):
         self.enter_context(self._process)
         self.callback(self._process.kill)
 
-    def fork(self, order: dict[str, Any], log: Path) -> socket.socket:
-        """The line of a new child, whose output goes to `log`."""
+    def fork(
+        self, order: dict[str, Any], log: Path | None, line: socket.socket | None = None
+    ) -> socket.socket:
+        """The line of a new child, whose output goes to `log`. Or use the idle one at `line`."""
+        message = json.dumps([order, log and str(log)]).encode() + b"\n"
+        if line:
+            with suppress(OSError):
+                line.sendall(message)
+            return line
         self.start()
         ours, theirs = socket.socketpair()
         with theirs, suppress(OSError):  # if it has just died, the line's end says so
-            ours.sendall(json.dumps([order, str(log)]).encode() + b"\n")
+            ours.sendall(message)
             socket.send_fds(self._control, [b"!"], [theirs.fileno()])
         return ours
 
@@ -69,7 +77,10 @@ class Nursery(ExitStack):
 
 
 def raise_children(live: Callable[[dict[str, Any], Tell], object]) -> None:
-    """The nursery's end: `live(order, tell)` in a child for each order, until the launcher goes."""
+    """The nursery's end: `live(order, tell)` in a child for each order, until the launcher goes.
+
+    A child whose `live` returns True waits for another order.
+    """
     control, lines = socket.socket(fileno=os.dup(0)), dict[int, socket.socket]()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
@@ -95,18 +106,27 @@ def raise_children(live: Callable[[dict[str, Any], Tell], object]) -> None:
 
 def _be_child(line: socket.socket, live: Callable[[dict[str, Any], Tell], object]) -> NoReturn:
     try:
-        order, log = json.loads(line.makefile("rb").readline())
-        with suppress(OSError), Path(log).open("ab") as output:  # a full disk is told elsewhere
-            for stream in (1, 2):
-                os.dup2(output.fileno(), stream)
+        orders = SimpleQueue[tuple[dict[str, Any], str | None]]()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        threading.Thread(target=_end_with_launcher, args=[line], daemon=True).start()
-        _tell(line, "pid", os.getpid())
-        live(order, partial(_tell, line))
+        threading.Thread(target=_listen, args=[line, orders], daemon=True).start()
+        while True:
+            order, log = orders.get()
+            with suppress(OSError):  # a full disk is told elsewhere
+                if log:
+                    _write_output_to(Path(log))
+            _tell(line, "pid", os.getpid())
+            if live(order, partial(_tell, line)) is not True:
+                break
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(1)
+
+
+def _write_output_to(log: Path) -> None:
+    with log.open("ab") as output:
+        for stream in (1, 2):
+            os.dup2(output.fileno(), stream)
 
 
 def _tell(line: socket.socket, kind: str, value: object) -> None:
@@ -115,10 +135,11 @@ def _tell(line: socket.socket, kind: str, value: object) -> None:
         line.sendall(f"\n{json.dumps([kind, value])}\n".encode())
 
 
-def _end_with_launcher(line: socket.socket) -> None:
-    """The launcher's end of the line closes however it dies."""
-    with suppress(OSError):
-        line.recv(1)
+def _listen(line: socket.socket, orders: SimpleQueue[Any]) -> None:
+    """And end with the launcher, whose end of the line closes however it dies."""
+    with suppress(OSError, ValueError):
+        for order in line.makefile("rb"):
+            orders.put(json.loads(order))
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(_ORPHAN_SECONDS)
     os._exit(1)

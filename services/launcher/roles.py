@@ -1,6 +1,40 @@
 """The service of each role, imported only when it is asked for: most of them load torch."""
 
-from mullzero.rpc.worker import Service
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from mullzero.base.waiting import first_of
+from mullzero.rpc.worker import ServeOptions, Service, run_worker
+
+if TYPE_CHECKING:
+    from mullzero.rpc.station import Station
+
+
+def runner_of(role: str) -> Callable[[ServeOptions, asyncio.Event], Awaitable[None]]:
+    """What a process of this role runs. Its imports are done by the time this returns."""
+    kind = service_of(role)
+    return run_actor if role == "actor" else partial(run_worker, kind)
+
+
+async def run_actor(
+    options: ServeOptions, stop: asyncio.Event, station: "Station | None" = None
+) -> None:
+    """With the evaluator beside it, if the run has only one instance of its environment."""
+    from mullzero.rpc.station import Station
+
+    station = station or Station()
+    workers = [asyncio.create_task(run_worker(service_of("actor"), options, stop, station))]
+    await first_of(asyncio.shield(workers[0]), station.has_actor.wait())
+    if station.is_shared:  # The ports that were given are the actor's.
+        own = replace(
+            options, listen=ServeOptions.listen, metrics_listen=ServeOptions.metrics_listen
+        )
+        workers.append(asyncio.create_task(run_worker(service_of("evaluator"), own, stop, station)))
+    await asyncio.gather(*workers)
+    await station.close()
 
 
 def service_of(role: str) -> type[Service]:

@@ -11,6 +11,7 @@ from mullzero.config import Config
 from mullzero.data.frames import unpack_frames
 from mullzero.data.versions import version_of
 from mullzero.data.weights import Published
+from mullzero.envs.instance import Instance
 from mullzero.errors import MullZeroError, UsageError
 from mullzero.rpc.status import STRIDE_STEPS
 from mullzero.runs.folder import RunFolder
@@ -50,11 +51,12 @@ def run_in_turn(
     config: Config,
     spec: EnvSpec,
     folder: RunFolder,
+    instance: Instance,
     progress: Progress,
     interrupts: Interrupts,
     callbacks: Callbacks,
 ) -> None:
-    with Turns(config, spec, folder) as turns:
+    with Turns(config, spec, folder, instance) as turns:
         reported_at, record = time.monotonic(), turns.run.record
         while not (turns.run.outcome or interrupts.happened):
             strides = record.env_steps // STRIDE_STEPS
@@ -71,8 +73,12 @@ def run_in_turn(
 class Turns(ExitStack):
     """In each turn the actor plays what the pace allows, then the learner makes one update."""
 
-    def __init__(self, config: Config, spec: EnvSpec, folder: RunFolder) -> None:
+    def __init__(
+        self, config: Config, spec: EnvSpec, folder: RunFolder, instance: Instance
+    ) -> None:
+        """`instance` is the actor's first, and the evaluator's too if the run has no other."""
         super().__init__()
+        self._is_shared = config.env.instances == 1
         with ExitStack() as opened:
             if "OMP_NUM_THREADS" not in os.environ:  # or the sums would round by the core count
                 opened.callback(torch.set_num_threads, torch.get_num_threads())
@@ -83,9 +89,12 @@ class Turns(ExitStack):
             opened.enter_context(closing(self._replay))
             self._learner = Learner(config, spec, folder.of("learner"), run_id)
             opened.enter_context(closing(self._learner))
-            self._actor = opened.enter_context(Actor(config, spec, number := run.admit("actor")))
+            self._actor = opened.enter_context(
+                Actor(config, spec, number := run.admit("actor"), instance)
+            )
             self._reanalyzer = Reanalyzer(config, spec, run.admit("reanalyzer"))
-            self._evaluator = opened.enter_context(closing(Evaluator(config, spec)))
+            evaluator = Evaluator(config, spec, instance if self._is_shared else None)
+            self._evaluator = opened.enter_context(closing(evaluator))
             self.push(opened.pop_all())
         self._spec, self._meter = spec, Meter("all")
         self._actor_id, self._sequence = f"in turn {number}", 0
@@ -98,8 +107,11 @@ class Turns(ExitStack):
         self.run.observe(
             pb.Standing(env_steps=self._replay.env_steps, updates=self._learner.updates)
         )
-        if (latest := self._weights(LATEST)).version != self._judged:
-            self._judge(latest, interrupts)
+        # Evaluation waits for the end of the game in a shared instance, while that can come.
+        plays_on = (played or learned) and self.run.phase < pb.PHASE_DRAINING
+        must_wait = self._is_shared and plays_on and not self._actor.can_lend
+        if self._has_news() and not must_wait:
+            self._judge(self._weights(LATEST), interrupts)
         elif not (played or learned):
             raise MullZeroError("Neither side can go on, because replay cannot fill a batch.")
 
@@ -116,11 +128,16 @@ class Turns(ExitStack):
         self._publish(pb.SLOT_LATEST, self._weights(LATEST))
         self.report()
 
+    def _has_news(self) -> bool:
+        return self._weights(LATEST).version != self._judged
+
     def _play(self) -> bool:
         lease = self._replay.lease(self._actor_id, self._actor.wanted, now=0)
         if lease.steps:
             self._actor.player.use(self._weights(SELF_PLAY))
-            chunk, figures = self._actor.play(lease)
+            chunk, figures = self._actor.play(
+                lease, is_awaited=lambda: self._is_shared and self._has_news()
+            )
             self._sequence += 1
             self._replay.append(
                 self._actor_id, lease.token, self._sequence, chunk, self._actor.abandoned

@@ -23,7 +23,7 @@ from mullzero.v1 import param_server_pb2 as pb
 
 from .child import Child
 from .cores import share_cores
-from .nursery import Nursery
+from .keeper import Keeper
 from .progress import Progress
 
 Listener = Callable[[pb.WatchStatusResponse], None]
@@ -39,10 +39,10 @@ class Supervisor:
     """The parameter server starts first and stops last, so that it hears the final counts."""
 
     def __init__(
-        self, config: Config, folder: RunFolder, progress: Progress, address: str, nursery: Nursery
+        self, config: Config, folder: RunFolder, progress: Progress, address: str, keeper: Keeper
     ) -> None:
         self._config, self._folder = config, folder
-        self._progress, self._address, self._nursery = progress, address, nursery
+        self._progress, self._address, self._keeper = progress, address, keeper
         ensure_token(folder.token)
         authority = Path(config.tls.authority) if config.tls else None
         self._access = client_access(folder.token, authority)
@@ -53,7 +53,9 @@ class Supervisor:
         self._server = self._child("param_server", "param_server", 1, listen=address)
         replicas = {"actor": config.actor.replicas, "reanalyzer": config.reanalyzer.replicas}
         threads = share_cores(available_cores(), **replicas)
-        if not config.budget.env_steps:  # offline
+        if config.env.instances == 1:  # The actor's process is the evaluator's too.
+            del threads["evaluator"]
+        elif not config.budget.env_steps:  # offline
             replicas["actor"] = 0
         self._workers = {
             self._child(
@@ -92,7 +94,9 @@ class Supervisor:
     def _child(self, role: str, name: str, threads: int, **options: str) -> Child:
         options["run_dir"] = str(self._folder.path)
         order = {"role": role, "threads": threads, "options": options}
-        return Child(self._nursery, order, self._folder.logs / f"{name}.log", self._progress.tell)
+        nursery, idle = self._keeper.nursery, self._keeper.hand_over() if role == "actor" else None
+        assert nursery is not None
+        return Child(nursery, order, self._folder.logs / f"{name}.log", self._progress.tell, idle)
 
     async def _first_failure(self, tasks: list[asyncio.Task[None]]) -> None:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
@@ -120,8 +124,9 @@ class Supervisor:
         heard = {w.pid for w in status.workers if w.host == host and w.silent_seconds < 2}
         for child in (self._server, *self._workers):
             child.heartbeats += child.pid in heard
+        spent = ("reanalyzer",) if self._config.env.instances == 1 else ("actor", "reanalyzer")
         for child, role in self._workers.items():
-            if role in ("actor", "reanalyzer") and status.phase >= pb.PHASE_FINAL_EVALUATION:
+            if role in spent and status.phase >= pb.PHASE_FINAL_EVALUATION:
                 child.retire()
         self._progress.show(status)
         self._changes.notify()

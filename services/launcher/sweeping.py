@@ -39,6 +39,8 @@ def run_sweep(
         raise UsageError(f"{agenda.out} is one run's folder. Give the sweep another as --out.")
     _check(agenda, single_process)
     by_cores = math.ceil(available_cores() / (1 if single_process else _CORES_OF_A_RUN))
+    if any(entry.config["env"].get("instances") for entry in agenda.samples()):
+        jobs = jobs or 1  # The limit is likely to be the machine's, and not each run's.
     jobs = jobs or min(by_cores, available_memory() // _BYTES_OF_A_RUN)
     try:
         agenda.out.mkdir(parents=True, exist_ok=True)

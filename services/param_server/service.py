@@ -23,6 +23,7 @@ from mullzero.rpc.worker import ServeOptions
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import Origin
 from mullzero.runs.tracking.processes import Trackers, check_trackers
+from mullzero.spec import EnvSpec
 from mullzero.telemetry import Meter
 from mullzero.v1 import param_server_pb2 as pb
 from mullzero.v1.param_server_pb2_grpc import add_ParamServerServiceServicer_to_server
@@ -47,6 +48,7 @@ async def run_param_server(
     stop: asyncio.Event,
     origin: Origin | None = None,
     *,
+    spec: EnvSpec | None = None,
     tracked: bool = True,
 ) -> None:
     """`tracked` is false under the launcher, which sees to the trackers itself."""
@@ -54,7 +56,7 @@ async def run_param_server(
     if config.tls:
         check_tls(config.tls)
     check_trackers(config)
-    spec = describe(config.env)
+    spec = spec or describe(config.env)
     with Trackers(lambda: True) as trackers, closing(Run(config, spec, folder, origin)) as run:
         if tracked:
             trackers.follow(run.record, folder)

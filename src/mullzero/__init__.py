@@ -39,7 +39,7 @@ else:
 def _describe_environment(env: Any) -> Any:
     from mullzero.envs import describe  # Only here: most processes never need Gymnasium.
 
-    return describe(env)
+    return (upcalls.describer.get() or describe)(env)
 
 
 upcalls.describe_environment = _describe_environment

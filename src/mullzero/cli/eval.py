@@ -17,7 +17,7 @@ from mullzero.agent.video import video_encoder, watchable_fps
 from mullzero.base.files import write_atomically
 from mullzero.base.output import check_free
 from mullzero.data.versions import update_of
-from mullzero.envs import describe, human_normalized
+from mullzero.envs import human_normalized
 from mullzero.errors import UsageError
 from mullzero.runs.stored_agent import StoredAgent
 
@@ -34,7 +34,7 @@ def run(arguments: Namespace) -> int:
     env, episodes = stored.config.env, arguments.episodes
     # Whatever the user's code prints is no part of the answer.
     with redirect_stdout(sys.stderr), Arena(env, stored.spec) as arena:
-        if describe(env) != stored.spec:
+        if arena.fleet.describe() != stored.spec:
             raise UsageError(f"The spaces of {env.id} have changed since this agent was trained.")
         planner = load_planner(stored, arguments.simulations, arguments.device)
         score = arena.score(planner, episodes, fresh_episodes(arguments.seed))
@@ -59,6 +59,8 @@ def _report(stored: StoredAgent, score: Score, simulations: int | None) -> dict[
         "simulations": stored.config.search.simulations if simulations is None else simulations,
         "updates": update_of(stored.version),
         "returns": score.returns,
+        "cut_episodes": score.cut,
+        "info": score.info,
     }
 
 
@@ -73,4 +75,7 @@ def _in_words(report: dict[str, Any], env_id: str) -> str:
         lines.append(f"95% confidence interval: {interval[0]:.5g} to {interval[1]:.5g}")
     if (normalized := report["human_normalized"]) is not None:
         lines.append(f"Human-normalised score: {normalized:.3f}")
+    if cut := report["cut_episodes"]:
+        lines.append(f"Cut off before their end: {cut} of the {count}")
+    lines += [f"Mean info[{name!r}]: {mean:.5g}" for name, mean in report["info"].items()]
     return "\n".join(lines)

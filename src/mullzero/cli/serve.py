@@ -18,8 +18,8 @@ def run(arguments: Namespace) -> NoReturn:
     start_logging()
     limit_threads(arguments.threads or available_cores())
     # Imported here, since NumPy and torch size their thread pools as they load.
-    from mullzero.rpc.worker import ServeOptions, run_worker
-    from mullzero.services.launcher.roles import service_of
+    from mullzero.rpc.worker import ServeOptions
+    from mullzero.services.launcher.roles import runner_of
 
     role, is_server = arguments.service, arguments.service == "param_server"
     if is_server and (arguments.join or not arguments.source):
@@ -29,17 +29,24 @@ def run(arguments: Namespace) -> NoReturn:
     options = ServeOptions(**{f.name: getattr(arguments, f.name) for f in fields(ServeOptions)})
     if not is_server:
         gc.disable()  # Importing torch leaves no garbage, and looking for it takes 0.4 s.
-        kind = service_of(role)
+        runner = runner_of(role)
         gc.freeze()
         gc.enable()
-        serve(partial(run_worker, kind, options), STOP_SIGNALS)
-    from mullzero.envs import describe
+        serve(partial(runner, options), STOP_SIGNALS)
     from mullzero.runs.command import Command
+    from mullzero.runs.record import RunRecord
+    from mullzero.services.launcher.keeper import Keeper
     from mullzero.services.launcher.launch import check_run
     from mullzero.services.param_server.service import run_param_server
 
     command = Command(arguments.source, arguments.overrides)
-    config, folder = command.find_run(arguments.run_dir)
+    with Keeper(None) as keeper:
+        config, folder = keeper.find_run(command, arguments.run_dir)
+        if config.env.instances and folder.record.exists():  # the workers may hold them all
+            spec = RunRecord.load(folder.record).spec
+        else:
+            spec = keeper.describe(config.env)
     if deployment() == "compose":  # where the workers have this host and these files too
-        check_run(config, describe(config.env), folder)
-    serve(partial(run_param_server, config, folder, options, origin=command.origin), STOP_SIGNALS)
+        check_run(config, spec, folder)
+    server = partial(run_param_server, config, folder, options, origin=command.origin, spec=spec)
+    serve(server, STOP_SIGNALS)

@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import re
 import sys
 from collections.abc import Callable
 from functools import reduce
@@ -61,7 +60,7 @@ def has_time_limit(env: Any) -> bool:
 def reward_threshold(config: EnvConfig) -> float | None:
     """That of a Gymnasium id, which its own module may register."""
     module_name, _, name = config.id.rpartition(":")
-    if module_name and re.search(r"-v\d+$", name):
+    if module_name:
         _import_from_working_folder(module_name)
     spec = gymnasium.registry.get(name)
     return None if spec is None or spec.reward_threshold is None else float(spec.reward_threshold)

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from threading import get_ident
-from typing import ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from pydantic import ValidationError
 
@@ -27,6 +27,9 @@ from mullzero.runs.folder import RunFolder
 from mullzero.spec import EnvSpec
 from mullzero.telemetry import Meter
 from mullzero.v1 import param_server_pb2 as pb
+
+if TYPE_CHECKING:
+    from mullzero.rpc.station import Station
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +58,11 @@ class ServeOptions:
 class Worker:
     """What a service has to work with, once it has joined a run."""
 
-    def __init__(self, options: ServeOptions, membership: Membership, meter: Meter) -> None:
+    def __init__(
+        self, options: ServeOptions, membership: Membership, meter: Meter, station: "Station | None"
+    ) -> None:
         self.options, self.membership, self.meter = options, membership, meter
+        self.station = station
         config, self.spec = _read_run(membership.run)
         self.config = config
         if options.device and hasattr(section := getattr(config, meter.role), "device"):
@@ -67,7 +73,7 @@ class Worker:
         self.standing = membership.identity.standing
         """Each heartbeat carries it."""
         self._job: object = None
-        self._thread = ThreadPoolExecutor(1, "compute")
+        self._thread = station.thread if station else ThreadPoolExecutor(1, "compute")
         self._thread_id = self._thread.submit(get_ident).result()
 
     @property
@@ -132,7 +138,12 @@ class Service(ABC):
         """Save and release what there is."""
 
 
-async def run_worker(kind: type[Service], options: ServeOptions, stop: asyncio.Event) -> None:
+async def run_worker(
+    kind: type[Service],
+    options: ServeOptions,
+    stop: asyncio.Event,
+    station: "Station | None" = None,
+) -> None:
     """Serve until the run no longer needs this worker, or `stop` is set."""
     meter = Meter(kind.role)
     access = client_access(options.token_file, options.tls_authority)
@@ -142,10 +153,12 @@ async def run_worker(kind: type[Service], options: ServeOptions, stop: asyncio.E
     try:
         joined = membership.changes.until(lambda: membership.run.run_id)
         await first_of(asyncio.shield(attending), stop.wait(), joined)
+        if station and membership.run.run_id:
+            station.is_shared = _read_run(membership.run)[0].env.instances == 1
         if membership.run.phase >= kind.leaves_at and not kind.reports_when_late:
             log.info("The run needs no %s any more.", kind.role)
         elif not stop.is_set():
-            worker = Worker(options, membership, meter)
+            worker = Worker(options, membership, meter, station)
             await first_of(_work(kind, worker, attending, stop), worker.watch())
     except FatalError as error:
         await membership.report_failure(error)

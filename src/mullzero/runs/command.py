@@ -5,11 +5,12 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from mullzero.base.upcalls import described_by
 from mullzero.config import Config
 from mullzero.config.loading import Keys, flatten, merge, override_keys, resolve, source_keys
 from mullzero.errors import UsageError
@@ -27,13 +28,18 @@ class Command:
         self._keys = merge(self._source, self._overrides)
         self._name, self.origin = str(source), Origin.of(self._source, self._keys)
 
+    def given(self, key: str) -> Any:
+        """What it says of a dotted key, or None."""
+        return flatten(self._keys).get(key)
+
     def find_run(self, run_dir: Path | None) -> tuple[Config, RunFolder]:
         """Without a folder: that of the run with these settings, or else a new one."""
         folder = RunFolder(run_dir.expanduser()) if run_dir else self._default_folder()
         if not folder.record.exists():
             return self._fresh, folder
-        config = self.resumed(RunRecord.load(folder.record))
-        with suppress(UsageError):  # the command need not make sense without the run
+        config = self.resumed(record := RunRecord.load(folder.record))
+        unbuilt = described_by(lambda _: record.spec) if config.env.instances else nullcontext()
+        with unbuilt, suppress(UsageError):  # the command need not make sense without the run
             if kept := sorted(differing(own := flat(config), flat(self._fresh)) & {*own}):
                 settings = " ".join(f"{key}={json.dumps(own[key])}" for key in kept)
                 log.warning(

@@ -109,7 +109,7 @@ def test_no_step_is_lost_or_doubled(story):
     frames = stored_frames(story.run.folder)
     assert len(frames) == len(set(frames)) == STEPS
     assert all(frames[: len(before)] == before for before in story.stored_at_kills)
-    played = defaultdict(lambda: [0])
+    played = defaultdict(list)  # The first actor's first numbers go on looking for shared state.
     for actor, number in frames:
         played[actor].append(number)
     assert len(played) == 2

@@ -66,7 +66,9 @@ def test_a_run_outlasts_ctrl_c_and_the_death_of_its_launcher(tmp_path):
 
 def test_two_runs_share_the_machine_and_one_names_its_broken_environment(tmp_path_factory):
     sound = NumberedRun(tmp_path_factory.mktemp("sound"), "budget.env_steps=100_000")
-    broken = NumberedRun(tmp_path_factory.mktemp("broken"), "watchdog.max_restarts=1")
+    broken = NumberedRun(
+        tmp_path_factory.mktemp("broken"), "watchdog.max_restarts=1", "env.crash_rate=0"
+    )
     sound.switch("slow")
     sound.switch("fork")
     broken.switch("break")

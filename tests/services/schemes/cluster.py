@@ -10,9 +10,9 @@ from mullzero.config import load_config
 from mullzero.data.versions import update_of
 from mullzero.rpc.access import client_access
 from mullzero.rpc.status import watch_status
-from mullzero.rpc.worker import ServeOptions, run_worker
+from mullzero.rpc.worker import ServeOptions
 from mullzero.runs.folder import RunFolder
-from mullzero.services.launcher.roles import service_of
+from mullzero.services.launcher.roles import runner_of
 from mullzero.services.param_server.service import run_param_server
 from mullzero.services.replay.replay import Replay
 
@@ -32,8 +32,7 @@ class Cluster:
     def start(self, *roles):
         options = ServeOptions(join=self.address, token_file=self.folder.token)
         for role in roles:
-            kind = service_of(role)
-            working = run_worker(kind, replace(options, run_dir=self.folder.path), self.stop)
+            working = runner_of(role)(replace(options, run_dir=self.folder.path), self.stop)
             self.workers.append(self._tasks.create_task(working))
 
     @property
@@ -85,8 +84,8 @@ class Recording:
         self.trained = []  # for each update: the ids of its steps
         append, note_updates = Replay.append, Replay.note_updates
 
-        def appending(replay, actor_id, token, sequence, chunk):
-            append(replay, actor_id, token, sequence, chunk)
+        def appending(replay, actor_id, token, sequence, chunk, abandoned):
+            append(replay, actor_id, token, sequence, chunk, abandoned)
             versions = chunk.steps.version.tolist()
             self.steps += [(update_of(version), len(self.updates)) for version in versions]
 
