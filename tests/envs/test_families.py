@@ -95,6 +95,19 @@ def test_atari_takes_the_maximum_of_the_last_two_frames():
 
 
 @atari
+@pytest.mark.parametrize("game", ["Backgammon", "VideoCheckers"])
+def test_a_start_presses_nothing_where_the_first_action_is_fire(game):
+    env, idle = (Atari(EnvConfig(id=f"ALE/{game}-v5")) for _ in range(2))
+    assert env._emulator.get_action_meanings()[0] == "FIRE"
+    env.reset(seed=0)
+    idle._emulator.reset(seed=0)
+    ours, theirs = env._emulator.ale, idle._emulator.ale
+    while theirs.getEpisodeFrameNumber() < ours.getEpisodeFrameNumber():
+        theirs.act(0)  # the console's own numbering, in which 0 is no action
+    np.testing.assert_array_equal(ours.getRAM(), theirs.getRAM())
+
+
+@atari
 def test_atari_trains_on_lives_and_evaluates_on_games(play):
     trained = random_game(play("ALE/Breakout-v5"))
     evaluated = random_game(play("ALE/Breakout-v5", training=False))
@@ -143,6 +156,12 @@ def test_dmc_names_and_seeds(play):
 
 
 @dmc
+def test_the_vast_bounds_of_lqr_are_narrowed(play):
+    actions = play("dmc/lqr-lqr_2_1").spec.action_space
+    assert (actions["low"], actions["high"]) == ([-1], [1])
+
+
+@dmc
 @opengl
 def test_dmc_pixels_show_the_scene_move(play):
     env = play("dmc/cartpole-swingup", pixels=True, action_repeat=8)
@@ -158,7 +177,8 @@ def test_dmc_without_opengl_has_states_and_explains_pixels():
 import ctypes.util
 ctypes.util.find_library = lambda name: None
 from mullzero.config.env import EnvConfig
-from mullzero.envs import describe
+from mullzero.envs import Environment, describe
+Environment(EnvConfig(id="dmc/quadruped-escape"), seed=0, training=True).reset()
 print(describe(EnvConfig(id="dmc/cartpole-swingup")).frame_shape)
 describe(EnvConfig(id="dmc/cartpole-swingup", pixels=True))
 """

@@ -30,16 +30,17 @@ class Atari(gymnasium.Env[Array, int]):
         kwargs = {"repeat_action_probability": 0.0, "full_action_space": False} | config.kwargs
         # Observing the RAM spares a copy of the screen on the frames that are skipped.
         self._emulator = ale_py.AtariEnv(game, frameskip=1, obs_type="ram", **kwargs)
-        self._skip = config.action_repeat
+        self._skip, self._noop = config.action_repeat, ale_py.Action.NOOP
         self.action_space = self._emulator.action_space
         self.observation_space = gymnasium.spaces.Box(0, 255, self.render().shape, np.uint8)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        _, info = self._emulator.reset(seed=seed)
+        self._emulator.reset(seed=seed)
+        ale = self._emulator.ale
         for _ in range(self.np_random.integers(1, MAX_NOOPS + 1)):
-            *_, info = self._emulator.step(0)
-        return self.render(), info
+            ale.act(self._noop)  # not action 0, which in a few games is FIRE
+        return self.render(), {"lives": ale.lives()}
 
     def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         total, screens = 0.0, []
