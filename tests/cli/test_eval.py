@@ -31,6 +31,18 @@ def test_simulations_change_the_play(untrained, command):
     assert (alone["simulations"], alone["confidence_interval"]) == (0, None)
 
 
+def test_the_environments_own_numbers_are_reported(untrained, command):
+    path = untrained("simulators:Walk")
+    assert "Mean info['time']: 6" in command("eval", path, "--episodes", 2)
+    assert json.loads(command("eval", path, "--json"))["info"] == {"time": 6}
+
+
+def test_episodes_that_were_cut_are_counted(untrained, command, monkeypatch):
+    monkeypatch.setattr("mullzero.envs.environment.DEFAULT_EVAL_STEPS", 4)
+    path = untrained("simulators:Walk")
+    assert "Cut off before their end: 2 of the 2" in command("eval", path, "--episodes", 2)
+
+
 def test_atari_gets_a_human_normalised_score(untrained, command):
     pytest.importorskip("ale_py")
     path = untrained("ALE/Pong-v5", "env.eval_max_episode_steps=2", "env.image_size=16")

@@ -24,8 +24,8 @@ async def test_an_environment_that_blocks_all_threads_beyond_a_lease_is_named(
         return step(environment, action)
 
     monkeypatch.setattr(Environment, "step", blocking_step)
-    async with (
-        param_server(tmp_path, "replay.lease_seconds=1") as server,
+    async with (  # With more environments, the look for shared state would take the first step.
+        param_server(tmp_path, "replay.lease_seconds=1", "actor.environments=1") as server,
         server.worker(ReplayService),
         server.worker(LearnerService),
         server.worker(ActorService),
