@@ -82,7 +82,7 @@ def with_network(actions: int, roots: int, simulations: int, mark: float | None)
     from jax_network import mctx_planner
 
     spec, rng = EnvSpec(frame_shape=(4,), action_size=actions), np.random.default_rng(0)
-    network = build_network(spec, ModelConfig(), device=CPU, seed=0)
+    network = build_network(spec, ModelConfig(standardizer="damped"), device=CPU, seed=0)
     for parameter in network.parameters():  # the heads start as zeros
         parameter.data += torch.from_numpy(0.1 * rng.standard_normal(parameter.shape, np.float32))
     weights = {name: tensor.numpy() for name, tensor in network.inference_weights().items()}

@@ -215,6 +215,7 @@ class Actor(ExitStack):
             "simulations_total": searched * self._config.search.simulations,
             "episodes_total": games,
             "env_crashes_total": self._fleet.new_crashes(),
+            "replaced_readings_total": self._fleet.new_replacements(),
         }
         if self._returns:
             figures["train_return"] = sum(self._returns) / len(self._returns)

@@ -79,7 +79,11 @@ class Evaluator:
     def figures(self) -> dict[str, float]:
         """What its counters have gained since the last call."""
         cut, self._cut = self._cut, 0
-        return {"env_crashes_total": self._arena.fleet.new_crashes(), "cut_episodes_total": cut}
+        return {
+            "env_crashes_total": self._arena.fleet.new_crashes(),
+            "replaced_readings_total": self._arena.fleet.new_replacements(),
+            "cut_episodes_total": cut,
+        }
 
     def close(self) -> None:
         self._arena.close()

@@ -20,7 +20,7 @@ from mullzero.runs.command import Command
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import Origin, RunRecord
 from mullzero.runs.sizing import check_memory
-from mullzero.runs.starting import start_agent, start_data
+from mullzero.runs.starting import start_data, start_weights
 from mullzero.runs.summary import Summary
 from mullzero.runs.tracking.processes import Trackers, check_trackers
 from mullzero.spec import EnvSpec
@@ -140,14 +140,14 @@ def check_run(
     elif config.tls:
         check_tls(config.tls)
     if is_new:
-        start_agent(config, spec)
         start_data(config, spec)
-    if is_new and config.model.factory:
+    if is_new and (config.model.factory or config.start.weights):
         import torch  # Only here, since it takes seconds to load.
 
         from mullzero.models import build_network
 
-        build_network(spec, config.model, device=torch.device("cpu"), seed=0)
+        network = build_network(spec, config.model, device=torch.device("cpu"), seed=0)
+        start_weights(config, network)
 
 
 @contextmanager

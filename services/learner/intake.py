@@ -115,7 +115,7 @@ class BatchIntake(Intake[tuple[Batch, Array]]):
         batch = decode(request.batch, Batch, self._worker.layout)
         unpack = partial(unpack_frames, batch.frames, spec := self._worker.spec)
         # Images take long enough to stall the loop. Vectors take less than a change of thread.
-        return batch, await asyncio.to_thread(unpack) if spec.is_image else unpack()
+        return batch, await asyncio.to_thread(unpack) if spec.has_pictures else unpack()
 
     async def _train(self, cargo: tuple[Batch, Array], stream: Stream) -> Priorities:
         priorities, figures = await self._worker.compute(partial(self._learner.update, *cargo))

@@ -13,7 +13,7 @@ from mullzero.data.weights import Weights, first_not_finite, pack_weights
 from mullzero.errors import DivergenceError
 from mullzero.models.placement import choose_device
 from mullzero.planner.player import gpu_figures
-from mullzero.runs.stored_agent import StoredAgent
+from mullzero.runs.starting import start_weights
 from mullzero.spec import EnvSpec
 from mullzero.training import Trainer
 
@@ -36,8 +36,10 @@ class Learner:
         self.trainer = Trainer.of_run(config, spec, self._device, generator(config.seed, "learner"))
         self._checkpoints = Checkpoints(folder, config.learner.checkpoints_kept)
         state = self._checkpoints.load()
-        if config.start.weights and not state:
-            self.trainer.load_weights(StoredAgent.find(Path(config.start.weights)).weights)
+        if not state and (start := start_weights(config, self.trainer.network)):
+            self.trainer.load_weights(start.weights)
+            if notice := start.notice():
+                log.warning(notice)
         self.slots = Slots(config, self._snapshot(), time.monotonic())
         if state:
             self.trainer.restore(_part(state, "trainer."))

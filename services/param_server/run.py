@@ -13,6 +13,7 @@ from mullzero.config.pacing import make_pace
 from mullzero.data.versions import epoch_of, update_of
 from mullzero.data.weights import Published, Weights, pack_weights, unpack_weights
 from mullzero.envs.action_range import range_notice
+from mullzero.envs.arrays import text_notice
 from mullzero.envs.info import checked_info
 from mullzero.errors import DamagedAgentError, InvalidMessageError, StaleError
 from mullzero.runs.folder import RunFolder
@@ -48,7 +49,7 @@ class Run:
         except BaseException:
             self._lock.release()
             raise
-        if notice := range_notice(spec):
+        for notice in filter(None, (range_notice(spec), text_notice(spec))):
             log.warning(notice)
         self.pace = make_pace(config.budget, config.pace)
         self.slots: dict[int, Published] = {}

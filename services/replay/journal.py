@@ -52,6 +52,16 @@ class Row(NamedTuple):
         return crc32(self.frame, crc32(ids + self.fields)) + crc32(self.stack or b"")
 
 
+def _pack_stack(stack: list[bytes]) -> bytes:
+    """A lone frame stands for a whole stack of itself, as an episode's first does."""
+    return Frames(data=stack if len(set(stack)) > 1 else stack[:1]).SerializeToString()
+
+
+def unpack_stack(stored: bytes, size: int) -> list[bytes]:
+    frames = list(Frames.FromString(stored).data)
+    return frames * size if len(frames) == 1 else frames
+
+
 def fact_checksum(name: str, value: str | bytes) -> int:
     return crc32(value.encode() if isinstance(value, str) else value, crc32(name.encode()))
 
@@ -105,7 +115,7 @@ class Journal:
         """Drop the steps before `first_id`, and give `heads` the frames that they stack."""
         self._db.execute("DELETE FROM steps WHERE id < ?", (first_id,))
         self.set_facts(first_id=first_id)
-        packed = [Frames(data=stack).SerializeToString() for stack in stacks.tolist()]
+        packed = list(map(_pack_stack, stacks.tolist()))
         self._db.executemany(
             "UPDATE steps SET stack = ?, checksum = checksum + ? WHERE id = ? AND stack IS NULL",
             zip(packed, map(crc32, packed), heads.tolist(), strict=True),
@@ -141,7 +151,7 @@ class Journal:
         arrays = {name: fields[name] for name in self._fields.names or ()}
         arrays |= {"episode": episode, "next_frame": np.fromiter(frames, object)}
         heads = [row for row, stack in enumerate(stacks) if stack]
-        opening = (frame for row in heads for frame in Frames.FromString(stacks[row]).data)
+        opening = (frame for row in heads for frame in unpack_stack(stacks[row], self._stack_size))
         return Chunk(
             steps=assemble(Steps, lambda path: arrays[".".join(path)]),
             opened=episode[heads],

@@ -22,7 +22,7 @@ from mullzero.errors import InvalidMessageError
 from mullzero.spec import EnvSpec
 from mullzero.v1.records_pb2 import Frames
 
-from .journal import FORMAT, Journal, Row, fact_checksum, fact_value, fields_dtype
+from .journal import FORMAT, Journal, Row, fact_checksum, fact_value, fields_dtype, unpack_stack
 from .pages import PAGE_BYTES, salvage, wal_of
 
 _QUERIES = {
@@ -189,7 +189,7 @@ class _Mender:
             row = Row._make(step[:5])
             follows, seen = tails.pop(row.previous, (False, ()))
             if row.stack:
-                seen = Frames.FromString(row.stack).data
+                seen = unpack_stack(row.stack, size)
             elif not follows:
                 row = row._replace(stack=Frames(data=seen).SerializeToString())
             tails[row.id] = (len(seen) == size, (*seen, row.frame)[-size:])

@@ -243,7 +243,7 @@ class Replay:
         """Take in what the run starts from. One transaction, so it is stored once and whole."""
         config, journal = self._config, self._journal
         with journal.transaction():
-            agent = start_agent(config, self._spec)
+            agent = start_agent(config)
             if agent and agent.config.env.id == config.env.id and not self._reward_scale:
                 self._set_reward_scale(agent.reward_scale)  # the one that its values are on
             count = 0

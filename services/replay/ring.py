@@ -16,6 +16,8 @@ from mullzero.errors import InvalidMessageError
 
 Cached = TypeVar("Cached", Searches, Values)
 
+_STACKS_AT_FIRST = 256
+
 
 @dataclass(slots=True)
 class Episode:
@@ -45,12 +47,14 @@ class StepRing:
         self.frame_bytes = 0
         self._stack_size = size = layout.spec.frame_stack
         blank = layout.zeros(Steps, capacity)
-        self.frames = np.zeros(capacity * (1 + size), blank.next_frame.dtype)
-        """The one after each step, then what the oldest step of each episode saw.
+        self.frames = np.zeros(2 * capacity, blank.next_frame.dtype)
+        """The one after each step, then what the oldest step of each episode saw: lone frames that
+        stand for a whole stack, as an episode's first does, and then stacks, as they are needed.
 
         Any step may be such a one, but the system gives no memory to what stays untouched.
         """
-        self._untouched, self._vacated = itertools.count(capacity, size), list[int]()
+        self._untouched = itertools.count(capacity), itertools.count(2 * capacity, size)
+        self._vacated = list[int](), list[int]()
         self.steps = replace(blank, next_frame=self.frames[:capacity])
         self.successor = np.zeros(capacity, np.uint32)  # a slot; the step's own at an episode's end
         self._previous = np.zeros(capacity, np.int64)  # a slot, or where its stack is in `frames`
@@ -145,16 +149,24 @@ class StepRing:
         stacks = self.frames[self.stacks(heads % self.capacity)].tolist()
         for link in self._previous[slots].tolist():
             if link >= self.capacity:
-                self.frames[link : link + self._stack_size] = np.zeros(1, self.frames.dtype)
-                self._vacated.append(link)
+                is_whole = link >= 2 * self.capacity
+                end = link + (self._stack_size if is_whole else 1)
+                self.frames[link:end] = np.zeros(1, self.frames.dtype)
+                self._vacated[is_whole].append(link)
         for head, stack in zip(heads.tolist(), stacks, strict=True):
             self._previous[head % self.capacity] = self._open(stack)
         return list(heads)
 
     def _open(self, stack: Sequence[bytes]) -> int:
         """Keep the frames that the oldest step of an episode saw, and say where they start."""
-        start = self._vacated.pop() if self._vacated else next(self._untouched)
-        self.frames[start : start + self._stack_size] = stack
+        is_whole = len(set(stack)) > 1
+        vacated, kept = self._vacated[is_whole], stack if is_whole else stack[:1]
+        start = vacated.pop() if vacated else next(self._untouched[is_whole])
+        if start + len(kept) > len(self.frames):
+            room = max(start - 2 * self.capacity, _STACKS_AT_FIRST * self._stack_size)
+            self.frames = np.concatenate([self.frames, np.zeros(room, self.frames.dtype)])
+            self.steps = replace(self.steps, next_frame=self.frames[: self.capacity])
+        self.frames[start : start + len(kept)] = kept
         return start
 
 
@@ -167,7 +179,7 @@ def _stacks(previous: Array, slots: Array, size: int) -> Array:
             missing -= 1
             stacks[row, missing], link = link, previous[link]
         for i in range(missing):
-            stacks[row, i] = link + size - missing + i
+            stacks[row, i] = link + (size - missing + i if link >= 2 * len(previous) else 0)
     return stacks
 
 

@@ -22,13 +22,13 @@ def ring_capacity(config: Config, layout: Layout) -> int:
     if (context := context_bytes(layout)) > MAX_MESSAGE_BYTES:
         raise UsageError(
             f"A batch with its look-ahead may take {context >> 20:,} MiB, and a message "
-            f"{MAX_MESSAGE_BYTES >> 20} MiB. Lower learner.batch_size, targets.td_steps or "
-            "env.image_size."
+            f"{MAX_MESSAGE_BYTES >> 20} MiB. Lower learner.batch_size, targets.td_steps, "
+            "env.history or env.image_size."
         )
     # A resumed run must not need its data set again, so it cannot ask how large that is.
     capacity = config.replay.capacity
     steps = capacity if config.start.data else min(capacity, config.budget.env_steps)
-    frame = frame_bytes(layout.spec) // (_IMAGE_COMPRESSION if layout.spec.is_image else 1)
+    frame = frame_bytes(layout.spec) // (_IMAGE_COMPRESSION if layout.spec.has_pictures else 1)
     step = _bytes(Steps, layout, frame) + _BOOKKEEPING_BYTES
     if steps * step > (memory := available_memory()):
         raise UsageError(

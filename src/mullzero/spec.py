@@ -1,19 +1,72 @@
 """An environment as the agent sees it, whatever its own spaces are."""
 
-from typing import Literal
+import math
+from typing import Any, Literal
 
-from pydantic import JsonValue, PositiveInt
+from pydantic import JsonValue, NonNegativeInt, PositiveInt
 
 from mullzero.base.section import Section
 
 MaskSource = Literal["info", "method", "observation"]
+
+LONE_NAME = "observation"
+"""Of an observation that is one array."""
+MOST_CODES = 32
+"""Integers with no more values than this are codes."""
+LEAST_CAMERA_SIDE = 32
+"""Of floats. A smaller array of them is more likely a table, whose cells have little in common."""
+_LIKELY_CODES = 16
+
+
+class ArraySpec(Section):
+    """One named array of a frame."""
+
+    name: str
+    kind: Literal["vector", "image", "grid", "floats", "action"]
+    """An image holds intensities and a grid codes, both as uint8. `action` is the previous one."""
+    shape: tuple[PositiveInt, ...]
+    """(D,) or (C, H, W)."""
+    dtype: str
+    levels: NonNegativeInt = 0
+    """How many values a grid's cell or a discrete action can take."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_picture(self) -> bool:
+        return len(self.shape) == 3
+
+    @property
+    def is_camera(self) -> bool:
+        """Whether it still shows the same when it is resized or shifted."""
+        is_large = self.kind == "floats" and min(self.shape[1:]) >= LEAST_CAMERA_SIDE
+        return self.kind == "image" or is_large
+
+    @property
+    def planes(self) -> int:
+        """What each channel becomes: itself, and in a grid a flag for each code but the lowest."""
+        if self.kind != "grid" or self.levels == 2:
+            return 1
+        return self.levels if self.levels <= MOST_CODES else _LIKELY_CODES
+
+    @property
+    def encoded_shape(self) -> tuple[int, ...]:
+        """Once its codes are one-hot."""
+        if self.kind == "action" and self.levels:
+            return (self.levels,)
+        return (self.planes * self.shape[0], *self.shape[1:])
 
 
 class EnvSpec(Section):
     """Shapes of frames and actions. Plain data: services without the environment hold it too."""
 
     frame_shape: tuple[PositiveInt, ...]
-    """(D,) for a float32 vector, (C, H, W) for a uint8 image."""
+    """(D,) for vectors, which are joined, and (C, H, W) for one picture. Any other frame is a NumPy
+    record of its `arrays`, and has the shape ()."""
+    arrays: tuple[ArraySpec, ...] = ()
+    """What a frame holds. With none named, it is a float32 vector or a uint8 image."""
     frame_stack: PositiveInt = 1
     """S: the network sees this many frames, oldest first, joined on their first axis."""
     action_size: PositiveInt
@@ -34,14 +87,51 @@ class EnvSpec(Section):
         return not self.continuous or bool(self.choices)
 
     @property
+    def parts(self) -> tuple[ArraySpec, ...]:
+        """The `arrays`, or the one that stands for them."""
+        if self.arrays:
+            return self.arrays
+        if self.is_image:
+            return (ArraySpec(name=LONE_NAME, kind="image", shape=self.frame_shape, dtype="uint8"),)
+        return (ArraySpec(name=LONE_NAME, kind="vector", shape=self.frame_shape, dtype="float32"),)
+
+    @property
     def is_image(self) -> bool:
+        """Whether a frame is one picture and nothing else."""
         return len(self.frame_shape) == 3
 
     @property
-    def frame_dtype(self) -> str:
+    def is_record(self) -> bool:
+        return not self.frame_shape
+
+    @property
+    def has_pictures(self) -> bool:
+        return any(part.is_picture for part in self.arrays) if self.is_record else self.is_image
+
+    @property
+    def has_history(self) -> bool:
+        """Whether each frame ends in the action that led to it."""
+        return bool(self.arrays) and self.arrays[-1].kind == "action"
+
+    @property
+    def frame_dtype(self) -> Any:
+        """A dtype's name, or the fields of a record."""
+        if self.is_record:
+            return [(part.name, part.dtype, part.shape) for part in self.arrays]
+        if self.arrays:
+            return self.arrays[0].dtype
         return "uint8" if self.is_image else "float32"
 
     @property
     def input_shape(self) -> tuple[int, ...]:
         """The shape of one stack of frames."""
-        return (self.frame_stack * self.frame_shape[0], *self.frame_shape[1:])
+        depth, *sides = self.frame_shape or (1,)
+        return (self.frame_stack * depth, *sides)
+
+    @property
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        """By name, what the encoder of a `named` body gets for one position."""
+        stack, shapes = self.frame_stack, {part.name: part.encoded_shape for part in self.parts}
+        if self.has_history:
+            return {name: (stack, *shape) for name, shape in shapes.items()}
+        return {name: (stack * depth, *sides) for name, (depth, *sides) in shapes.items()}

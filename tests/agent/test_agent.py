@@ -3,6 +3,8 @@ import json
 import gymnasium
 import numpy as np
 import pytest
+from awkward_observations import Rover
+from gymnasium.vector.utils import batch_space, iterate
 from toys import Screen
 
 import mullzero
@@ -25,12 +27,24 @@ def sights(count):
     return np.random.default_rng(0).integers(256, size=(count, 8, 8, 3), dtype=np.uint8)
 
 
-def test_it_scores_what_eval_scores_with_stacked_frames(untrained, command):
-    path = untrained("cartpole", "env.frame_stack=3")
+@pytest.mark.parametrize("memory", ["env.frame_stack=3", "env.history=6"])
+def test_it_scores_what_eval_scores_with_stacked_frames(untrained, command, memory):
+    path = untrained("cartpole", memory)
     returns = json.loads(command("eval", path, "--episodes", 6, "--json"))["returns"]
     agent, env, rng = mullzero.load_agent(path), gymnasium.make("CartPole-v1"), generator(0, "eval")
     assert [play(agent, env, draw_seed(rng)) for _ in range(6)] == returns
     assert len(set(returns)) > 1
+
+
+def test_it_takes_a_batch_of_named_arrays_and_replaces_flaky_readings(untrained):
+    path = untrained("awkward_observations:Rover", "env.history=3", "env.replace_non_finite=0")
+    alone, together = (mullzero.load_agent(path, simulations=0) for _ in range(2))
+    space = batch_space(Rover.observation_space, 2)
+    for _ in range(3):
+        (batch := space.sample())["depth.m"][1, 4, :2] = np.inf
+        expected = alone.act(list(iterate(space, batch))[1])
+        np.testing.assert_allclose(together.act(batch)[1], expected, atol=1e-4)
+    assert together.replaced_readings == 6
 
 
 def test_an_exported_file_plays_as_its_run_does(cartpole, command):

@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from awkward_observations import Rover
 from harness import ROOT
 
 from mullzero import load_agent
@@ -64,6 +65,18 @@ def test_the_graphs_predict_what_the_search_sees(untrained, command, words):
             )
             stepped = run("a.step.onnx", state=outputs["state"], action=action, **memory)
             assert_same(stepped, model(root.state, torch.from_numpy(action)))
+
+
+def test_each_array_of_a_record_is_an_input_under_its_name(untrained, command):
+    command(
+        "export", path := untrained("awkward_observations:Rover", "env.history=2"), "-o", "a.onnx"
+    )
+    raw = Rover.observation_space.sample()
+    frame = Translator(StoredAgent.load(path).spec).frame(raw)
+    inputs = {name: np.concatenate([frame[name]] * 2)[None] for name in frame.dtype.names}
+    inputs["observation.value"] = inputs.pop("value")  # an output has that name
+    expected = load_agent(path).explain(raw).network_value
+    np.testing.assert_allclose(run("a.onnx", **inputs)["value"], [expected], 1e-3, 1e-3)
 
 
 def test_a_factored_policy_gives_its_dials_and_its_options_apart(untrained, command):

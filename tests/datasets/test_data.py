@@ -167,10 +167,14 @@ def test_a_run_starts_from_anothers_weights_and_reward_scale(train_tiny, untrain
             np.testing.assert_allclose(after.weights[name], before.weights[name], atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("override", "complaint"),
-    [("model.state_norm=true", "Set model.state_norm=false"), ("env.frame_stack=2", r"\(8,\)")],
-)
-def test_weights_that_do_not_fit_are_refused(train_tiny, cartpole, override, complaint):
-    with pytest.raises(mullzero.UsageError, match=complaint):
-        train_tiny("cartpole", f"start.weights={cartpole}", override)
+def test_a_run_takes_the_layers_of_another_task_that_fit(train_tiny, cartpole, caplog):
+    result = train_tiny("toys:Counter", f"start.weights={cartpole}", "learner.learning_rate=1e-9")
+    before, after = (StoredAgent.find(run).weights for run in (cartpole, result.run_dir))
+    np.testing.assert_allclose(after["encoder.3.weight"], before["encoder.3.weight"], atol=1e-5)
+    assert "Starts afresh: encoder.0 ([" in caplog.text
+
+
+def test_weights_of_which_no_layer_fits_are_refused(train_tiny, cartpole):
+    sizes = ("model.hidden_size=5", "model.latent_size=5")
+    with pytest.raises(mullzero.UsageError, match=r"No layer .* Set model\.latent_size="):
+        train_tiny("cartpole", f"start.weights={cartpole}", *sizes)

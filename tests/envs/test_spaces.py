@@ -20,9 +20,9 @@ def image(*shape):
     return Box(0, 255, shape, np.uint8)
 
 
-def spec_for(observations=VECTOR, actions=TWO, **keys):
+def spec_for(space=VECTOR, actions=TWO, **keys):
     """The spec as another process would receive it."""
-    spec = spec_of(EnvConfig(id="Fake-v0", **keys), observations, actions)
+    spec = spec_of(EnvConfig(id="Fake-v0", **keys), space, actions)
     json.dumps(spec.model_dump(), allow_nan=False)
     received = EnvSpec.model_validate_json(spec.model_dump_json())
     assert received == spec
@@ -43,7 +43,7 @@ FRAME_SHAPES = [
     (MultiBinary(6), (6,)),
     (Tuple([TWO, TWO]), (4,)),
     (Tuple([VECTOR, VECTOR]), (4,)),
-    (Dict(a=Tuple([TWO, VECTOR]), b=image(6, 6, 3)), (112,)),
+    (Dict(a=Tuple([TWO, VECTOR]), b=image(6, 6, 3)), ()),
     (image(13, 17, 3), (3, 13, 17)),
     (image(3, 13, 17), (3, 13, 17)),
     (image(13, 17), (1, 13, 17)),
@@ -95,8 +95,9 @@ def test_both_channel_orders_give_the_same_frame():
     np.testing.assert_array_equal(translator(image(3, 7, 9)).frame(first), first)
 
 
-def test_a_float_image_is_stretched_from_its_bounds():
-    frame = translator(Box(-1, 1, (5, 5))).frame(np.tile([-1, -0.6, 0.2, 1, 1.1], (5, 1)))
+def test_a_flat_float_image_is_stretched_from_its_bounds():
+    translate = translator(Box(-1, 1, (5, 5)), observations="flat")
+    frame = translate.frame(np.tile([-1, -0.6, 0.2, 1, 1.1], (5, 1)))
     assert frame[0, 0].tolist() == [0, 51, 153, 255, 255]
 
 
@@ -170,12 +171,13 @@ def test_integer_box_actions_round_to_the_nearest():
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ({"observations": Dict(a=TWO, mission=spaces.Text(5))}, "Text"),
-        ({"observations": spaces.Sequence(TWO)}, "Sequence"),
-        ({"observations": Dict(a=TWO, camera=image(96, 96, 3))}, "27,650 numbers"),
+        ({"space": spaces.Text(5)}, "Text"),
+        ({"space": Dict(mission=spaces.Text(5))}, "only text"),
+        ({"space": spaces.Sequence(TWO)}, "Sequence"),
+        ({"space": Dict(a=TWO, b=Box(0, 1, (20_000,)))}, "20,002 numbers"),
         ({"actions": spaces.Sequence(TWO)}, "Sequence"),
         ({"image_size": 32}, "env.image_size"),
-        ({"observations": image(9, 9, 4), "grayscale": True}, "4 channels"),
+        ({"space": image(9, 9, 4), "grayscale": True}, "4 channels"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(arguments, complaint):

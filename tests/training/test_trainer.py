@@ -83,7 +83,7 @@ def test_weights_are_a_copy_without_the_projector_that_another_trainer_can_start
     source = train(make_trainer(VECTOR, BATCH_NORM), range(2))
     weights, kept = source.weights(), copy.deepcopy(source.weights())
     train(source, [2])
-    assert weights["inputs.count"] == 1000 + 2 * 6
+    assert weights["inputs.count"] == 2 * 6
     assert not any("projector" in name or "predictor" in name for name in weights)
     heir = make_trainer(VECTOR, BATCH_NORM, seed=1)
     heir.load_weights(weights)

@@ -59,16 +59,25 @@ def load_planner(stored: StoredAgent, simulations: int | None, device: str) -> P
 class Agent:
     """Takes an environment's own observations and gives its own actions. `load_agent` makes one.
 
-    It remembers the frames that it stacks, so one thread may use it at a time.
+    It remembers its latest frames and actions, so one thread may use it at a time.
     """
 
     def __init__(self, stored: StoredAgent, planner: Planner) -> None:
         self.action_repeat = stored.config.env.action_repeat
         """The simulator steps for which each action was held in training."""
         self._spec, self._reward_scale = stored.spec, stored.reward_scale
-        self._planner, self._translator = planner, Translator(stored.spec)
+        self._planner, self._translator = (
+            planner,
+            Translator(stored.spec, stored.config.env.replace_non_finite),
+        )
         self._views = Views(0, self._spec)
         self._underway = np.zeros(0, bool)  # for each environment: whether its episode has begun
+        self._actions: Any = None  # the latest of each, as the agent has them
+
+    @property
+    def replaced_readings(self) -> int:
+        """How many numbers were not finite, and were replaced by `env.replace_non_finite`."""
+        return self._translator.replaced
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The action for one observation, or for a batch what a vector environment takes.
@@ -79,15 +88,15 @@ class Agent:
         """
         batched = self._translator.is_batch(observation)
         seen = self._observe(observation, action_mask, batched)
-        actions = list(
-            map(self._translator.action, self._planner.plan(*seen, explore=False).action)
-        )
+        self._actions = self._planner.plan(*seen, explore=False).action
+        actions = list(map(self._translator.action, self._actions))
         return stacked(actions) if batched else actions[0]
 
     def explain(self, observation: Any, action_mask: Any = None) -> Explanation:
         """Decide as `act` does, and in its place, for one observation. Returns the reasons too."""
         seen = self._observe(observation, action_mask, batched=False)
         found, values = self._planner.search(*seen, explore=False)
+        self._actions = found.action
         return explain_root(
             found,
             0,
@@ -107,13 +116,18 @@ class Agent:
         self, observation: Any, mask: Any, batched: bool
     ) -> tuple[Array, Array | None, np.random.Generator]:
         translator = self._translator
-        frames = translator.frames(observation) if batched else translator.frame(observation)[None]
+        raws = translator.rows(observation) if batched else [observation]
+        frames = [
+            translator.frame(raw, *self._past(row, len(raws))) for row, raw in enumerate(raws)
+        ]
         masks = mask_rows(mask) if batched and mask is not None else [mask] * len(frames)
         if mask is None and self._spec.mask_source == "observation":
             masks = observed_masks(observation if batched else [observation], len(frames))
         if len(masks) != len(frames):
             raise ValueError(f"There are {len(masks)} masks for {len(frames)} observations.")
         legal = [translator.legal(each) for each in masks]
+        if not frames:
+            raise ValueError("The batch holds no observation.")
         self._resize(len(frames))
         for row, frame in enumerate(frames):
             (self._views.push if self._underway[row] else self._views.start)(row, frame, legal[row])
@@ -121,7 +135,13 @@ class Agent:
         rows = np.arange(len(frames))
         inputs = self._views.inputs(rows)
         # The search samples continuous actions. Seeded so, the same sight gets the same answer.
-        return inputs, self._views.legal(rows), np.random.default_rng(zlib.crc32(inputs.data))
+        return inputs, self._views.legal(rows), np.random.default_rng(zlib.crc32(inputs.tobytes()))
+
+    def _past(self, row: int, count: int) -> tuple[Any, Array | None]:
+        """The action that led to a row's next observation, and the frame before it."""
+        if count != len(self._underway):
+            return None, None
+        return self._actions[row] if self._underway[row] else None, self._views.frames(row)[-1]
 
     def _resize(self, count: int) -> None:
         if count == len(self._underway):

@@ -104,7 +104,7 @@ class Arena(ExitStack):
         """Of the episodes of the latest `play`, as in a `Score`."""
         self.fleet = self.enter_context(Fleet(config, training=False, render=filmed, first=first))
         self._config, self._spec, self._warnings = config, spec, set[str]()
-        usual = _SUBPROCESSES if config.subprocesses else 16 if spec.is_image else 100
+        usual = _SUBPROCESSES if config.subprocesses else 16 if spec.has_pictures else 100
         self._width = 1 if filmed else min(usual, most or config.instances or usual)
 
     def score(self, planner: Planner, episodes: int, rng: np.random.Generator) -> Score:

@@ -14,16 +14,20 @@ from mullzero.errors import MullZeroError
 from mullzero.models import Network, build_network
 from mullzero.models.arrays import import_arrays
 from mullzero.models.gaussian import SquashedGaussian
+from mullzero.models.named import Stacks, to_stacks
 from mullzero.runs.stored_agent import StoredAgent
+from mullzero.spec import LONE_NAME
 
 with needs_extra("onnx", "Exporting to ONNX"):
     import onnxruntime
     from onnxscript import opset20
 
-FORMAT = 1
+FORMAT = 2
 
 _TRACED_BATCH, _CHECKED_BATCH = 2, 5
 _TOLERANCE = 1e-3
+_OUTPUTS = {"state", "value", "logits", "mean", "std"}
+"""Of the root, whose inputs cannot have these names too."""
 
 Tensors = dict[str, Tensor]
 
@@ -57,10 +61,18 @@ class _Graph(nn.Module):
 
     def example(self, batch: int, rng: np.random.Generator) -> Tensors:
         """Random inputs, by name."""
+        raise NotImplementedError
+
+    def observations(self, batch: int, rng: np.random.Generator) -> Stacks:
         spec = self.network.spec
-        shape = (batch, *spec.input_shape)
-        frames = rng.integers(256, size=shape) if spec.is_image else rng.standard_normal(shape)
-        return {"observation": torch.from_numpy(frames.astype(spec.frame_dtype))}
+        frames = np.zeros((batch, *spec.input_shape), spec.frame_dtype)
+        for array in (frames[part.name] for part in spec.arrays) if spec.is_record else [frames]:
+            is_float = array.dtype.kind == "f"
+            most = 256 if array.dtype == np.uint8 else spec.action_size
+            array[...] = (
+                rng.normal(size=array.shape) if is_float else rng.integers(most, size=array.shape)
+            )
+        return to_stacks(frames, torch.device("cpu"))
 
     def predict(self, state: Tensor) -> Tensors:
         heads, policy = self.network.predict(state)
@@ -75,15 +87,23 @@ class _Graph(nn.Module):
 
 
 class _Root(_Graph):
-    def forward(self, observation: Tensor) -> Tensors:
-        state = self.network.encode(observation)
+    def example(self, batch: int, rng: np.random.Generator) -> Tensors:
+        stacks = self.observations(batch, rng)
+        if isinstance(stacks, Tensor):
+            return {LONE_NAME: stacks}
+        return {f"{LONE_NAME}.{n}" if n in _OUTPUTS else n: x for n, x in stacks.items()}
+
+    def forward(self, *arrays: Tensor) -> Tensors:
+        spec = self.network.spec
+        named = dict(zip((part.name for part in spec.parts), arrays, strict=False))
+        state = self.network.encode(named if spec.is_record else arrays[0])
         return {"state": state, **self.predict(state)}
 
 
 class _Step(_Graph):
     def example(self, batch: int, rng: np.random.Generator) -> Tensors:
         network, size = self.network, self.network.spec.action_size
-        state = network.encode(super().example(batch, rng)["observation"]).contiguous()
+        state = network.encode(self.observations(batch, rng)).contiguous()
         unit = rng.uniform(-1, 1, (batch, size)).astype(np.float32)
         action = torch.from_numpy(unit if network.spec.continuous else unit.argmax(1))
         if network.reward.lstm is None:
@@ -105,15 +125,18 @@ class _Step(_Graph):
 def _export(graph: _Graph, metadata: dict[str, str]) -> bytes:
     rng = np.random.default_rng(0)
     inputs, batch = graph.example(_TRACED_BATCH, rng), torch.export.Dim("batch")
+    shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    for tensor in inputs.values():
+        shapes[tensor] = {0: batch}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the packages it can spare
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 graph,
-                kwargs=inputs,
+                tuple(inputs.values()),
                 input_names=list(inputs),
-                output_names=list(graph(**inputs)),
-                dynamic_shapes={name: {0: batch} for name in inputs},
+                output_names=list(graph(*inputs.values())),
+                dynamic_shapes=shapes,
                 opset_version=opset20.version,
                 custom_translation_table={torch.ops.prims.signbit.default: _signbit},
                 verbose=False,
@@ -136,7 +159,7 @@ def _signbit(x: Any) -> Any:
 
 
 def _check(model: bytes, graph: _Graph, inputs: Tensors) -> None:
-    expected = graph(**inputs)
+    expected = graph(*inputs.values())
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     outputs = session.run(list(expected), {name: each.numpy() for name, each in inputs.items()})
     for (name, tensor), found in zip(expected.items(), outputs, strict=True):

@@ -90,7 +90,8 @@ def claim_folder(folder: Path, run_id: str) -> BaseFileLock:
 
 
 def check_format(path: Path, found: object, known: int) -> None:
-    if str(found) != str(known):
+    """Every earlier format opens too."""
+    if str(found) not in map(str, range(1, known + 1)):
         raise UsageError(
             f"{path} has format {found}, and this release reads format {known}. Upgrade MullZero."
         )

@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> int:
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
         os.environ.setdefault(driver, "dummy")  # pygame needs no screen to draw
     stored = StoredAgent.find(arguments.path, arguments.weights)
-    if not stored.spec.is_image:
+    if not stored.spec.has_pictures:
         torch.set_num_threads(1)  # more would spend their time waiting for each other
     env, episodes = stored.config.env, arguments.episodes
     # Whatever the user's code prints is no part of the answer.

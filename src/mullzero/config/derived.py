@@ -4,7 +4,7 @@ from typing import Any
 
 from mullzero.base import upcalls
 from mullzero.config.env import EnvConfig
-from mullzero.spec import EnvSpec
+from mullzero.spec import ArraySpec, EnvSpec
 
 DERIVED = {"search.simulations", "search.candidates", "reanalyzer.ratio", "env.image_size"}
 DERIVED |= {"budget.updates_per_step", "model.hidden_size", "learner.batch_size"}
@@ -29,8 +29,15 @@ def derived_keys(env: EnvConfig) -> dict[str, Any]:
         keys |= {"search.simulations": 16, "search.candidates": 16, "reanalyzer.ratio": 0.34}
     if spec.continuous and spec.action_size > 1:
         keys |= {"model.hidden_size": 128, "learner.batch_size": 128}
-    if spec.is_image:
+    if spec.has_pictures:
         keys["model.hidden_size"] = 128
-        if max(spec.frame_shape[1:]) > 96:
-            keys["env.image_size"] = _LARGEST_IMAGE_SIDE
+    if any(
+        part.is_camera and max(part.shape[1:]) > 96 and _may_shrink(part) for part in spec.parts
+    ):
+        keys["env.image_size"] = _LARGEST_IMAGE_SIDE
     return keys
+
+
+def _may_shrink(camera: ArraySpec) -> bool:
+    """A long table of floats is no picture, and would lose its rows."""
+    return camera.kind == "image" or min(camera.shape[1:]) > 96

@@ -1,7 +1,7 @@
 """Which environment to play, and how."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, FiniteFloat, JsonValue, PositiveFloat, PositiveInt, model_validator
 
@@ -51,6 +51,17 @@ class EnvConfig(Section):
     """Simulator steps for which each action is held, their rewards summed: Atari's frame skip."""
     frame_stack: PositiveInt = 1
     """How many of the latest observations the network sees."""
+    history: Annotated[int, Field(ge=1, le=64)] | None = None
+    """Give the agent a memory: this many of its latest observations, each with the action that led
+    to it, through a sequence encoder. It takes the place of a shorter `frame_stack`."""
+    observations: Literal["named", "flat"] = "named"
+    """`named`: each array keeps its name, its kind and its precision. `flat`: all become one
+    float32 vector or one uint8 image, as in release 0.1."""
+    replace_non_finite: Literal["previous"] | Annotated[float, Field(ge=-3e38, le=3e38)] | None = (
+        None
+    )
+    """What stands in for a NaN or an infinity in an observation: that sensor's `previous` reading,
+    or a number. `null`: it is an error."""
     action_range: ActionRange = "auto"
     """Where continuous actions stay, within their bounds: R for ±R, or `[low, high]`, each a number
     or one a dimension. `auto` narrows only infinite and vast bounds, and `bounds` none."""
@@ -65,7 +76,7 @@ class EnvConfig(Section):
     eval_max_episode_steps: PositiveInt | None = None
     """The same in evaluation. `null`: its time limit, else `max_episode_steps`, else 10,000."""
     image_size: PositiveInt | None = None
-    """Resize image observations to a square with this side."""
+    """Resize an image to a square with this side. Beside other arrays, only a larger one."""
     grayscale: bool = False
     """Turn colour observations to grey."""
     pixels: bool = False
@@ -83,6 +94,12 @@ class EnvConfig(Section):
     kill its service."""
     crash_rate: Fraction = 0.0
     """An instance that raises or dies is rebuilt, while no more than this share of steps do so."""
+
+    @model_validator(mode="after")
+    def _check_history(self) -> Self:
+        if self.history and self.observations == "flat":
+            raise ValueError("env.history needs env.observations=named")
+        return self
 
     @model_validator(mode="before")
     @classmethod

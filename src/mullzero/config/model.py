@@ -1,8 +1,8 @@
 """The shape of the networks. The defaults are small enough to train quickly on a CPU."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from mullzero.base.section import Section
 
@@ -14,6 +14,8 @@ class ModelConfig(Section):
 
     factory: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | None = None
     """Your own encoder and dynamics, as `module:callable`: (spec, this section) gives a `Body`."""
+    kwargs: dict[str, JsonValue] = Field(default={})
+    """Keyword arguments for the factory."""
     flatten_images: bool = False
     """Feed images to the vector network, which is much faster on small grids."""
 
@@ -33,6 +35,9 @@ class ModelConfig(Section):
     """Vector network: residual blocks that end the encoder, and as many that end the dynamics."""
     normalize_observations: bool = True
     """Vector network: standardise each input by its running mean and variance."""
+    standardizer: Literal["exact", "damped"] = "exact"
+    """`exact` serves any scale and offset. `damped` starts from numbers of size 1, magnifies none
+    more than 316 times, and is that of release 0.1."""
 
     channels: PositiveInt = 16
     """Convolutional network: the channels of a latent state."""
@@ -94,6 +99,12 @@ class ModelConfig(Section):
     """The bins of a value."""
     reward_atoms: Atoms = 41
     """The bins of a reward."""
+
+    @model_validator(mode="after")
+    def _check_kwargs(self) -> Self:
+        if self.kwargs and not self.factory:
+            raise ValueError("model.kwargs are for a model.factory, and there is none")
+        return self
 
     @property
     def reward_horizon(self) -> int:

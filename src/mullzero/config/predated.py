@@ -4,8 +4,17 @@ from typing import Any
 
 PREDATED: dict[str, Any] = {
     "tracking": {"wandb": False, "mlflow": False, "project": "mullzero", "wait_seconds": 30.0},
-    "model": {"image_state": "grid", "dynamics_layers": 1, "consistency": "projected"},
+    "model": {
+        "image_state": "grid",
+        "dynamics_layers": 1,
+        "consistency": "projected",
+        "kwargs": {},
+        "standardizer": "damped",
+    },
     "env": {
+        "history": None,
+        "observations": "flat",
+        "replace_non_finite": None,
         "masks": "info",
         "action_range": "bounds",
         "joint_actions": 1024,

@@ -13,7 +13,7 @@ from mullzero.spec import EnvSpec
 
 def pack_frame(frame: Array, spec: EnvSpec) -> bytes:
     raw = np.asarray(frame, spec.frame_dtype).tobytes()
-    return bytes(lz4.block.compress(raw, store_size=False)) if spec.is_image else raw
+    return bytes(lz4.block.compress(raw, store_size=False)) if spec.has_pictures else raw
 
 
 def frame_bytes(spec: EnvSpec) -> int:
@@ -22,23 +22,42 @@ def frame_bytes(spec: EnvSpec) -> int:
 
 
 def packed_dtype(spec: EnvSpec) -> np.dtype[Any]:
-    """Images differ in size and are shared by reference. Vectors are quicker to copy in bulk."""
-    return np.dtype(object if spec.is_image else f"V{frame_bytes(spec)}")
+    """Pictures differ in size and are shared by reference. Vectors are quicker to copy in bulk."""
+    return np.dtype(object if spec.has_pictures else f"V{frame_bytes(spec)}")
 
 
 def unpack_frames(frames: Array, spec: EnvSpec) -> Array:
     """Turn an array of packed frames [...] into observations [..., *frame_shape]."""
     joined = _joined(frames, spec) if frames.dtype.hasobject else bytearray(frames.tobytes())
     unpacked = np.frombuffer(joined, spec.frame_dtype)
-    if not spec.is_image and not np.isfinite(unpacked).all():
+    if not is_finite(unpacked):
         raise InvalidMessageError("A frame holds a number that is not finite.")
     return unpacked.reshape(*frames.shape, *spec.frame_shape)
+
+
+def is_finite(frames: Array) -> bool:
+    if frames.dtype.kind == "f":
+        return np.count_nonzero(np.isfinite(frames)) == frames.size
+    return all(is_finite(frames[name]) for name in frames.dtype.names or ())
+
+
+def no_action(spec: EnvSpec) -> int:
+    """What the first frame of an episode holds as its previous action."""
+    return 0 if spec.continuous else -1
+
+
+def split_frames(frames: Array, spec: EnvSpec) -> dict[str, Array]:
+    """Views of each array in frames [..., *frame_shape], by name."""
+    if spec.is_record:
+        return {part.name: frames[part.name] for part in spec.arrays}
+    ends = np.cumsum([part.size for part in spec.parts])[:-1]
+    return dict(zip((part.name for part in spec.parts), np.split(frames, ends, -1), strict=True))
 
 
 def _joined(frames: Array, spec: EnvSpec) -> bytearray:
     size = frame_bytes(spec)
     pieces = frames.ravel().tolist()
-    if spec.is_image:
+    if spec.has_pictures:
         distinct = {id(piece): piece for piece in pieces}  # stacks share their frames
         try:
             # The block states no size of its own, so it can never inflate beyond a frame's.

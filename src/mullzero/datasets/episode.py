@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mullzero.data.records import Array
 
-FORMAT = 1
+FORMAT = 2
 
 MARK = "mullzero"
 """The entry, in a data set's metadata, of one whose observations are frames already."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 from gymnasium.vector.utils import batch_space, iterate
 from minari import EpisodeData, MinariDataset
 from minari.dataset.minari_storage import MinariStorage
@@ -14,8 +15,10 @@ from minari.storage import get_dataset_path
 
 from mullzero.base.files import check_format
 from mullzero.config.env import EnvConfig, atari_game
+from mullzero.data.frames import is_finite, no_action
 from mullzero.data.records import Array
 from mullzero.datasets.episode import FORMAT, MARK, PROTOCOL, Episode
+from mullzero.datasets.observations import check_stored, from_stored
 from mullzero.envs import Translator
 from mullzero.envs.action_range import NARROWED
 from mullzero.envs.factored import leaves
@@ -26,13 +29,15 @@ from mullzero.spec import EnvSpec
 
 log = logging.getLogger(__name__)
 
+_AS_IT_IS = {"image_size": None, "grayscale": False}
+
 
 class DataSet:
     """Found by its folder or its id, and never downloaded. What does not fit is a UsageError."""
 
     def __init__(self, name: str, env: EnvConfig, spec: EnvSpec) -> None:
         self._name, self._env, self._spec = name, env, spec
-        self._translator = Translator(spec)
+        self._translator = Translator(spec, env.replace_non_finite)
         self._path = _find(name)
         with self._blaming("cannot be read"):
             metadata = MinariStorage.read_raw_metadata(self._path)
@@ -70,31 +75,52 @@ class DataSet:
 
     def _check_spaces(self) -> None:
         observations, actions = self._data.observation_space, self._data.action_space
-        theirs, ours = spec_of(self._env, observations, actions), self._spec
-        shape = observations.shape if self._mark else theirs.frame_shape
-        if shape != ours.frame_shape:
-            raise ValueError(f"its observations make frames of {shape}, not {ours.frame_shape}")
+        # Frames are no longer observations of the environment, so only the actions count.
+        env = self._env.model_copy(update=_AS_IT_IS) if self._mark else self._env
+        theirs = spec_of(env, Discrete(1) if self._mark else observations, actions)
+        ours = self._spec
+        if self._mark:
+            check_stored(observations, ours, self._mark["format"])
+        elif (shapes := _shapes(theirs)) != _shapes(ours):
+            raise ValueError(f"its observations make frames of {shapes}, not {_shapes(ours)}")
         if _essence(theirs.action_space) != _essence(ours.action_space):
             raise ValueError(f"its actions, {actions}, are not the environment's")
 
     def _translate(self, stored: EpisodeData) -> Episode:
         translator, count = self._translator, len(stored.rewards)
-        frames = stored.observations if self._mark else translator.frames(stored.observations)
+        frames = self._frames(stored.observations)
         actions = list(iterate(batch_space(self._data.action_space), stored.actions))
         if (len(frames), len(actions)) != (count + 1, count):
             raise ValueError(f"its {count} rewards need as many actions, and one observation more")
         reward = np.asarray(stored.rewards, np.float32).reshape(count)
-        if not all(np.isfinite(each).all() for each in (frames, reward, *_arrays(stored.actions))):
+        if not all(
+            is_finite(np.asarray(each)) for each in (frames, reward, *_arrays(stored.actions))
+        ):
             raise ValueError("it holds a NaN or an infinity")
         legal = self._legal(stored, count)
         self._check_range(stored.actions)
+        action = np.array([translator.agent_action(action) for action in actions])
+        if self._spec.has_history:
+            previous = frames[self._spec.arrays[-1].name]
+            previous[0], previous[1:] = no_action(self._spec), action.reshape(count, -1)
         return Episode(
             frames=frames,
-            action=np.array([translator.agent_action(action) for action in actions]),
+            action=action,
             reward=np.sign(reward) if self._env.clip_rewards else reward,
             legal=legal,
             terminated=bool(stored.terminations[-1]),
         )
+
+    def _frames(self, observations: Any) -> Array:
+        if self._mark:
+            return from_stored(observations, self._spec, self._mark["format"])
+        frames, translator = list[Array](), self._translator
+        for step, raw in enumerate(translator.rows(observations)):
+            try:
+                frames.append(translator.frame(raw, previous=frames[-1] if frames else None))
+            except ValueError as error:
+                raise ValueError(f"at step {step}, {error}") from None
+        return np.stack(frames)
 
     def _check_range(self, actions: Any) -> None:
         """The environment clipped actions to its bounds too, but not to a working range."""
@@ -126,6 +152,10 @@ class DataSet:
                 f"The data set {self._name} {fault}: {str(error).rstrip('.')}. "
                 "Give start.data a sound one that was recorded with this run's environment."
             ) from None
+
+
+def _shapes(spec: EnvSpec) -> object:
+    return {part.name: part.shape for part in spec.arrays} if spec.is_record else spec.frame_shape
 
 
 def _essence(space: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from minari.dataset.minari_storage import MinariStorage
 
 from mullzero.config.env import EnvConfig
 from mullzero.datasets.episode import FORMAT, MARK, PROTOCOL, Episode
+from mullzero.datasets.observations import stored_space, to_stored
 from mullzero.envs import Translator
 from mullzero.envs.factored import stacked
 from mullzero.spec import EnvSpec
@@ -23,8 +24,7 @@ def write_data_set(
 ) -> tuple[int, int]:
     """Make `folder`, whose name becomes the id. Returns the numbers of episodes and of steps."""
     folder.mkdir()
-    low, high = (0, 255) if spec.is_image else (-np.inf, np.inf)
-    frames = spaces.Box(low, high, spec.frame_shape, np.dtype(spec.frame_dtype).type)
+    frames = stored_space(spec)
     path = folder.absolute() / "data"  # Minari fails on a relative one
     storage = MinariStorage.new(path, frames, _action_space(spec.action_space), jpeg_encoding=False)
     storage.update_metadata(
@@ -33,23 +33,23 @@ def write_data_set(
             "minari_version": minari.__version__,
             "algorithm_name": "MullZero",
             "description": f"The replay of a run on {env.id}.",
-            MARK: {"format": FORMAT, **env.model_dump(include=PROTOCOL)},
+            MARK: {"format": FORMAT if spec.arrays else 1, **env.model_dump(include=PROTOCOL)},
         }
     )
     translator = Translator(spec)
-    storage.update_episodes(_buffer(episode, translator, spec.choices) for episode in episodes)
+    storage.update_episodes(_buffer(episode, translator, spec) for episode in episodes)
     return storage.total_episodes, storage.total_steps
 
 
-def _buffer(episode: Episode, translator: Translator, choices: tuple[int, ...]) -> EpisodeBuffer:
+def _buffer(episode: Episode, translator: Translator, spec: EnvSpec) -> EpisodeBuffer:
     last = np.arange(len(episode.reward)) == len(episode.reward) - 1
     infos = {}
     if (legal := episode.legal) is not None:
-        legal = legal[:, -sum(choices) :]  # dials have no mask of their own
+        legal = legal[:, -sum(spec.choices) :]  # dials have no mask of their own
         # Minari has an info for each observation, the last included.
         infos["action_mask"] = np.vstack([legal, np.ones_like(legal[0])]).astype(np.int8)
     columns: dict[str, Any] = {
-        "observations": episode.frames,
+        "observations": to_stored(episode.frames, spec),
         "actions": stacked([translator.action(action) for action in episode.action]),
         "rewards": episode.reward,
         "terminations": last & episode.terminated,

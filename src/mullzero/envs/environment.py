@@ -28,6 +28,7 @@ _ATARI_NOOP = 0
 class Observation:
     frame: Array  # a fresh array of the spec's frame shape and dtype
     legal: Array | None  # bool [A]; None if there is no mask, or the game is over
+    replaced: int = 0  # readings in it that were not finite
 
 
 @dataclass(slots=True)
@@ -97,7 +98,8 @@ class Environment:
             self._env = masks_in_info(self._env, self.spec.mask_source)
         except Exception as error:
             raise self._blame(error, "while being built") from error
-        self._translator = Translator(self.spec)
+        self._translator = Translator(self.spec, config.replace_non_finite)
+        self._latest: Array | None = None  # a frame, kept if its readings may be needed again
         limit = (config.max_episode_steps or math.inf) if training else self._eval_limit()
         self._limit, self._has_default_limit = limit or DEFAULT_EVAL_STEPS, not limit
 
@@ -121,7 +123,7 @@ class Environment:
             is_cut = self._steps >= self._limit and not (terminated or truncated)
             truncated = truncated or is_cut
             game_over = terminated or truncated
-            observation = self._observe(raw, None if game_over else info.get("action_mask"))
+            observation = self._observe(raw, None if game_over else info.get("action_mask"), action)
         except Exception as error:
             raise self._blame(error, f"at step {self._steps} of an episode") from error
         if self._ends_on_life_loss:
@@ -200,9 +202,14 @@ class Environment:
         self._lives, self._unreported_reward = info["lives"], reward
         return None if terminated or truncated else self._observe(raw, None)
 
-    def _observe(self, raw: Any, mask: Any) -> Observation:
-        frame = self._translator.frame(self.render() if self._config.pixels else raw)
-        return Observation(frame, self._translator.legal(mask))
+    def _observe(self, raw: Any, mask: Any, action: Any = None) -> Observation:
+        translator, before = self._translator, self._translator.replaced
+        frame = translator.frame(
+            self.render() if self._config.pixels else raw, action, self._latest
+        )
+        if self._config.replace_non_finite == "previous":
+            self._latest = frame.copy()
+        return Observation(frame, translator.legal(mask), translator.replaced - before)
 
     def _blame(self, error: Exception, when: str) -> MullZeroError:
         """The traceback goes in the message, since only that reaches the user from a service."""

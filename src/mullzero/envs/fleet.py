@@ -43,6 +43,7 @@ class Fleet(ExitStack):
         self._ever_built: set[int] = set()
         self._excess = 0.0  # crashes that the steps since have not made up for
         self._crashes, self._has_warned = 0, False
+        self._replaced, self._has_replaced = 0, False
 
     def holds(self, index: int) -> bool:
         """Whether its episode can go on: it has not crashed, and nobody else has played it."""
@@ -72,6 +73,11 @@ class Fleet(ExitStack):
         """Those since the last call."""
         crashes, self._crashes = self._crashes, 0
         return crashes
+
+    def new_replacements(self) -> int:
+        """The readings that were not finite, since the last call."""
+        replaced, self._replaced = self._replaced, 0
+        return replaced
 
     def _open(self, index: int) -> EnvSpec:
         if index not in self._instances:
@@ -117,7 +123,18 @@ class Fleet(ExitStack):
             self._count(error)
             return None
         self._excess = max(0.0, self._excess - self._config.crash_rate)
+        if replaced := (result.observation if isinstance(result, Transition) else result).replaced:
+            self._count_replaced(replaced)
         return result
+
+    def _count_replaced(self, readings: int) -> None:
+        self._replaced += readings
+        if not self._has_replaced:
+            self._has_replaced = True
+            log.warning(
+                f"{self._config.id} gave a reading that is not finite. Such are replaced, by "
+                "env.replace_non_finite, and the metric replaced_readings_total counts them."
+            )
 
     def _count(self, error: CrashError) -> None:
         """Raises if that was one too many."""

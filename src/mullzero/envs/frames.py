@@ -1,86 +1,118 @@
 """Turn raw observations into frames. Whatever does not fit its space raises ValueError."""
 
-import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from mullzero.data.records import Array
+from mullzero.envs.resizing import fit
+from mullzero.spec import EnvSpec
 
 Space = dict[str, Any]  # as `spaces.py` writes it down
+Path = tuple[Any, ...]
 Encoder = Callable[[Any], Array]
 
 
-def frame_encoder(space: Space, frame_shape: tuple[int, ...]) -> Encoder:
-    if found := lone_image(space):
-        keys, box = found
-        return lambda raw: _fit(_planes(box, _part(raw, *keys)), frame_shape)
-    return _vector_encoder(space)
+def entries(space: Space, path: Path = ()) -> list[tuple[Path, Space]]:
+    """Each array that holds a number: the keys that lead to it, and its space."""
+    if "parts" not in space:
+        return [(path, space)] if all(space["shape"]) else []
+    parts = zip(space["keys"], space["parts"], strict=True)
+    return [entry for key, part in parts for entry in entries(part, (*path, key))]
 
 
-def lone_image(space: Space) -> tuple[list[Any], Space] | None:
-    """The keys that lead to an image, and its space, if that is all that an observation holds."""
-    keys = []
-    while len(space.get("parts", ())) == 1:
-        keys += space["keys"]
-        space = space["parts"][0]
-    return (keys, space) if space.get("image") else None
+def frame_encoder(spec: EnvSpec) -> Encoder:
+    """Its frames may hold what is not finite. Their previous action is left to the caller."""
+    found = entries(spec.observation_space)
+    arrays = spec.arrays or spec.parts * len(found)
+    encoders = [
+        _at(path, _array_encoder(space, array.shape, array.dtype, by_area=bool(spec.arrays)))
+        for (path, space), array in zip(found, arrays, strict=False)
+    ]
+    if spec.is_record:
+        names = [array.name for array in arrays]
+        return partial(
+            _record, np.dtype(spec.frame_dtype), dict(zip(names, encoders, strict=False))
+        )
+    if len(encoders) == 1:
+        return encoders[0]
+    return lambda raw: np.concatenate([encode(raw) for encode in encoders])
 
 
-def vector_size(space: Space) -> int:
-    if "parts" in space:
-        return sum(map(vector_size, space["parts"]))
-    return int(sum(space["counts"]) if "counts" in space else math.prod(space["shape"]))
+def where_not_finite(spec: EnvSpec, raw: Any) -> str:
+    """Names the first such number of an observation, as the environment would index it."""
+    for path, space in entries(spec.observation_space):
+        exact = np.asarray(_part(raw, path), np.float64)
+        with np.errstate(over="ignore"):
+            kept = exact if space.get("dtype") == "float64" else exact.astype(np.float32)
+        if len(faults := np.argwhere(~np.isfinite(np.atleast_1d(kept)))):
+            index = tuple(faults[0].tolist())[: exact.ndim]
+            value = float(exact[index])
+            what = {"nan": "a NaN", "inf": "an infinity"}.get(str(abs(value)), "beyond float32")
+            return f"{_name(path)}{list(index) or ''} is {what}"
+    return "the observation overflows when it is resized"
 
 
 def unbatch(space: Space, batch: Any) -> list[Any]:
     """The observations of a list or an array, or of a vector environment's dict or tuple."""
     if "parts" not in space or not isinstance(batch, Mapping if space["type"] == "Dict" else tuple):
         return list(batch)
-    keys = space["keys"]
-    columns = [
-        unbatch(part, _part(batch, key)) for key, part in zip(keys, space["parts"], strict=True)
-    ]
-    return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
+    parts = zip(space["keys"], space["parts"], strict=True)
+    columns = {key: unbatch(part, _part(batch, (key,))) for key, part in parts if entries(part)}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _vector_encoder(space: Space) -> Encoder:
-    if "parts" in space:
-        parts = dict(zip(space["keys"], map(_vector_encoder, space["parts"]), strict=True))
-        return partial(_joined, parts)
+def _array_encoder(space: Space, shape: tuple[int, ...], dtype: str, *, by_area: bool) -> Encoder:
     if "counts" in space:
         return partial(_one_hot, space)
-    if space["image"]:
-        return lambda raw: _planes(space, raw).ravel() / np.float32(255)
-    return partial(_flat, tuple(space["shape"]))
+    if not space["image"]:
+        return partial(_flat, tuple(space["shape"]), dtype)
+    if len(shape) == 1:
+        return lambda raw: _planes(space, "uint8", raw).ravel() / np.float32(255)
+    return lambda raw: fit(_planes(space, dtype, raw), shape, by_area=by_area)
 
 
-def _part(raw: Any, *keys: Any) -> Any:
+def _at(path: Path, encode: Encoder) -> Encoder:
+    def encode_entry(raw: Any) -> Array:
+        entry = _part(raw, path)
+        try:
+            return encode(entry)
+        except ValueError as error:
+            raise ValueError(f"{_name(path)}: {error}") from None
+
+    return encode_entry if path else encode
+
+
+def _name(path: Path) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in path)
+
+
+def _part(raw: Any, path: Path) -> Any:
     try:
-        for key in keys:
+        for key in path:
             raw = raw[key]
     except (LookupError, TypeError):
         raise ValueError(f"the observation has no entry {key!r}") from None
     return raw
 
 
+def _record(dtype: np.dtype[Any], encoders: dict[str, Encoder], raw: Any) -> Array:
+    frame = np.zeros((), dtype)
+    for name, encode in encoders.items():
+        frame[name] = encode(raw)
+    return frame
+
+
 def _checked(values: Array, shape: tuple[int, ...]) -> Array:
     if values.shape != shape:
         raise ValueError(f"the observation has shape {values.shape}, but its space has {shape}")
-    if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
-        raise ValueError("the observation holds a NaN or an infinity")
     return values
 
 
-def _flat(shape: tuple[int, ...], raw: Any) -> Array:
-    return _checked(np.array(raw, np.float32), shape).ravel()
-
-
-def _joined(parts: dict[Any, Encoder], raw: Any) -> Array:
-    return np.concatenate([encode(_part(raw, key)) for key, encode in parts.items()])
+def _flat(shape: tuple[int, ...], dtype: str, raw: Any) -> Array:
+    return _checked(np.array(raw, dtype), shape).ravel()
 
 
 def _one_hot(space: Space, raw: Any) -> Array:
@@ -94,23 +126,15 @@ def _one_hot(space: Space, raw: Any) -> Array:
     return vector
 
 
-def _planes(box: Space, raw: Any) -> Array:
-    """A picture as uint8 [C, H, W], its bounds stretched to 0 and 255. It may be a view."""
+def _planes(box: Space, dtype: str, raw: Any) -> Array:
+    """A picture as [C, H, W], perhaps a view. As uint8, its bounds are stretched to 0 and 255."""
     image = box["image"]
     pixels = _checked(np.asarray(raw), tuple(box["shape"]))
-    low, high = image["low"], image["high"]
-    if pixels.dtype != np.uint8 or (low, high) != (0, 255):
-        levels = (pixels.astype(np.float32) - low) * (255 / (high - low))
+    if dtype != "uint8":
+        pixels = pixels.astype(dtype, copy=False)
+    elif pixels.dtype != np.uint8 or (image["low"], image["high"]) != (0, 255):
+        if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+            raise ValueError("a picture that is kept in bytes holds a NaN or an infinity")
+        levels = (pixels.astype(np.float32) - image["low"]) * (255 / (image["high"] - image["low"]))
         pixels = np.rint(levels).clip(0, 255).astype(np.uint8)
     return pixels.transpose(2, 0, 1) if image["channels_last"] else pixels.reshape(image["shape"])
-
-
-def _fit(planes: Array, frame_shape: tuple[int, ...]) -> Array:
-    """A fresh copy, turned to grey and resized as far as `frame_shape` asks for it."""
-    channels, height, width = frame_shape
-    if channels < len(planes):
-        planes = np.asarray(Image.fromarray(planes.transpose(1, 2, 0)).convert("L"))[None]
-    if planes.shape == frame_shape:
-        return planes.copy()
-    size, area = (width, height), Image.Resampling.BOX
-    return np.stack([np.asarray(Image.fromarray(plane).resize(size, area)) for plane in planes])

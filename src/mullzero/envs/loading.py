@@ -24,6 +24,8 @@ from mullzero.errors import UsageError
 Env = gymnasium.Env[Any, Any]
 
 _EXTRAS = {"ale_py": "atari", "minatar": "minatar", "dm_control": "dmc", "gym": "gym"}
+_EXTRAS |= {"minigrid": "minigrid"}
+_MINIGRID_IDS = ("MiniGrid-", "BabyAI-")
 
 
 def load(config: EnvConfig, *, render: bool) -> Env:
@@ -68,6 +70,8 @@ def reward_threshold(config: EnvConfig) -> float | None:
 
 def _load_by_name(config: EnvConfig, render: bool) -> Env:
     module_name, _, name = config.id.rpartition(":")
+    if not module_name and name.startswith(_MINIGRID_IDS) and name not in gymnasium.registry:
+        module_name = "minigrid"  # which registers them
     module = _import_from_working_folder(module_name) if module_name else None
     factory = reduce(lambda owner, key: getattr(owner, key, None), name.split("."), module)
     if callable(factory):

@@ -4,32 +4,55 @@ from typing import Any
 
 import numpy as np
 
+from mullzero.data.frames import is_finite, no_action
 from mullzero.data.records import Array
 from mullzero.envs.factored import action_codec
-from mullzero.envs.frames import frame_encoder, unbatch
+from mullzero.envs.frames import frame_encoder, unbatch, where_not_finite
+from mullzero.envs.sensors import Replacement, replace_readings
 from mullzero.spec import EnvSpec
 
 
 class Translator:
     """Needs only the spec, not the environment. What does not fit it raises ValueError."""
 
-    def __init__(self, spec: EnvSpec) -> None:
-        self._space = spec.observation_space
-        self._encode = frame_encoder(spec.observation_space, spec.frame_shape)
+    def __init__(self, spec: EnvSpec, replacement: Replacement | None = None) -> None:
+        """`replacement` is `env.replace_non_finite`."""
+        self.replaced = 0
+        """How many readings it has replaced."""
+        self._spec, self._space, self._replacement = spec, spec.observation_space, replacement
+        self._encode = frame_encoder(spec)
         self._actions = action_codec(spec)
+        self._action_name = spec.arrays[-1].name if spec.has_history else None
 
-    def frame(self, observation: Any) -> Array:
-        """A fresh array of the spec's frame shape and dtype."""
-        return self._encode(observation)
+    def frame(self, observation: Any, action: Any = None, previous: Array | None = None) -> Array:
+        """A fresh array of the spec's frame shape and dtype.
+
+        `action` is the agent's that led to it, if any did. `previous` is the frame before it.
+        """
+        frame = self._encode(observation)
+        if not is_finite(frame):
+            if self._replacement is None:
+                raise ValueError(
+                    f"{where_not_finite(self._spec, observation)}. If its sensor is flaky, set "
+                    "env.replace_non_finite to `previous` or to a number"
+                )
+            self.replaced += replace_readings(frame, previous, self._replacement)
+        if self._action_name:
+            frame[self._action_name] = no_action(self._spec) if action is None else action
+        return frame
 
     def frames(self, batch: Any) -> Array:
         """[B, *frame_shape], from a list of observations or a vector environment's batch."""
-        return np.stack([self._encode(row) for row in unbatch(self._space, batch)])
+        return np.stack([self.frame(row) for row in self.rows(batch)])
+
+    def rows(self, batch: Any) -> list[Any]:
+        """The observations of such a batch."""
+        return unbatch(self._space, batch)
 
     def is_batch(self, raw: Any) -> bool:
         """Whether `raw` is for `frames`. What fits neither is left for `frame` to explain."""
         try:
-            self._encode(unbatch(self._space, raw)[0])
+            self._encode(self.rows(raw)[0])
         except (ValueError, TypeError, IndexError):
             return False
         return True

@@ -1,5 +1,6 @@
 """The part of a network that depends on the kind of observation, and that a user may replace."""
 
+import inspect
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,16 +23,25 @@ class Body:
     """A state and an encoded action to the next state, of the same shape."""
     action_encoder: nn.Module = field(default_factory=nn.Identity)
     """Float actions [B, spec.action_size], one-hot where discrete, to what `dynamics` takes."""
+    named: bool = False
+    """Whether `encoder` takes a dict: floats [B, *shape] for each of `spec.input_shapes`."""
 
 
 def import_body(factory: str, spec: EnvSpec, config: ModelConfig) -> Body:
     """Call the user's `module:callable`, which may lie in the working folder."""
     search_working_folder()
     try:
-        make: Callable[[EnvSpec, ModelConfig], object] = pkgutil.resolve_name(factory)
+        make: Callable[..., object] = pkgutil.resolve_name(factory)
     except (ImportError, AttributeError, ValueError) as error:
         raise UsageError(f"model.factory={factory} cannot be imported: {error}.") from error
-    body = make(spec, config) if callable(make) else make
+    if callable(make):
+        try:
+            inspect.signature(make).bind(spec, config, **config.kwargs)
+        except TypeError as error:
+            raise UsageError(
+                f"model.factory={factory} must take (spec, config) and then model.kwargs: {error}."
+            ) from None
+    body = make(spec, config, **config.kwargs) if callable(make) else make
     if not isinstance(body, Body):
         raise UsageError(
             f"model.factory={factory} gave a {type(body).__name__}. "

@@ -23,8 +23,8 @@ LONGEST_LATENT_SIDE = 10
 
 
 def convolutional_body(spec: EnvSpec, config: ModelConfig) -> Body:
-    inputs, height, width = spec.input_shape
-    halvings = _halvings(spec, config)
+    ((inputs, height, width),) = spec.input_shapes.values()
+    halvings = _halvings([height, width], config)
     grid = (math.ceil(height / 2**halvings), math.ceil(width / 2**halvings))
     channels = config.channels
     action = config.action_embedding or math.ceil(channels / 2)
@@ -38,11 +38,11 @@ def convolutional_body(spec: EnvSpec, config: ModelConfig) -> Body:
     )
 
 
-def image_features(spec: EnvSpec, config: ModelConfig) -> tuple[list[nn.Module], int]:
+def image_features(shape: tuple[int, ...], config: ModelConfig) -> tuple[list[nn.Module], int]:
     """Plain convolutions that end in a vector, and its size. Each halves the image, if any must."""
-    depth, *grid = spec.input_shape
+    depth, *grid = shape
     layers: list[nn.Module] = []
-    halvings = _halvings(spec, config)
+    halvings = _halvings(grid, config)
     for done in range(max(1, halvings)):
         stride, channels = 2 if halvings else 1, config.channels * (2 if done else 1)
         layers += [nn.Conv2d(depth, channels, 3, stride, padding=1), relu()]
@@ -50,10 +50,10 @@ def image_features(spec: EnvSpec, config: ModelConfig) -> tuple[list[nn.Module],
     return [*layers, Flatten()], depth * math.prod(grid)
 
 
-def _halvings(spec: EnvSpec, config: ModelConfig) -> int:
+def _halvings(sides: list[int], config: ModelConfig) -> int:
     if config.downsample != "auto":
         return config.downsample
-    return max(0, math.ceil(math.log2(max(spec.frame_shape[1:]) / LONGEST_LATENT_SIDE)))
+    return max(0, math.ceil(math.log2(max(sides) / LONGEST_LATENT_SIDE)))
 
 
 def image_blocks(config: ModelConfig, count: int, channels: int) -> list[nn.Module]:

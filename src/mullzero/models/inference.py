@@ -1,6 +1,8 @@
 """The network as the search sees it: decoded values, plain rewards and a final policy."""
 
+import math
 from collections.abc import Mapping
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from mullzero.data.records import Array
 from mullzero.models.arrays import import_arrays, to_tensor
 from mullzero.models.gaussian import SquashedGaussian
 from mullzero.models.lowering import Lowering
+from mullzero.models.named import Stacks, each, to_stacks
 from mullzero.models.network import Network
 from mullzero.search import Prediction
 
@@ -44,9 +47,9 @@ class SearchModel:
         self._lowering.refresh()
 
     def root(self, inputs: Array, rng: np.random.Generator) -> Prediction:
-        return self.encode(to_tensor(inputs, self._device), rng)
+        return self.encode(to_stacks(inputs, self._device), rng)
 
-    def encode(self, inputs: Tensor, rng: np.random.Generator) -> Prediction:
+    def encode(self, inputs: Stacks, rng: np.random.Generator) -> Prediction:
         """`root`, for inputs that are on the device."""
         return self.start(self.latent(inputs), rng)
 
@@ -75,11 +78,18 @@ class SearchModel:
             state += (_roll(parent[-1], action),)
         return self._predict(state, reward)
 
-    def latent(self, inputs: Tensor) -> Tensor:
-        groups = 1 + inputs.numel() // _CACHED_INPUT_VALUES if inputs.is_cpu else 1
-        if groups == 1:
+    def latent(self, inputs: Stacks) -> Tensor:
+        arrays = [inputs] if isinstance(inputs, Tensor) else list(inputs.values())
+        groups = 1 + sum(x.numel() for x in arrays) // _CACHED_INPUT_VALUES
+        if groups == 1 or not arrays[0].is_cpu:
             return self._network.encode(inputs)
-        return torch.cat([self._network.encode(group) for group in inputs.chunk(groups)])
+        size = math.ceil((count := len(arrays[0])) / groups)
+        rows = (itemgetter(slice(start, start + size)) for start in range(0, count, size))
+        return torch.cat([self._network.encode(each(group, inputs)) for group in rows])
+
+    def embed(self, scaled: Tensor) -> Tensor:
+        """`latent`, for inputs that are standardised."""
+        return self._network.embed(scaled)
 
     def _reward_from_prefix(
         self, features: Tensor, hidden: Tensor, cell: Tensor, parent_prefix: Tensor, depth: Tensor

@@ -2,15 +2,16 @@
 
 import math
 import sys
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mullzero.data.records import Array
-from mullzero.models.arrays import to_tensor
 from mullzero.models.inference import SearchModel
 from mullzero.models.interpreter import LANES, run
+from mullzero.models.named import Stacks, to_stacks
 from mullzero.models.network import Network
 from mullzero.models.tracing import Trace, UntraceableError
 from mullzero.search import Prediction, SearchConfig, search
@@ -46,16 +47,23 @@ def interpret(network: Network, model: SearchModel) -> "InterpretedModel | None"
 class InterpretedModel:
     """Computes what `model` does, and does so faster for up to `most_roots` at once.
 
-    Images are left to torch to encode, being large.
+    Pictures and histories are left to torch to encode, being large. So is the standardising of
+    float64 vectors, whose digits would not fit the interpreter's registers before it.
     """
 
     def __init__(self, model: SearchModel, network: Network, most_roots: int) -> None:
-        self.most_roots, self._model, spec = most_roots, model, network.spec
+        self.most_roots, spec = most_roots, network.spec
         state = torch.zeros(1, *network.state_shape)
-        self.encodes = not spec.is_image
-        start = model.encode if self.encodes else model.start
+        self.encodes = len(spec.frame_shape) == 1
+        self._before: Callable[[Stacks], Tensor] | None = None
+        encode: Callable[[Tensor], Tensor] = model.latent
+        if not self.encodes:
+            self._before, encode = model.latent, lambda latent: latent
+        elif spec.frame_dtype == "float64":
+            self._before, encode = network.inputs.forward, model.embed  # type: ignore[assignment]
         example = torch.zeros(1, *spec.input_shape) if self.encodes else state
-        self._root = Trace(lambda x: _outputs(start(x, np.random.default_rng(0))), example)
+        rng = np.random.default_rng(0)
+        self._root = Trace(lambda x: _outputs(model.start(encode(x), rng)), example)
         self._unvalued_root = self._root.without(_VALUE)
         action = torch.zeros(1, spec.action_size) if spec.continuous else torch.tensor([0])
         self._step = Trace(lambda x, a: _outputs(model((x,), a)), state, action)
@@ -69,8 +77,8 @@ class InterpretedModel:
     def root(self, inputs: Array, *, valued: bool = True) -> ArrayRoot:
         """Unless it is `valued`, its value is meaningless."""
         count, (width, policy_width, *_) = len(inputs), self._root.widths
-        if not self.encodes:
-            inputs = self._model.latent(to_tensor(inputs, torch.device("cpu"))).numpy()
+        if self._before:
+            inputs = self._before(to_stacks(inputs, torch.device("cpu"))).numpy()
         # A copy has the one layout that the interpreter is compiled for, and is never read-only.
         flat = inputs.astype(np.float32, order="C").reshape(count, math.prod(inputs.shape[1:]))
         states, answer = np.empty((count, width), np.float32), blank_answer(count, policy_width)

@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from mullzero.models import kernels
 from mullzero.models.heads import Consistency
-from mullzero.models.inputs import Pixels
+from mullzero.models.inputs import Inputs, Pixels
 from mullzero.models.layers import Composite
+from mullzero.models.named import Stacks, each
 from mullzero.models.network import Network
 
 Function = Callable[..., Any]
@@ -29,7 +30,7 @@ class Lowering:
     """`network` has the methods and parts of the source, which must be in eval mode."""
 
     def __init__(self, source: Network, dtype: torch.dtype) -> None:
-        self._dtype = dtype
+        self._dtype, self._device = dtype, next(source.parameters()).device
         body = [source.encoder, source.action_encoder, source.dynamics]
         self._foreign = body if source.config.factory else []
         self._derived: list[tuple[list[Tensor], Recipe]] = []
@@ -48,13 +49,12 @@ class Lowering:
         if isinstance(source.inputs, Pixels):
             parts["inputs"] = partial(source.inputs.forward, dtype=dtype)
         else:
-            parts["inputs"] = lambda x: source.inputs.forward(x).to(dtype)
+            parts["inputs"] = lambda x: each(lambda y: y.to(dtype), source.inputs.forward(x))
         if source.spec.continuous:
             encode = parts["action_encoder"]
             parts["encode_action"] = lambda action: encode(action.to(dtype))
         else:
-            device = next(source.parameters()).device
-            actions = torch.arange(source.spec.action_size, device=device)
+            actions = torch.arange(source.spec.action_size, device=self._device)
             [table] = self._derive(lambda: [source.encode_action(actions)])
             parts["encode_action"] = table.__getitem__
 
@@ -74,7 +74,7 @@ class Lowering:
     def _lower_children(self, module: M) -> M:
         lowered = copy.copy(module)
         for name, child in module.named_children():
-            if not isinstance(child, Consistency):
+            if not isinstance(child, Consistency | Inputs):
                 vars(lowered)[name] = self._lower(child)
         return lowered
 
@@ -117,9 +117,9 @@ class Lowering:
         if dtype == torch.float32:
             return module
 
-        def autocast(*inputs: Tensor) -> Tensor:
-            with torch.autocast(inputs[0].device.type, dtype, cache_enabled=False):
-                output: Tensor = module(*(x.float() for x in inputs))
+        def autocast(*inputs: Stacks) -> Tensor:
+            with torch.autocast(self._device.type, dtype, cache_enabled=False):
+                output: Tensor = module(*(each(Tensor.float, x) for x in inputs))
             return output.to(dtype)
 
         return autocast

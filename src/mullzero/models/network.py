@@ -2,18 +2,23 @@
 
 import math
 import threading
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mullzero.config.model import ModelConfig
 from mullzero.errors import UsageError
 from mullzero.models.body import Body, import_body
-from mullzero.models.convolutional import convolutional_body, image_features
+from mullzero.models.convolutional import convolutional_body
 from mullzero.models.heads import Consistency, Heads
-from mullzero.models.inputs import Pixels, Standardizer
-from mullzero.models.layers import Composite, Flatten, MinMaxScale, UnitScale
+from mullzero.models.input_choice import as_one_vector, input_layer
+from mullzero.models.inputs import Inputs
+from mullzero.models.layers import Composite, MinMaxScale, UnitScale
+from mullzero.models.named import Stacks, to_stacks
 from mullzero.models.scalars import value_and_reward
+from mullzero.models.senses import array_features, senses
 from mullzero.models.vector import vector_body
 from mullzero.spec import EnvSpec
 
@@ -30,8 +35,8 @@ class Network(Composite):
         self.value_scalar, self.reward_scalar = value_and_reward(config, device)
 
         body = _make_body(spec, config)
-        self.state_shape = _state_shape(body, spec)
-        self.inputs = _input_layer(spec, config)
+        self.inputs = input_layer(spec, config, named=body.named)
+        self.state_shape = _state_shape(body, self.inputs, spec)
         self.encoder = body.encoder
         self.action_encoder = body.action_encoder
         self.dynamics = body.dynamics
@@ -51,9 +56,13 @@ class Network(Composite):
         projects = config.consistency == "projected"
         self.consistency = Consistency(config, self.state_shape) if projects else None
 
-    def encode(self, inputs: Tensor) -> Tensor:
-        """Stacks of raw frames [B, *spec.input_shape] to states."""
-        return self._normalize(self.encoder(self.inputs(inputs)))
+    def encode(self, inputs: Stacks) -> Tensor:
+        """Stacks of raw frames [B, *spec.input_shape] to states. Records come as a dict."""
+        return self.embed(self.inputs(inputs))
+
+    def embed(self, scaled: Stacks) -> Tensor:
+        """`encode`, for what has been through `inputs`."""
+        return self._normalize(self.encoder(scaled))
 
     def encode_action(self, action: Tensor) -> Tensor:
         """Actions, int64 [B] or float [B, D], to what `advance` takes."""
@@ -92,30 +101,23 @@ def build_network(
 
 def _make_body(spec: EnvSpec, config: ModelConfig) -> Body:
     if config.factory:
-        return import_body(config.factory, spec, config)
-    if not spec.is_image or config.flatten_images:
-        return vector_body(spec, config, [Flatten()] * spec.is_image, math.prod(spec.input_shape))
-    if config.image_state == "vector":
-        return vector_body(spec, config, *image_features(spec, config))
-    return convolutional_body(spec, config)
-
-
-def _input_layer(spec: EnvSpec, config: ModelConfig) -> nn.Module:
-    size = math.prod(spec.input_shape)
+        return import_body(config.factory, as_one_vector(spec), config)
+    if spec.is_record:
+        return replace(vector_body(spec, config, *senses(spec, config)), named=True)
     if not spec.is_image:
-        return Standardizer(size) if config.normalize_observations else nn.Identity()
-    to_vector = config.flatten_images or (config.image_state == "vector" and not config.factory)
-    if config.normalize_observations and to_vector:
-        # Without a floor, the first change in a cell that was always the same drowns all others.
-        return Standardizer(size, unit=255, floor=0.04)
-    return Pixels()
+        return vector_body(spec, config, [], math.prod(spec.input_shape))
+    if config.image_state == "grid" and not config.flatten_images:
+        return convolutional_body(spec, config)
+    (shape,) = spec.input_shapes.values()
+    return vector_body(spec, config, *array_features(spec.parts[0], shape, config))
 
 
 @torch.no_grad()
-def _state_shape(body: Body, spec: EnvSpec) -> tuple[int, ...]:
+def _state_shape(body: Body, inputs: Inputs, spec: EnvSpec) -> tuple[int, ...]:
     """Found by taking one step, which also checks a user's body."""
     parts = nn.ModuleList([body.encoder, body.action_encoder, body.dynamics]).eval()
-    state = body.encoder(torch.zeros(2, *spec.input_shape))
+    blank = np.zeros((2, *spec.input_shape), spec.frame_dtype)
+    state = body.encoder(inputs(to_stacks(blank, torch.device("cpu"))))
     next_state = body.dynamics(state, body.action_encoder(torch.eye(2, spec.action_size)))
     parts.train()
     if state.ndim not in (2, 4) or len(state) != 2 or next_state.shape != state.shape:

@@ -64,7 +64,8 @@ class Planner:
             continuous=spec.continuous,
             choices=spec.choices,
         )
-        self._spec, self._input_shape, self._frame_dtype = spec, spec.input_shape, spec.frame_dtype
+        self._spec, self._input_shape = spec, spec.input_shape
+        self._frame_dtype = np.dtype(spec.frame_dtype)
         self._sampled_actions = search.candidates
         self._batch_limit = batch_limit
         self._is_cuda = device.type == "cuda"

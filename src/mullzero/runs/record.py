@@ -22,13 +22,13 @@ from mullzero.runs.summary import Summary
 from mullzero.spec import EnvSpec
 from mullzero.v1 import param_server_pb2 as pb
 
-FORMAT = 1
+FORMAT = 2
 
 _OPERATIONAL = (
     *("budget.env_steps", "budget.offline_updates", "budget.target_return", "evaluator.*"),
     *("*.replicas", "*.device", "*.batch_limit", "learner.credits", "learner.checkpoint*"),
     *("replay.lease_seconds", "watchdog.*", "tls*", "tracking.*"),
-    *("env.subprocesses", "env.crash_rate"),
+    *("env.subprocesses", "env.crash_rate", "env.replace_non_finite"),
 )
 """They say how long a run lasts and where, not what it learns from each step."""
 _MAY_CHANGE = (
@@ -80,7 +80,7 @@ class RunRecord(BaseModel):
         try:
             stored = json.loads(path.read_bytes())
             check_format(path, stored["format"], FORMAT)
-            return cls.model_validate(stored)
+            return cls.model_validate(stored | {"format": FORMAT})
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UsageError(
                 f"{path} cannot be read: {error}. Restore it from a copy, or start a new run."

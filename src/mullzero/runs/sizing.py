@@ -11,6 +11,7 @@ from mullzero.base.machine import available_memory
 from mullzero.base.section import Section
 from mullzero.config import Config
 from mullzero.config.model import ModelConfig
+from mullzero.data.frames import frame_bytes
 from mullzero.errors import UsageError
 from mullzero.spec import EnvSpec
 
@@ -54,9 +55,9 @@ def _with_one_default(config: Config) -> Iterator[tuple[str, Config]]:
 def _bytes(config: Config, spec: EnvSpec) -> tuple[int, int]:
     """What the services hold together: on the host, and on the devices that compute."""
     search, batch, unroll = config.search, config.learner.batch_size, config.targets.unroll_steps
-    depth, *grid = spec.frame_shape
+    depth, *grid = spec.frame_shape or (len(spec.arrays),)  # each array has an encoder of its own
     grid = [config.env.image_size or side for side in grid]
-    depth *= config.env.frame_stack
+    depth *= 1 if spec.is_record else config.env.frame_stack
     state, encoder, unrolled = _network(config.model, spec, depth, grid)
     weights = sum(count * size for count, size, _ in encoder + unrolled)
     outputs = sum(count * size for count, _, size in encoder + unrolled * unroll)
@@ -67,14 +68,16 @@ def _bytes(config: Config, spec: EnvSpec) -> tuple[int, int]:
     )
     edges = max(search.candidates, search.inner_candidates) if spec.continuous else spec.action_size
     nodes = roots * (search.simulations + 1)
-    stacks = (batch + config.actor.environments) * depth * math.prod(grid)
+    stack = max(config.env.frame_stack, config.env.history or 1) * frame_bytes(spec)
+    if not spec.is_record:
+        stack = depth * math.prod(grid) * (1 if spec.is_image else 4)
     confirms = config.budget.target_return is not None
     episodes = max(config.evaluator.episodes, confirms * config.evaluator.confirm_episodes)
     draws = spec.continuous * (config.loss.entropy_weight > 0) * config.loss.entropy_draws
 
     on_host = 4 * weights + _LAYER * sum(count for count, _, _ in encoder + unrolled)
     on_host += _OBJECT * (search.simulations + episodes) + nodes * (40 + 4 * edges)
-    on_host += stacks * (1 if spec.is_image else 4)
+    on_host += (batch + config.actor.environments) * stack
     # A weight has its gradient and the optimiser's momentum. All else may be bfloat16.
     on_device = (8 + 2 * (config.actor.replicas + config.reanalyzer.replicas)) * weights
     on_device += 2 * (batch * outputs + nodes * state)

@@ -1,6 +1,5 @@
 """Opens what `start` names, and refuses what the run could not use."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,9 +10,8 @@ from mullzero.spec import EnvSpec
 
 if TYPE_CHECKING:
     from mullzero.datasets import DataSet
-
-_FREE_KEYS = {"factory", "projector_layers", "projector_size", "projection_size", "predictor_size"}
-"""A factory may have been renamed, and the layers of the consistency loss start afresh."""
+    from mullzero.models import Network
+    from mullzero.models.transfer import Transfer
 
 
 def start_data(config: Config, spec: EnvSpec) -> "DataSet | None":
@@ -35,22 +33,19 @@ def start_data(config: Config, spec: EnvSpec) -> "DataSet | None":
     return data
 
 
-def start_agent(config: Config, spec: EnvSpec) -> StoredAgent | None:
-    if not (name := config.start.weights):
+def start_agent(config: Config) -> StoredAgent | None:
+    return StoredAgent.find(Path(config.start.weights)) if config.start.weights else None
+
+
+def start_weights(config: Config, network: "Network") -> "Transfer | None":
+    """The network's weights, with those layers of `start.weights` that fit it."""
+    if not (stored := start_agent(config)):
         return None
-    stored = StoredAgent.find(Path(name))
-    if _shapes(stored.spec) != _shapes(spec):
-        raise UsageError(
-            f"start.weights={name} takes {_shapes(stored.spec)}, and this run has {_shapes(spec)}. "
-            "Give weights from an environment with the same spaces and env.frame_stack."
-        )
-    # Some keys, such as the limits, change what weights mean and not their shapes.
-    theirs, ours = (each.model.model_dump(exclude=_FREE_KEYS) for each in (stored.config, config))
-    if keys := [f"model.{k}={json.dumps(v)}" for k, v in theirs.items() if v != ours[k]]:
-        raise UsageError(f"start.weights={name} is another network. Set {' '.join(keys)}.")
-    return stored
+    from mullzero.models.transfer import transfer  # needs torch
 
-
-def _shapes(spec: EnvSpec) -> str:
-    kind = "continuous" if spec.continuous else "discrete"
-    return f"inputs of {spec.input_shape} and {spec.action_size} {kind} actions"
+    same_task = stored.config.env.id == config.env.id
+    found = transfer(network, stored.weights, stored.spec, stored.config.model, same_task=same_task)
+    if not found.is_useful:
+        remedy = f"Set {' '.join(found.other_keys)}" if found.other_keys else "Give other weights"
+        raise UsageError(f"No layer of start.weights={config.start.weights} fits. {remedy}.")
+    return found

@@ -16,7 +16,7 @@ from mullzero.errors import DamagedAgentError, UsageError
 from mullzero.runs.folder import RunFolder
 from mullzero.spec import EnvSpec
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True, kw_only=True)

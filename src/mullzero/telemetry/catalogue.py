@@ -40,6 +40,7 @@ METRICS = SHARED_METRICS | {
     "episodes_total": "Games finished.",
     "train_return": "Mean raw return of the latest games.",
     "env_crashes_total": "Crashes of the environment, in an actor or in the evaluator.",
+    "replaced_readings_total": "Readings that were not finite, in an actor or in the evaluator.",
     # Reanalyzer
     "batches_total": "Batches finished.",
     "positions_total": "Positions that needed a fresh search result.",

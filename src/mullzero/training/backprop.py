@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from mullzero.data.records import Array
-from mullzero.models.inputs import Standardizer
 from mullzero.training.objective import Objective
 from mullzero.training.optimizer import FlatOptimizer
 from mullzero.training.routine import Routine
@@ -64,8 +63,8 @@ class Backprop:
         verdict, inputs = self._objective(self.staging.tensors, self._noise)
         self._optimizer.differentiate(verdict.loss)
         with torch.no_grad():
-            if isinstance(standardizer := self._objective.network.inputs, Standardizer):
-                self._moments.copy_(standardizer.moments(inputs))
+            if self._moments.numel():
+                self._moments.copy_(self._objective.network.inputs.moments(inputs))  # type: ignore[arg-type]
             metrics = verdict.metrics | {"gradient_norm": self._optimizer.gradient_norm()}
             self._names = list(metrics)
             report = torch.cat([verdict.priorities, torch.stack(list(metrics.values()))])

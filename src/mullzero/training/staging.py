@@ -4,21 +4,24 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mullzero.data.records import Array, Targets
+from mullzero.models.named import Stacks
 
 _ALIGNMENT = 64
+_NAMED = "frames."
 
 
 @dataclass(frozen=True, kw_only=True)
 class BatchTensors:
     """A batch on the device. The targets have the unroll axis first: [K, B] or [K+1, B]."""
 
-    frames: Tensor  # [B, S+K, *frame_shape]
+    frames: Stacks  # [B, S+K, *frame_shape], or each array of a record so
     weight: Tensor  # [B]
     action: Tensor
     reward: Tensor
@@ -37,7 +40,8 @@ _TARGETS = [field.name for field in fields(BatchTensors) if field.name not in ("
 
 def batch_arrays(frames: Array, targets: Targets, weight: Array) -> dict[str, Array]:
     """The fields of `BatchTensors`, as views of the arrays."""
-    arrays = {"frames": frames, "weight": weight.astype(np.float32, copy=False)}
+    named = {_NAMED + name: frames[name] for name in frames.dtype.names or ()}
+    arrays = (named or {"frames": frames}) | {"weight": weight.astype(np.float32, copy=False)}
     return arrays | {name: getattr(targets, name).swapaxes(0, 1) for name in _TARGETS}
 
 
@@ -50,11 +54,13 @@ class Staging:
         self._host = torch.zeros(size, dtype=torch.uint8, pin_memory=device.type == "cuda")
         self._device = self._host.to(device)  # on a CPU, the same memory
         self._slots: dict[str, Array] = {}
-        tensors = {}
+        tensors: dict[str, Any] = {}
         for start, (name, x) in zip(starts, arrays.items(), strict=True):
             place = slice(start, start + x.nbytes)
             self._slots[name] = slot = self._host.numpy()[place].view(x.dtype).reshape(x.shape)
             tensors[name] = self._device[place].view(torch.from_numpy(slot).dtype).view(x.shape)
+        named = [name for name in tensors if name.startswith(_NAMED)]
+        tensors.setdefault("frames", {n.removeprefix(_NAMED): tensors.pop(n) for n in named})
         self.tensors = BatchTensors(**tensors)
 
     def fits(self, arrays: Mapping[str, Array]) -> bool:

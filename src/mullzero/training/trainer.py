@@ -18,7 +18,7 @@ from mullzero.data.records import Array, Targets
 from mullzero.errors import DivergenceError
 from mullzero.models import build_network
 from mullzero.models.arrays import export_arrays, import_arrays
-from mullzero.models.inputs import Standardizer
+from mullzero.models.inputs import Inputs
 from mullzero.models.precision import Precision, training_dtype
 from mullzero.spec import EnvSpec
 from mullzero.training.backprop import Backprop
@@ -104,11 +104,9 @@ class Trainer:
         self._running = [self.statistics, *set(counts).difference(network.inputs.buffers())]
         frozen = {name: p.data for name, p in network.named_parameters() if not p.requires_grad}
         self._fixed = frozen | network.inputs.state_dict(prefix="inputs.")
-        standardizer = network.inputs if isinstance(network.inputs, Standardizer) else None
         self.gradient = self._optimizer.gradient
-        standardized = math.prod(spec.input_shape) if standardizer else 0
-        self.moments = torch.zeros(3, standardized, dtype=torch.float64, device=device)
-        self._merge = _merging(standardizer, self.moments) if standardizer else None
+        self.moments = torch.zeros(network.inputs.moments_shape, dtype=torch.float64, device=device)
+        self._merge = _merging(network.inputs, self.moments) if self.moments.numel() else None
 
     @classmethod
     def of_run(
@@ -246,7 +244,7 @@ class Trainer:
         return self._gpu_generator.manual_seed(int(seed))
 
 
-def _merging(standardizer: Standardizer, moments: Tensor) -> Routine:
+def _merging(standardizer: Inputs, moments: Tensor) -> Routine:
     def merge() -> None:
         standardizer.merge(moments)
         moments.zero_()

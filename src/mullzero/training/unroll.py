@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from mullzero.models import Network
+from mullzero.models.named import Stacks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +21,7 @@ class Unrolled:
     variance: Tensor  # [L] of each number of the real state, over the batch
 
 
-def unroll(network: Network, inputs: Tensor, action: Tensor, later: Tensor | None) -> Unrolled:
+def unroll(network: Network, inputs: Stacks, action: Tensor, later: Stacks | None) -> Unrolled:
     """From inputs [B, ...] along action [K, B, ...]. `later` [K·B, ...] is what was then seen.
 
     Only the dynamics and the LSTM run step by step; all else sees the whole unroll in one call.
@@ -35,7 +36,7 @@ def unroll(network: Network, inputs: Tensor, action: Tensor, later: Tensor | Non
     value, policy = network.predict(torch.cat([states[0], imagined]))
     reward = _reward(network, imagined, steps)
     if later is None:
-        mismatch = distance = torch.zeros(steps * batch, device=inputs.device)
+        mismatch = distance = torch.zeros(steps * batch, device=action.device)
     else:
         mismatch, distance = _compare(network, imagined, later)
     real = states[0].flatten(1).float()
@@ -69,7 +70,7 @@ def _reward(network: Network, states: Tensor, steps: int) -> Tensor:
     return reward
 
 
-def _compare(network: Network, imagined: Tensor, later: Tensor) -> tuple[Tensor, Tensor]:
+def _compare(network: Network, imagined: Tensor, later: Stacks) -> tuple[Tensor, Tensor]:
     """The mismatch and the distance of each imagined state."""
     with torch.no_grad():
         real = network.encode(later)

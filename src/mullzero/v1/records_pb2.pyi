@@ -6,7 +6,8 @@ the type and shape of every field; a message that differs from them, or holds a 
 not finite, gets INVALID_ARGUMENT and changes nothing.
 
 A weights version is one int64: the learner's epoch times 2^40, plus the number of updates.
-A frame is one observation: raw float32s for a vector, an LZ4 block of uint8s for an image.
+A frame is one observation: the arrays of the run's spec, end to end. If one of them is a picture,
+those bytes are an LZ4 block.
 """
 
 from collections import abc as _abc
@@ -55,8 +56,8 @@ Global___Tensor: _TypeAlias = Tensor  # noqa: Y015
 
 @_typing.final
 class Frames(_message.Message):
-    """An array of frames, row-major. Each image is an entry of `data`. Vectors all have one size, so
-    an entry may hold any number of them.
+    """An array of frames, row-major. Each LZ4 block is an entry of `data`. Other frames all have one
+    size, so an entry may hold any number of them.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

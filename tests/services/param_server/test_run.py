@@ -180,7 +180,7 @@ def test_a_config_that_does_not_fit_is_refused_with_the_differences(start, tmp_p
 
 @pytest.mark.parametrize(
     ("content", "reason"),
-    [("{", "cannot be read"), ("[]", "cannot be read"), (json.dumps({"format": 2}), "Upgrade")],
+    [("{", "cannot be read"), ("[]", "cannot be read"), (json.dumps({"format": 3}), "Upgrade")],
 )
 def test_a_record_that_cannot_be_read_is_named(start, tmp_path, content, reason):
     (path := RunFolder(tmp_path).record).parent.mkdir()
