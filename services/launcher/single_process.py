@@ -181,7 +181,7 @@ class Turns(ExitStack):
             )
 
     def _publish(self, slot: int, weights: Published, score: float = 0.0) -> None:
-        self.run.observe(pb.Standing(reward_scale=self._replay.figures().get("reward_scale")))
+        self.run.observe(pb.Standing(**self._replay.reward_units))
         self.run.store(slot, weights, score)
         self.run.publish(slot, weights, score)
 

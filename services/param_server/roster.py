@@ -47,6 +47,8 @@ class Attendee:
         standing = worker.standing if worker.HasField("standing") else _standing_in(metrics)
         if standing.HasField("reward_scale") and not 0 < standing.reward_scale < math.inf:
             raise InvalidMessageError("A heartbeat's reward scale is out of range.")
+        if not math.isfinite(standing.reward_offset):
+            raise InvalidMessageError("A heartbeat's reward offset is not finite.")
         self.worker = pb.Worker(
             role=worker.role,
             host=worker.host,

@@ -114,7 +114,11 @@ class Run:
             record.env_steps = max(standing.env_steps, record.env_steps if is_over else 0)
         if standing.HasField("updates") and not is_over:
             record.updates = standing.updates
-        record.reward_scale = standing.reward_scale or record.reward_scale
+        if standing.reward_scale:
+            record.reward_scale, record.reward_offset = (
+                standing.reward_scale,
+                standing.reward_offset,
+            )
         if record.env_steps >= self.pace.total_steps:
             self._enter(pb.PHASE_DRAINING)
         elif record.updates:
@@ -137,6 +141,7 @@ class Run:
                 weights=arrays,
                 version=weights.version,
                 reward_scale=record.reward_scale,
+                reward_offset=record.reward_offset,
             ).save(self.folder.weights(_DURABLE_SLOTS[slot]))
 
     def publish(self, slot: int, weights: Published, score: float = 0.0) -> None:

@@ -25,7 +25,8 @@ class Draw:
 class Contexts:
     """Works on places in the ring: 2·slot before a step, and 2·slot + 1 after it."""
 
-    def __init__(self, config: Config, layout: Layout, ring: StepRing) -> None:
+    def __init__(self, config: Config, layout: Layout, ring: StepRing, rewards: Array) -> None:
+        self._rewards = rewards  # by slot, before the scale
         self._config, self._ring, self._bootstraps = config, ring, layout.bootstraps
         self._listed = np.zeros(2 * ring.capacity, np.int32)  # the kernels' scratch, by place
 
@@ -84,7 +85,7 @@ class Contexts:
         steps, targets = ring.steps, self._config.targets
         path, length, reward, terminated = _follow(
             ring.successor,
-            steps.reward,
+            self._rewards,
             steps.terminated,
             slots,
             targets.look_ahead,

@@ -25,6 +25,8 @@ from .pages import PAGE_BYTES
 
 FORMAT = 2
 JOURNAL_NAME = "steps.sqlite"
+UNDERWAY = -2
+"""In place of the id of the step before: there was one, but it is not known here."""
 
 _SCHEMA = f"""
 PRAGMA page_size = {PAGE_BYTES};
@@ -44,7 +46,7 @@ class Row(NamedTuple):
     fields: bytes  # its numbers
     frame: bytes  # the one that follows it
     stack: bytes | None  # the frames that it saw, if it is the oldest of its episode
-    previous: int  # the id of the step before it in its episode, or -1
+    previous: int  # the id of the step before it in its episode, -1 if there is none, or UNDERWAY
 
     def checksum(self) -> int:
         """The stack counts apart, since a row gets one when the step before it is evicted."""
@@ -132,6 +134,12 @@ class Journal:
                     episodes[step_id] = step_id if stack else episodes.pop(previous)
                     numbers.append(episodes[step_id])
                 yield self._chunk(np.array(numbers), *list(zip(*rows, strict=True))[1:4])
+
+    def underway(self) -> Array:
+        """The ids of the steps that are the oldest of their episodes here, but not the first."""
+        with self._reporting():
+            found = self._db.execute("SELECT id FROM steps WHERE stack NOT NULL AND previous != -1")
+            return np.array([step for (step,) in found], np.int64)
 
     def fact(self, name: str, default: Any = None) -> Any:
         value = self._one("SELECT value FROM facts WHERE name = ?", name)

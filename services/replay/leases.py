@@ -15,6 +15,8 @@ class Holding:
     expires: float
     token: int = field(default_factory=lambda: secrets.randbits(63) + 1)
     steps: int = 0
+    stored: int = 0  # steps, under this token
+    resumes: bool = False  # whether its actor had played before, and may be in mid-episode
     episodes: dict[int, Episode] = field(default_factory=dict)
 
 

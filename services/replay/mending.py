@@ -22,7 +22,16 @@ from mullzero.errors import InvalidMessageError
 from mullzero.spec import EnvSpec
 from mullzero.v1.records_pb2 import Frames
 
-from .journal import FORMAT, Journal, Row, fact_checksum, fact_value, fields_dtype, unpack_stack
+from .journal import (
+    FORMAT,
+    UNDERWAY,
+    Journal,
+    Row,
+    fact_checksum,
+    fact_value,
+    fields_dtype,
+    unpack_stack,
+)
 from .pages import PAGE_BYTES, salvage, wal_of
 
 _QUERIES = {
@@ -37,6 +46,9 @@ _QUERIES = {
     ),
 }
 """The steps and the facts, by format."""
+
+_LASTING_FACTS = {"reward_scale", "reward_fit", "progress"}
+"""They hold even when every step is lost."""
 
 _SIGNS_OF_DAMAGE = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _UNREADABLE = (
@@ -150,10 +162,13 @@ class _Mender:
             played = first + len(rows) - imported
             facts |= {"first_id": first, "imported_steps": imported, "env_steps": played}
         else:
-            facts = {name: facts[name] for name in facts.keys() & {"reward_scale", "progress"}}
-        new_ids = dict(zip(kept, range(first, end), strict=False))
+            facts = {name: facts[name] for name in facts.keys() & _LASTING_FACTS}
+        new_ids = dict(zip(kept, range(first, end), strict=False)) | {-1: -1}
         self._write(
-            (r._replace(id=new_ids[r.id], previous=new_ids.get(r.previous, -1)) for r in rows),
+            (
+                r._replace(id=new_ids[r.id], previous=new_ids.get(r.previous, UNDERWAY))
+                for r in rows
+            ),
             facts,
         )
         return report

@@ -33,18 +33,16 @@ from mullzero.spec import EnvSpec
 
 from .contexts import Contexts, Draw
 from .imported import imported_chunks
-from .journal import JOURNAL_NAME, Journal
+from .journal import JOURNAL_NAME, UNDERWAY, Journal
 from .leases import Leases
 from .mending import mend
-from .ring import Episode, StepRing
+from .rewards import Rewards
+from .ring import Episode, Insertion, StepRing
 from .sampler import Sampler
 from .sizing import ring_capacity
 from .variety import Variety
 
 log = logging.getLogger(__name__)
-
-_LARGEST_REWARD = 1e30
-"""After scaling. Returns are sums of many, in float32."""
 
 
 class Replay:
@@ -71,7 +69,6 @@ class Replay:
         self._leases = Leases(config.replay.lease_seconds)
         self.env_steps: int = journal.fact("env_steps", 0)
         self._epoch, self._updates = journal.fact("learner", (0, 0))
-        self._reward_scale: float | None = config.env.reward_scale or journal.fact("reward_scale")
         progress = Progress(**journal.fact("progress", {"total_updates": pace.total_updates}))
         self._progress = progress.extended(pace.total_updates, self._updates)
         # A budget that was lowered takes back neither updates nor steps.
@@ -80,8 +77,9 @@ class Replay:
         capacity = max(ring_capacity(config, layout), min(config.replay.capacity, self.env_steps))
         first_id = journal.fact("first_id", 0)
         self._ring = StepRing(capacity, config.targets.look_ahead, layout, first_id)
-        self._sampler = Sampler(config, self._ring)
-        self._contexts = Contexts(config, layout, self._ring)
+        self._rewards = Rewards(config, pace, self._ring, journal)
+        self._sampler = Sampler(config, self._ring, self._rewards.shaped)
+        self._contexts = Contexts(config, layout, self._ring, self._rewards.shaped)
         self._restore()
         if journal.fact("imported_steps") is None:
             self._start(layout)
@@ -92,11 +90,9 @@ class Replay:
         with journal.transaction():
             journal.set_facts(most_updates=self._most_updates)
             if self._imported_steps or self.env_steps >= pace.warmup:
-                # If damage took the scale, the first rewards give the same one again.
-                self._fit_reward_scale(
-                    self._ring.steps.reward[: self._imported_steps or pace.warmup]
-                )
-                self._fit_reward_scale(self._ring.steps.reward)
+                # If damage took the fit, the first rewards give the same one again.
+                self._rewards.settle(self._imported_steps or pace.warmup)
+                self._rewards.settle()
         self._rng = generator(config.seed, "replay", self._ring.next_id + self._updates)
         self._latest_ids = np.zeros(0, np.int64)
         self._compile(layout)
@@ -153,21 +149,23 @@ class Replay:
         if count > holding.steps:
             raise InvalidMessageError(f"The chunk has {count} steps and its lease {holding.steps}.")
         self._ring.check(chunk, holding.episodes)
-        reward = float(np.abs(chunk.steps.reward).max())
-        if reward * (self._reward_scale or 0.0) > _LARGEST_REWARD:
-            raise InvalidMessageError(
-                f"A reward of size {reward:g} would overflow a return. Clip the rewards."
-            )
+        self._rewards.check(chunk.steps)
         for frames in (chunk.opening_frames, chunk.steps.next_frame):
             unpack_frames(frames, self._spec)
         holding.steps -= count
         self.env_steps += count
         self._has_rewards |= bool(chunk.steps.reward.any())
         self._variety.note(chunk.steps)
+        # Under a new token, an actor's first step in each environment opens what was underway.
+        holding.resumes |= sequence > 1 and not holding.stored
+        underway = holding.resumes * max(0, self._config.actor_instances - holding.stored)
+        holding.stored += count
         with self._journal.transaction():
-            if not self._reward_scale and self._has_rewards and self.env_steps >= self._pace.warmup:
-                self._fit_reward_scale(np.append(self._ring.steps.reward, chunk.steps.reward))
-            self._store(chunk, holding.episodes)
+            added = self._store(chunk, holding.episodes, underway)
+            if self._has_rewards and self.env_steps >= self._pace.warmup:
+                self._rewards.settle()
+            self._rewards.follow(added.ids, chunk.steps)
+            self._admit(added.ripe)
             self._journal.set_facts(env_steps=self.env_steps, **{sender: sequence})
         self._close(holding.episodes.pop(n) for n in holding.episodes.keys() & abandoned)
         if self.env_steps >= self._pace.total_steps:
@@ -206,9 +204,10 @@ class Replay:
         return self._pace.updates_allowed(self.env_steps, self._updates) if self.can_sample else 0
 
     @property
-    def reward_scale(self) -> float | None:
+    def reward_units(self) -> dict[str, float]:
         """Once there has been a reward to scale. A run is warned if there never is."""
-        return self._reward_scale if self._has_rewards else None
+        fit = self._has_rewards and self._rewards.fit
+        return {"reward_scale": fit.scale, "reward_offset": fit.offset} if fit else {}
 
     def figures(self) -> dict[str, float]:
         figures = {
@@ -220,9 +219,9 @@ class Replay:
         if len(ids := self._latest_ids):
             figures["sample_age_steps"] = self._ring.next_id - float(ids.mean())
             figures["sample_priority"] = float(self._sampler.priorities(ids).mean())
-        if self.reward_scale:
-            figures["reward_scale"] = self.reward_scale
-        return figures
+        if (fit := self._rewards.fit) and fit.has_floor:
+            figures["reward_floor"] = fit.floor
+        return figures | self.reward_units
 
     def save(self) -> None:
         """Store what changes too often to be stored with each change."""
@@ -244,35 +243,33 @@ class Replay:
         config, journal = self._config, self._journal
         with journal.transaction():
             agent = start_agent(config)
-            if agent and agent.config.env.id == config.env.id and not self._reward_scale:
-                self._set_reward_scale(agent.reward_scale)  # the one that its values are on
+            if agent and agent.config.env.id == config.env.id:
+                self._rewards.inherit(agent.reward_scale, agent.reward_offset)
             count = 0
             for chunk in imported_chunks(config, layout):
-                self._store(chunk, {})
+                self._admit(self._store(chunk, {}).ripe)
                 count += len(chunk.steps.reward)
             journal.set_facts(imported_steps=count)
 
-    def _store(self, chunk: Chunk, episodes: dict[int, Episode]) -> None:
+    def _store(self, chunk: Chunk, episodes: dict[int, Episode], underway: int = 0) -> Insertion:
+        """The first `underway` steps are not the first of their episodes."""
         added = self._ring.add(chunk, episodes)
+        first = added.previous[:underway]
+        first[first < 0] = UNDERWAY
         self._journal.add(added.ids, added.previous, chunk.steps)
         if self._ring.first_id or len(added.heads):
             self._drop_evicted(added.heads)
+        self._rewards.add(added.ids, added.previous)
         self._sampler.make_room(added.ids)
-        self._sampler.admit(added.ripe, self._reward_scale or 0.0)
+        return added
 
-    def _fit_reward_scale(self, rewards: Array) -> None:
-        """Bring the typical reward to ±1, unless there is a scale already."""
-        if not self._reward_scale and len(earned := rewards[rewards != 0].astype(float)):
-            self._set_reward_scale(min(float(np.mean(earned**2) ** -0.5), 1e30))
-
-    def _set_reward_scale(self, scale: float) -> None:
-        self._reward_scale = scale
-        self._journal.set_facts(reward_scale=scale)
+    def _admit(self, ids: Array) -> None:
+        self._sampler.admit(ids, self._rewards.scale or 0.0)
 
     def _close(self, episodes: Iterable[Episode]) -> None:
         """Treat open episodes as truncated where they stand."""
         for episode in episodes:
-            self._sampler.admit(np.array(episode.unripe, np.int64), self._reward_scale or 0.0)
+            self._admit(np.array(episode.unripe, np.int64))
             episode.unripe.clear()
 
     def _draw(self, ticket: int) -> Draw:
@@ -288,7 +285,9 @@ class Replay:
         padding = padding_actions(
             self._spec, len(ids), self._config.targets.unroll_steps, self._rng
         )
-        return Draw(ids=ids, weight=weight, padding=padding, reward_scale=self._reward_scale or 1.0)
+        return Draw(
+            ids=ids, weight=weight, padding=padding, reward_scale=self._rewards.scale or 1.0
+        )
 
     def _drop_evicted(self, heads: Array) -> None:
         ring = self._ring
@@ -299,14 +298,19 @@ class Replay:
     def _restore(self) -> None:
         """Every episode is closed, since the leases have ended. Unsaved priorities are the top."""
         ring, episodes = self._ring, dict[int, Episode]()
-        added = [ring.add(chunk, episodes).heads for chunk in self._journal.chunks(ring.capacity)]
+        underway, oldest = self._journal.underway(), list[Array]()
+        for chunk in self._journal.chunks(ring.capacity):
+            added = ring.add(chunk, episodes)
+            added.previous[np.isin(added.ids, underway)] = UNDERWAY
+            self._rewards.add(added.ids, added.previous)
+            oldest.append(added.heads)
         if ring.first_id > self._journal.fact("first_id", 0):  # the capacity has been lowered
-            heads = np.concatenate(added)
+            heads = np.concatenate(oldest)
             with self._journal.transaction():
                 self._drop_evicted(heads[ring.holds(heads)])
         saved = np.frombuffer(self._journal.fact("priorities", b""), "<f4")
         ids = np.arange(ring.first_id, ring.next_id)
-        self._sampler.admit(ids, self._reward_scale or 0.0)
+        self._admit(ids)
         self._sampler.update(ids, np.full(len(ids), saved.max(initial=0.0) or 1.0))
         (known,) = np.nonzero(saved)
         self._sampler.update(self._journal.fact("priorities_from", 0) + known, saved[known])

@@ -15,8 +15,9 @@ _LEAST_PRIORITY = 1e-6
 class Sampler:
     """Priorities by step id. A step has one from when it is ripe until it leaves the window."""
 
-    def __init__(self, config: Config, ring: StepRing) -> None:
-        self._config, self._ring = config, ring
+    def __init__(self, config: Config, ring: StepRing, rewards: Array) -> None:
+        """`rewards` are by slot, before the scale."""
+        self._config, self._ring, self._rewards = config, ring, rewards
         self._window = min(config.replay.window or ring.capacity, ring.capacity)
         self.tree = SumTree(ring.capacity, config.replay.alpha)
 
@@ -65,5 +66,5 @@ class Sampler:
         successors = self._ring.successor[slots]
         terminated, value = steps.terminated[slots], steps.values.value
         onward = np.where(terminated, 0.0, self._config.targets.discount * value[successors])
-        errors = reward_scale * steps.reward[slots].astype(float) + onward - value[slots]
+        errors = reward_scale * self._rewards[slots].astype(float) + onward - value[slots]
         return np.asarray(np.abs(errors[terminated | (successors != slots)]))

@@ -131,8 +131,8 @@ class ReplayService(Service):
         """Only of what is on disk: memory runs ahead when a write fails."""
         self._meter.record({"env_steps": self._replay.env_steps})
         self.worker.standing.env_steps = self._replay.env_steps
-        if scale := self._replay.reward_scale:
-            self.worker.standing.reward_scale = scale
+        for name, unit in self._replay.reward_units.items():
+            setattr(self.worker.standing, name, unit)
 
     async def _hear(self, request: pb.TrainRequest) -> None:
         if not 0 < request.epoch <= _LAST_EPOCH:

@@ -66,6 +66,7 @@ class Agent:
         self.action_repeat = stored.config.env.action_repeat
         """The simulator steps for which each action was held in training."""
         self._spec, self._reward_scale = stored.spec, stored.reward_scale
+        self._reward_offset = stored.reward_offset
         self._planner, self._translator = (
             planner,
             Translator(stored.spec, stored.config.env.replace_non_finite),
@@ -102,6 +103,7 @@ class Agent:
             0,
             network_value=float(values[0]),
             reward_scale=self._reward_scale,
+            reward_offset=self._reward_offset,
             to_env=self._translator.action,
         )
 

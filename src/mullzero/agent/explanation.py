@@ -33,6 +33,8 @@ class Explanation:
     """[T] The actions that the search expects, beginning with `action`."""
     line_rewards: Array
     """[T] The reward that it expects for each of them."""
+    reward_offset: float = 0.0
+    """All these values and rewards leave out so much for each step that the episode may last."""
 
     def __str__(self) -> str:
         likeliest = np.argsort(-self.policy, kind="stable")[:_ROWS_SHOWN]
@@ -48,6 +50,7 @@ class Explanation:
                 "policy  visits     value  action",
                 *rows,
                 f"Expected line: {', '.join(map(_text, self.line)) or 'none'}",
+                *[f"Values leave out {self.reward_offset:g} a step."] * bool(self.reward_offset),
             ]
         )
 
@@ -58,6 +61,7 @@ def explain_root(
     *,
     network_value: float,
     reward_scale: float,
+    reward_offset: float,
     to_env: Callable[[Any], Any],
 ) -> Explanation:
     candidates, line = found.candidates[root], found.principal_line(root)
@@ -72,6 +76,7 @@ def explain_root(
         q_values=np.where(found.visits[root] > 0, found.q_values[root] / reward_scale, np.nan),
         line=[to_env(action) for action in line.actions],
         line_rewards=line.rewards / reward_scale,
+        reward_offset=reward_offset,
     )
 
 

@@ -45,6 +45,7 @@ def export_onnx(stored: StoredAgent) -> Graphs:
     network = build_network(stored.spec, stored.config.model, device=torch.device("cpu"), seed=0)
     import_arrays(network.inference_weights(), stored.weights, "weights")
     metadata = {"mullzero_format": str(FORMAT), "spec": stored.spec.model_dump_json()}
+    metadata["reward_offset"] = str(stored.reward_offset)
     return Graphs(
         root=_export(_Root(network, stored.reward_scale), metadata),
         step=_export(_Step(network, stored.reward_scale), metadata),

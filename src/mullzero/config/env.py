@@ -86,7 +86,8 @@ class EnvConfig(Section):
     end_on_life_loss: bool = False
     """End a training episode when `info["lives"]` drops. The game goes on in the next one."""
     reward_scale: PositiveFloat | None = None
-    """What rewards are multiplied by for training. `null`: fixed once, from the first data."""
+    """What rewards are multiplied by for training. `null`: fitted to the first data, with
+    a large constant taken off and a floor under dwarfing penalties."""
     instances: PositiveInt | None = None
     """The most instances that the run builds. With 1, evaluation takes turns with training."""
     subprocesses: bool = False

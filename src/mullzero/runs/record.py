@@ -69,6 +69,7 @@ class RunRecord(BaseModel):
     updates: int = 0
     earlier_budget: tuple[int, int] = (0, 0)  # the most steps and updates that one has allowed
     reward_scale: float = 1.0
+    reward_offset: float = 0.0
     eval_return: float | None = None
     best_return: float | None = None
     fresh_returns: list[float] = []  # of the best weights, at the end

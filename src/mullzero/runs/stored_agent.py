@@ -28,6 +28,7 @@ class StoredAgent:
     weights: Weights
     version: int
     reward_scale: float
+    reward_offset: float = 0.0
 
     def save(self, path: Path) -> None:
         metadata = {
@@ -36,6 +37,7 @@ class StoredAgent:
             "spec": self.spec.model_dump_json(),
             "version": str(self.version),
             "reward_scale": json.dumps(self.reward_scale),
+            "reward_offset": json.dumps(self.reward_offset),
         }
         write_atomically(path, safetensors.numpy.save(self.weights, metadata))
 
@@ -60,6 +62,7 @@ class StoredAgent:
                     weights={name: file.get_tensor(name) for name in list(file.keys())},
                     version=int(metadata["version"]),
                     reward_scale=float(metadata["reward_scale"]),
+                    reward_offset=float(metadata.get("reward_offset", 0)),
                 )
         except (SafetensorError, OSError, KeyError, ValueError) as error:
             raise DamagedAgentError(

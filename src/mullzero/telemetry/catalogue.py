@@ -34,6 +34,8 @@ METRICS = SHARED_METRICS | {
     "sample_priority": "Mean priority of the steps in the latest context.",
     "sample_age_steps": "Mean age of the steps in the latest context.",
     "reward_scale": "What rewards are multiplied by for training.",
+    "reward_offset": "What is taken off each reward for training, before the scale.",
+    "reward_floor": "What larger penalties count as for training, before the scale.",
     "contexts_total": "Contexts served.",
     # Actor
     "played_steps_total": "Steps played.",

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1emullzero/v1/param_server.proto\x12\x0bmullzero.v1\"\xee\x02\n\x06Worker\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12\x17\n\x0fmetrics_address\x18\x05 \x01(\t\x12\x31\n\x07metrics\x18\x06 \x03(\x0b\x32 .mullzero.v1.Worker.MetricsEntry\x12\x13\n\x0bwaiting_for\x18\x07 \x01(\t\x12\x16\n\x0esilent_seconds\x18\x08 \x01(\x01\x12\'\n\x08standing\x18\t \x01(\x0b\x32\x15.mullzero.v1.Standing\x12+\n\x04info\x18\n \x03(\x0b\x32\x1d.mullzero.v1.Worker.InfoEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x8d\x01\n\x08Standing\x12\x16\n\tenv_steps\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x19\n\x0creward_scale\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x07updates\x18\x03 \x01(\x04H\x02\x88\x01\x01\x12\r\n\x05ready\x18\x04 \x01(\x08\x42\x0c\n\n_env_stepsB\x0f\n\r_reward_scaleB\n\n\x08_updates\"4\n\rAttendRequest\x12#\n\x06worker\x18\x01 \x01(\x0b\x32\x13.mullzero.v1.Worker\"\xbd\x02\n\x0e\x41ttendResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06\x63onfig\x18\x02 \x01(\t\x12\x0c\n\x04spec\x18\x03 \x01(\t\x12!\n\x05phase\x18\x04 \x01(\x0e\x32\x12.mullzero.v1.Phase\x12\x0e\n\x06number\x18\x05 \x01(\r\x12=\n\taddresses\x18\x06 \x03(\x0b\x32*.mullzero.v1.AttendResponse.AddressesEntry\x12\x18\n\x0b\x62\x65st_return\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05\x65poch\x18\x08 \x01(\rH\x01\x88\x01\x01\x12\x11\n\tenv_steps\x18\t \x01(\x04\x1a\x30\n\x0e\x41\x64\x64ressesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0e\n\x0c_best_returnB\x08\n\x06_epoch\"*\n\x12WatchStatusRequest\x12\x14\n\x0c\x66ollow_steps\x18\x01 \x01(\x08\"\x93\x03\n\x13WatchStatusResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12!\n\x05phase\x18\x02 \x01(\x0e\x32\x12.mullzero.v1.Phase\x12\x0f\n\x07outcome\x18\x03 \x01(\t\x12\r\n\x05\x63\x61use\x18\x04 \x01(\t\x12\x11\n\tenv_steps\x18\x05 \x01(\x04\x12\x18\n\x10\x65nv_steps_budget\x18\x06 \x01(\x04\x12\x0f\n\x07updates\x18\x07 \x01(\x04\x12\x16\n\x0eupdates_budget\x18\x08 \x01(\x04\x12\x19\n\x0ctrain_return\x18\t \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0b\x65val_return\x18\n \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x0b\x62\x65st_return\x18\x0b \x01(\x01H\x02\x88\x01\x01\x12$\n\x07workers\x18\x0c \x03(\x0b\x32\x13.mullzero.v1.Worker\x12\x0f\n\x07verdict\x18\r \x01(\t\x12\x12\n\x05score\x18\x0e \x01(\x01H\x03\x88\x01\x01\x42\x0f\n\r_train_returnB\x0e\n\x0c_eval_returnB\x0e\n\x0c_best_returnB\x08\n\x06_score\"\x13\n\x11\x42\x65ginEpochRequest\"#\n\x12\x42\x65ginEpochResponse\x12\r\n\x05\x65poch\x18\x01 \x01(\r\":\n\x0bWeightsPart\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"o\n\x15PublishWeightsRequest\x12\x1f\n\x04slot\x18\x01 \x01(\x0e\x32\x11.mullzero.v1.Slot\x12&\n\x04part\x18\x02 \x01(\x0b\x32\x18.mullzero.v1.WeightsPart\x12\r\n\x05score\x18\x03 \x01(\x01\"\x18\n\x16PublishWeightsResponse\"6\n\x13WatchWeightsRequest\x12\x1f\n\x04slot\x18\x01 \x01(\x0e\x32\x11.mullzero.v1.Slot\">\n\x14WatchWeightsResponse\x12&\n\x04part\x18\x01 \x01(\x0b\x32\x18.mullzero.v1.WeightsPart\"\xd0\x02\n\x17ReportEvaluationRequest\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x0f\n\x07returns\x18\x02 \x03(\x01\x12\x16\n\x0etarget_reached\x18\x03 \x01(\x08\x12\x15\n\rfresh_returns\x18\x04 \x03(\x01\x12<\n\x04info\x18\x05 \x03(\x0b\x32..mullzero.v1.ReportEvaluationRequest.InfoEntry\x12G\n\nfresh_info\x18\x06 \x03(\x0b\x32\x33.mullzero.v1.ReportEvaluationRequest.FreshInfoEntry\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x30\n\x0e\x46reshInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x1a\n\x18ReportEvaluationResponse\"7\n\x14ReportFailureRequest\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\x12\x10\n\x08\x64iverged\x18\x02 \x01(\x08\"\x17\n\x15ReportFailureResponse*\x84\x01\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x10\n\x0cPHASE_WARMUP\x10\x01\x12\x12\n\x0ePHASE_TRAINING\x10\x02\x12\x12\n\x0ePHASE_DRAINING\x10\x03\x12\x1a\n\x16PHASE_FINAL_EVALUATION\x10\x04\x12\x0e\n\nPHASE_DONE\x10\x05*d\n\x04Slot\x12\x14\n\x10SLOT_UNSPECIFIED\x10\x00\x12\x12\n\x0eSLOT_SELF_PLAY\x10\x01\x12\x12\n\x0eSLOT_REANALYZE\x10\x02\x12\x0f\n\x0bSLOT_LATEST\x10\x03\x12\r\n\tSLOT_BEST\x10\x04\x32\xeb\x04\n\x12ParamServerService\x12\x45\n\x06\x41ttend\x12\x1a.mullzero.v1.AttendRequest\x1a\x1b.mullzero.v1.AttendResponse(\x01\x30\x01\x12R\n\x0bWatchStatus\x12\x1f.mullzero.v1.WatchStatusRequest\x1a .mullzero.v1.WatchStatusResponse0\x01\x12M\n\nBeginEpoch\x12\x1e.mullzero.v1.BeginEpochRequest\x1a\x1f.mullzero.v1.BeginEpochResponse\x12[\n\x0ePublishWeights\x12\".mullzero.v1.PublishWeightsRequest\x1a#.mullzero.v1.PublishWeightsResponse(\x01\x12U\n\x0cWatchWeights\x12 .mullzero.v1.WatchWeightsRequest\x1a!.mullzero.v1.WatchWeightsResponse0\x01\x12_\n\x10ReportEvaluation\x12$.mullzero.v1.ReportEvaluationRequest\x1a%.mullzero.v1.ReportEvaluationResponse\x12V\n\rReportFailure\x12!.mullzero.v1.ReportFailureRequest\x1a\".mullzero.v1.ReportFailureResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1emullzero/v1/param_server.proto\x12\x0bmullzero.v1\"\xee\x02\n\x06Worker\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12\x17\n\x0fmetrics_address\x18\x05 \x01(\t\x12\x31\n\x07metrics\x18\x06 \x03(\x0b\x32 .mullzero.v1.Worker.MetricsEntry\x12\x13\n\x0bwaiting_for\x18\x07 \x01(\t\x12\x16\n\x0esilent_seconds\x18\x08 \x01(\x01\x12\'\n\x08standing\x18\t \x01(\x0b\x32\x15.mullzero.v1.Standing\x12+\n\x04info\x18\n \x03(\x0b\x32\x1d.mullzero.v1.Worker.InfoEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xa4\x01\n\x08Standing\x12\x16\n\tenv_steps\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x19\n\x0creward_scale\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x07updates\x18\x03 \x01(\x04H\x02\x88\x01\x01\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x15\n\rreward_offset\x18\x05 \x01(\x01\x42\x0c\n\n_env_stepsB\x0f\n\r_reward_scaleB\n\n\x08_updates\"4\n\rAttendRequest\x12#\n\x06worker\x18\x01 \x01(\x0b\x32\x13.mullzero.v1.Worker\"\xbd\x02\n\x0e\x41ttendResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06\x63onfig\x18\x02 \x01(\t\x12\x0c\n\x04spec\x18\x03 \x01(\t\x12!\n\x05phase\x18\x04 \x01(\x0e\x32\x12.mullzero.v1.Phase\x12\x0e\n\x06number\x18\x05 \x01(\r\x12=\n\taddresses\x18\x06 \x03(\x0b\x32*.mullzero.v1.AttendResponse.AddressesEntry\x12\x18\n\x0b\x62\x65st_return\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05\x65poch\x18\x08 \x01(\rH\x01\x88\x01\x01\x12\x11\n\tenv_steps\x18\t \x01(\x04\x1a\x30\n\x0e\x41\x64\x64ressesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0e\n\x0c_best_returnB\x08\n\x06_epoch\"*\n\x12WatchStatusRequest\x12\x14\n\x0c\x66ollow_steps\x18\x01 \x01(\x08\"\x93\x03\n\x13WatchStatusResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12!\n\x05phase\x18\x02 \x01(\x0e\x32\x12.mullzero.v1.Phase\x12\x0f\n\x07outcome\x18\x03 \x01(\t\x12\r\n\x05\x63\x61use\x18\x04 \x01(\t\x12\x11\n\tenv_steps\x18\x05 \x01(\x04\x12\x18\n\x10\x65nv_steps_budget\x18\x06 \x01(\x04\x12\x0f\n\x07updates\x18\x07 \x01(\x04\x12\x16\n\x0eupdates_budget\x18\x08 \x01(\x04\x12\x19\n\x0ctrain_return\x18\t \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0b\x65val_return\x18\n \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x0b\x62\x65st_return\x18\x0b \x01(\x01H\x02\x88\x01\x01\x12$\n\x07workers\x18\x0c \x03(\x0b\x32\x13.mullzero.v1.Worker\x12\x0f\n\x07verdict\x18\r \x01(\t\x12\x12\n\x05score\x18\x0e \x01(\x01H\x03\x88\x01\x01\x42\x0f\n\r_train_returnB\x0e\n\x0c_eval_returnB\x0e\n\x0c_best_returnB\x08\n\x06_score\"\x13\n\x11\x42\x65ginEpochRequest\"#\n\x12\x42\x65ginEpochResponse\x12\r\n\x05\x65poch\x18\x01 \x01(\r\":\n\x0bWeightsPart\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"o\n\x15PublishWeightsRequest\x12\x1f\n\x04slot\x18\x01 \x01(\x0e\x32\x11.mullzero.v1.Slot\x12&\n\x04part\x18\x02 \x01(\x0b\x32\x18.mullzero.v1.WeightsPart\x12\r\n\x05score\x18\x03 \x01(\x01\"\x18\n\x16PublishWeightsResponse\"6\n\x13WatchWeightsRequest\x12\x1f\n\x04slot\x18\x01 \x01(\x0e\x32\x11.mullzero.v1.Slot\">\n\x14WatchWeightsResponse\x12&\n\x04part\x18\x01 \x01(\x0b\x32\x18.mullzero.v1.WeightsPart\"\xd0\x02\n\x17ReportEvaluationRequest\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x0f\n\x07returns\x18\x02 \x03(\x01\x12\x16\n\x0etarget_reached\x18\x03 \x01(\x08\x12\x15\n\rfresh_returns\x18\x04 \x03(\x01\x12<\n\x04info\x18\x05 \x03(\x0b\x32..mullzero.v1.ReportEvaluationRequest.InfoEntry\x12G\n\nfresh_info\x18\x06 \x03(\x0b\x32\x33.mullzero.v1.ReportEvaluationRequest.FreshInfoEntry\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x30\n\x0e\x46reshInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x1a\n\x18ReportEvaluationResponse\"7\n\x14ReportFailureRequest\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\x12\x10\n\x08\x64iverged\x18\x02 \x01(\x08\"\x17\n\x15ReportFailureResponse*\x84\x01\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x10\n\x0cPHASE_WARMUP\x10\x01\x12\x12\n\x0ePHASE_TRAINING\x10\x02\x12\x12\n\x0ePHASE_DRAINING\x10\x03\x12\x1a\n\x16PHASE_FINAL_EVALUATION\x10\x04\x12\x0e\n\nPHASE_DONE\x10\x05*d\n\x04Slot\x12\x14\n\x10SLOT_UNSPECIFIED\x10\x00\x12\x12\n\x0eSLOT_SELF_PLAY\x10\x01\x12\x12\n\x0eSLOT_REANALYZE\x10\x02\x12\x0f\n\x0bSLOT_LATEST\x10\x03\x12\r\n\tSLOT_BEST\x10\x04\x32\xeb\x04\n\x12ParamServerService\x12\x45\n\x06\x41ttend\x12\x1a.mullzero.v1.AttendRequest\x1a\x1b.mullzero.v1.AttendResponse(\x01\x30\x01\x12R\n\x0bWatchStatus\x12\x1f.mullzero.v1.WatchStatusRequest\x1a .mullzero.v1.WatchStatusResponse0\x01\x12M\n\nBeginEpoch\x12\x1e.mullzero.v1.BeginEpochRequest\x1a\x1f.mullzero.v1.BeginEpochResponse\x12[\n\x0ePublishWeights\x12\".mullzero.v1.PublishWeightsRequest\x1a#.mullzero.v1.PublishWeightsResponse(\x01\x12U\n\x0cWatchWeights\x12 .mullzero.v1.WatchWeightsRequest\x1a!.mullzero.v1.WatchWeightsResponse0\x01\x12_\n\x10ReportEvaluation\x12$.mullzero.v1.ReportEvaluationRequest\x1a%.mullzero.v1.ReportEvaluationResponse\x12V\n\rReportFailure\x12!.mullzero.v1.ReportFailureRequest\x1a\".mullzero.v1.ReportFailureResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,10 +41,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REPORTEVALUATIONREQUEST_INFOENTRY']._serialized_options = b'8\001'
   _globals['_REPORTEVALUATIONREQUEST_FRESHINFOENTRY']._loaded_options = None
   _globals['_REPORTEVALUATIONREQUEST_FRESHINFOENTRY']._serialized_options = b'8\001'
-  _globals['_PHASE']._serialized_start=2211
-  _globals['_PHASE']._serialized_end=2343
-  _globals['_SLOT']._serialized_start=2345
-  _globals['_SLOT']._serialized_end=2445
+  _globals['_PHASE']._serialized_start=2234
+  _globals['_PHASE']._serialized_end=2366
+  _globals['_SLOT']._serialized_start=2368
+  _globals['_SLOT']._serialized_end=2468
   _globals['_WORKER']._serialized_start=48
   _globals['_WORKER']._serialized_end=414
   _globals['_WORKER_METRICSENTRY']._serialized_start=323
@@ -52,43 +52,43 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WORKER_INFOENTRY']._serialized_start=371
   _globals['_WORKER_INFOENTRY']._serialized_end=414
   _globals['_STANDING']._serialized_start=417
-  _globals['_STANDING']._serialized_end=558
-  _globals['_ATTENDREQUEST']._serialized_start=560
-  _globals['_ATTENDREQUEST']._serialized_end=612
-  _globals['_ATTENDRESPONSE']._serialized_start=615
-  _globals['_ATTENDRESPONSE']._serialized_end=932
-  _globals['_ATTENDRESPONSE_ADDRESSESENTRY']._serialized_start=858
-  _globals['_ATTENDRESPONSE_ADDRESSESENTRY']._serialized_end=906
-  _globals['_WATCHSTATUSREQUEST']._serialized_start=934
-  _globals['_WATCHSTATUSREQUEST']._serialized_end=976
-  _globals['_WATCHSTATUSRESPONSE']._serialized_start=979
-  _globals['_WATCHSTATUSRESPONSE']._serialized_end=1382
-  _globals['_BEGINEPOCHREQUEST']._serialized_start=1384
-  _globals['_BEGINEPOCHREQUEST']._serialized_end=1403
-  _globals['_BEGINEPOCHRESPONSE']._serialized_start=1405
-  _globals['_BEGINEPOCHRESPONSE']._serialized_end=1440
-  _globals['_WEIGHTSPART']._serialized_start=1442
-  _globals['_WEIGHTSPART']._serialized_end=1500
-  _globals['_PUBLISHWEIGHTSREQUEST']._serialized_start=1502
-  _globals['_PUBLISHWEIGHTSREQUEST']._serialized_end=1613
-  _globals['_PUBLISHWEIGHTSRESPONSE']._serialized_start=1615
-  _globals['_PUBLISHWEIGHTSRESPONSE']._serialized_end=1639
-  _globals['_WATCHWEIGHTSREQUEST']._serialized_start=1641
-  _globals['_WATCHWEIGHTSREQUEST']._serialized_end=1695
-  _globals['_WATCHWEIGHTSRESPONSE']._serialized_start=1697
-  _globals['_WATCHWEIGHTSRESPONSE']._serialized_end=1759
-  _globals['_REPORTEVALUATIONREQUEST']._serialized_start=1762
-  _globals['_REPORTEVALUATIONREQUEST']._serialized_end=2098
+  _globals['_STANDING']._serialized_end=581
+  _globals['_ATTENDREQUEST']._serialized_start=583
+  _globals['_ATTENDREQUEST']._serialized_end=635
+  _globals['_ATTENDRESPONSE']._serialized_start=638
+  _globals['_ATTENDRESPONSE']._serialized_end=955
+  _globals['_ATTENDRESPONSE_ADDRESSESENTRY']._serialized_start=881
+  _globals['_ATTENDRESPONSE_ADDRESSESENTRY']._serialized_end=929
+  _globals['_WATCHSTATUSREQUEST']._serialized_start=957
+  _globals['_WATCHSTATUSREQUEST']._serialized_end=999
+  _globals['_WATCHSTATUSRESPONSE']._serialized_start=1002
+  _globals['_WATCHSTATUSRESPONSE']._serialized_end=1405
+  _globals['_BEGINEPOCHREQUEST']._serialized_start=1407
+  _globals['_BEGINEPOCHREQUEST']._serialized_end=1426
+  _globals['_BEGINEPOCHRESPONSE']._serialized_start=1428
+  _globals['_BEGINEPOCHRESPONSE']._serialized_end=1463
+  _globals['_WEIGHTSPART']._serialized_start=1465
+  _globals['_WEIGHTSPART']._serialized_end=1523
+  _globals['_PUBLISHWEIGHTSREQUEST']._serialized_start=1525
+  _globals['_PUBLISHWEIGHTSREQUEST']._serialized_end=1636
+  _globals['_PUBLISHWEIGHTSRESPONSE']._serialized_start=1638
+  _globals['_PUBLISHWEIGHTSRESPONSE']._serialized_end=1662
+  _globals['_WATCHWEIGHTSREQUEST']._serialized_start=1664
+  _globals['_WATCHWEIGHTSREQUEST']._serialized_end=1718
+  _globals['_WATCHWEIGHTSRESPONSE']._serialized_start=1720
+  _globals['_WATCHWEIGHTSRESPONSE']._serialized_end=1782
+  _globals['_REPORTEVALUATIONREQUEST']._serialized_start=1785
+  _globals['_REPORTEVALUATIONREQUEST']._serialized_end=2121
   _globals['_REPORTEVALUATIONREQUEST_INFOENTRY']._serialized_start=371
   _globals['_REPORTEVALUATIONREQUEST_INFOENTRY']._serialized_end=414
-  _globals['_REPORTEVALUATIONREQUEST_FRESHINFOENTRY']._serialized_start=2050
-  _globals['_REPORTEVALUATIONREQUEST_FRESHINFOENTRY']._serialized_end=2098
-  _globals['_REPORTEVALUATIONRESPONSE']._serialized_start=2100
-  _globals['_REPORTEVALUATIONRESPONSE']._serialized_end=2126
-  _globals['_REPORTFAILUREREQUEST']._serialized_start=2128
-  _globals['_REPORTFAILUREREQUEST']._serialized_end=2183
-  _globals['_REPORTFAILURERESPONSE']._serialized_start=2185
-  _globals['_REPORTFAILURERESPONSE']._serialized_end=2208
-  _globals['_PARAMSERVERSERVICE']._serialized_start=2448
-  _globals['_PARAMSERVERSERVICE']._serialized_end=3067
+  _globals['_REPORTEVALUATIONREQUEST_FRESHINFOENTRY']._serialized_start=2073
+  _globals['_REPORTEVALUATIONREQUEST_FRESHINFOENTRY']._serialized_end=2121
+  _globals['_REPORTEVALUATIONRESPONSE']._serialized_start=2123
+  _globals['_REPORTEVALUATIONRESPONSE']._serialized_end=2149
+  _globals['_REPORTFAILUREREQUEST']._serialized_start=2151
+  _globals['_REPORTFAILUREREQUEST']._serialized_end=2206
+  _globals['_REPORTFAILURERESPONSE']._serialized_start=2208
+  _globals['_REPORTFAILURERESPONSE']._serialized_end=2231
+  _globals['_PARAMSERVERSERVICE']._serialized_start=2471
+  _globals['_PARAMSERVERSERVICE']._serialized_end=3090
 # @@protoc_insertion_point(module_scope)

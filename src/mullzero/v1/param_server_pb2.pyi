@@ -194,14 +194,17 @@ class Standing(_message.Message):
     REWARD_SCALE_FIELD_NUMBER: _builtins.int
     UPDATES_FIELD_NUMBER: _builtins.int
     READY_FIELD_NUMBER: _builtins.int
+    REWARD_OFFSET_FIELD_NUMBER: _builtins.int
     env_steps: _builtins.int
     """Replay: the steps that it has stored over the whole run."""
     reward_scale: _builtins.float
-    """Replay: what rewards are multiplied by for training, once that is fixed."""
+    """Replay: what rewards are multiplied by for training, once that is fitted. It may fall."""
     updates: _builtins.int
     """The learner: the updates that it has made over the whole run."""
     ready: _builtins.bool
     """An actor or a reanalyzer: whether it holds weights."""
+    reward_offset: _builtins.float
+    """Replay, with the scale: what is taken off each reward before that."""
     def __init__(
         self,
         *,
@@ -209,10 +212,11 @@ class Standing(_message.Message):
         reward_scale: _builtins.float | None = ...,
         updates: _builtins.int | None = ...,
         ready: _builtins.bool = ...,
+        reward_offset: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_env_steps", b"_env_steps", "_reward_scale", b"_reward_scale", "_updates", b"_updates", "env_steps", b"env_steps", "reward_scale", b"reward_scale", "updates", b"updates"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_env_steps", b"_env_steps", "_reward_scale", b"_reward_scale", "_updates", b"_updates", "env_steps", b"env_steps", "ready", b"ready", "reward_scale", b"reward_scale", "updates", b"updates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_env_steps", b"_env_steps", "_reward_scale", b"_reward_scale", "_updates", b"_updates", "env_steps", b"env_steps", "ready", b"ready", "reward_offset", b"reward_offset", "reward_scale", b"reward_scale", "updates", b"updates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__env_steps: _TypeAlias = _typing.Literal["env_steps"]  # noqa: Y015
     _WhichOneofArgType__env_steps: _TypeAlias = _typing.Literal["_env_steps", b"_env_steps"]  # noqa: Y015

@@ -122,7 +122,7 @@ DAMAGE = {
     "garbled header": ("closed", FILE, overwrite(lambda data: 0, garbage), [0]),
     "changed schema": ("closed", FILE, flip(b"previous INTEGER"), [0]),
     "changed count": ("closed", FILE, flip(b"imported_steps0", 14), [0]),
-    "changed scale": ("closed", FILE, flip(b"reward_scale0.3", 14), [0]),
+    "changed scale": ("closed", FILE, flip(b'"scale": 0.3', 11), [0]),
     "zeroed facts": ("closed", FILE, overwrite(lambda data: 2 * PAGE, bytes), [0]),
     "cut WAL": ("killed", WAL, lambda data: data[: len(data) // 2], range(100, 200)),
     "deleted WAL": ("killed", WAL, lambda data: None, range(200, 400)),
