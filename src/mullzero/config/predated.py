@@ -24,6 +24,6 @@ PREDATED: dict[str, Any] = {
     },
     "search": {"uniform_prior": 0.0},
     "actor": {"exploration": 0.0},
-    "learner": {"decay_matrices_only": False},
+    "learner": {"decay_matrices_only": False, "average_updates": 1},
 }
 """For each key that is newer than release 0.1, nested: the value that behaves as before."""

@@ -53,6 +53,9 @@ class OptimizerConfig(Section):
     """SGD's momentum, or Adam's β1."""
     max_gradient_norm: PositiveFloat = 5.0
     """The global norm of the gradient is clipped to this."""
+    average_updates: PositiveInt = 1
+    """Acting, reanalysis and evaluation get a moving average of the weights over about this many
+    updates, which has less of their noise."""
     rate_warmup: Fraction = 0.01
     """The rate rises linearly from 0 over this fraction of all updates."""
     schedule: Literal["constant", "step", "cosine"] = "constant"

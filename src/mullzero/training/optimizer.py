@@ -3,7 +3,7 @@
 These are the fused kernels of `torch.optim`, which itself would import the compiler stack.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -35,11 +35,23 @@ class FlatOptimizer:
             parameter.grad = gradient.view_as(parameter)
         names = ["momentum"] if config.optimizer == "sgd" else ["mean", "square"]
         self.state = {name: torch.zeros_like(self.weights) for name in names}
+        if config.average_updates > 1:
+            self.state["average"] = self.weights.clone()
         self._matrices: Tensor | None = None
         if config.decay_matrices_only:
             marks = [torch.full_like(each, each.ndim > 1).flatten() for each in parameters]
             self._matrices = torch.cat(marks)
         self._update, self._excess = self.weights.new_ones(()), self.weights.new_ones(())
+
+    def averaged(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The same tensors, with each view of `weights` replaced by that of their average."""
+        average, memory = self.state.get("average", self.weights), self.weights.untyped_storage()
+        return {
+            name: average.as_strided(x.shape, x.stride(), x.storage_offset())
+            if x.untyped_storage().data_ptr() == memory.data_ptr()
+            else x
+            for name, x in tensors.items()
+        }
 
     def differentiate(self, loss: Tensor) -> None:
         """Replace `gradient` by that of the loss."""
@@ -73,3 +85,5 @@ class FlatOptimizer:
             mean, square = [self.state["mean"]], [self.state["square"]]
             shared |= {"beta1": config.momentum, "beta2": BETA_2, "eps": EPSILON, "amsgrad": False}
             adam(weights, gradient, mean, square, [], [self._update.fill_(update)], **shared)
+        if (average := self.state.get("average")) is not None:
+            average.lerp_(self.weights, 1 / min(update, config.average_updates))

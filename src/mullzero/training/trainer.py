@@ -150,11 +150,12 @@ class Trainer:
 
     def weights(self) -> dict[str, Array]:
         """A copy of all that a `Planner` needs."""
-        return export_arrays(self._weights)
+        return export_arrays(self._optimizer.averaged(self._weights))
 
     def load_weights(self, weights: Mapping[str, Array]) -> None:
         """Start from another trainer's `weights()`."""
-        import_arrays(self._weights, weights, "weights")
+        for tensors in (self._weights, self._optimizer.averaged(self._weights)):
+            import_arrays(tensors, weights, "weights")
 
     def model(self) -> dict[str, Array]:
         """A copy of all that `backward` reads, for a trainer that is to do it for this one."""
