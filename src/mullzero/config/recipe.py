@@ -46,13 +46,14 @@ def parts(budget: BudgetConfig) -> list[Part]:
                 "reanalyzer.weights_interval": 20 if is_short else 50,
                 "reanalyzer.weights_lag": False,
                 "learner.schedule": "cosine",
+                "learner.average_updates": 10 if is_short else 50,
             }
         ),
         Part(
             {
                 "model.state_norm": "layer",
                 "model.consistency": "direct",
-                "loss.consistency_weight": 10,
+                "loss.consistency_weight": 20,
             },
             ["model.state_norm", "model.consistency", "model.predictor_size"]
             + [f"model.{key}" for key in ("projector_layers", "projector_size", "projection_size")],

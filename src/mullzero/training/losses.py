@@ -15,6 +15,7 @@ from mullzero.training.unroll import Unrolled
 
 LEAST_PRIORITY = 1e-6
 _LEAST_SPREAD = 0.3
+_SMALL_DISTANCE = 0.03
 _DRAWS_TO_SHARE = 100
 """So many draws are precise enough to serve every position."""
 
@@ -33,8 +34,7 @@ class Loss:
     reward_scalar: Scalar
     continuous: bool
     choices: tuple[int, ...] = ()
-    keeps_spread: bool = False
-    """States that are compared directly would agree best if they were all the same."""
+    compares_directly: bool = False
 
     def noise_shapes(self, targets: BatchTensors) -> dict[str, tuple[int, ...]]:
         """The standard normal numbers that a call needs."""
@@ -60,9 +60,8 @@ class Loss:
         reward = total(self.reward_scalar.loss(outputs.reward, targets.reward), targets.reward_mask)
         policy = total(policy_terms, targets.policy_mask)
         consistency = total(outputs.mismatch, targets.consistency_mask)
-        if self.keeps_spread:
-            spreads = (outputs.variance + 1e-4).sqrt()
-            consistency = consistency + (_LEAST_SPREAD - spreads).clamp_min(0).mean()
+        if self.compares_directly:
+            consistency = _direct_consistency(consistency, outputs.variance)
         loss = (
             (config.value_weight * value)
             .add(reward, alpha=config.reward_weight)
@@ -120,6 +119,15 @@ class Loss:
         values = (targets.value.abs() > self.value_scalar.limit) & targets.value_mask
         rewards = (targets.reward.abs() > self.reward_scalar.limit) & targets.reward_mask
         return (values.sum() + rewards.sum()).float()
+
+
+def _direct_consistency(distance: Tensor, variance: Tensor) -> Tensor:
+    """The logarithm eases the pull where chance leaves an error that no model could remove.
+
+    The hinge is there because states would agree best if they were all the same.
+    """
+    shortfall = (_LEAST_SPREAD - (variance + 1e-4).sqrt()).clamp_min(0).mean()
+    return _SMALL_DISTANCE * (distance / _SMALL_DISTANCE).log1p() + shortfall
 
 
 def _model_metrics(outputs: Unrolled, reached: Tensor) -> dict[str, Tensor]:

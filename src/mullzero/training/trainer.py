@@ -86,7 +86,7 @@ class Trainer:
             reward_scalar=network.reward_scalar,
             continuous=spec.continuous,
             choices=spec.choices,
-            keeps_spread=model.consistency == "direct",
+            compares_directly=model.consistency == "direct",
         )
         dtype = training_dtype(precision, network, device, batch_size)
         self._objective = Objective(network, terms, dtype)
