@@ -22,6 +22,7 @@ PREDATED: dict[str, Any] = {
         "subprocesses": False,
         "crash_rate": 0.0,
     },
+    "targets": {"final_lambda": None},
     "search": {"uniform_prior": 0.0},
     "actor": {"exploration": 0.0},
     "learner": {"decay_matrices_only": False, "average_updates": 1},

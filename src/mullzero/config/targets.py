@@ -24,6 +24,9 @@ class TargetsConfig(Section):
     """n: the real rewards in an n-step return; with `q_lambda`, the most after the unroll."""
     gae_lambda: Annotated[float, Field(ge=0, lt=1)] = 0.95
     """λ of `gae` and `q_lambda` returns."""
+    final_lambda: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """With `q_lambda`: λ moves to this over about 10,000 updates. Real rewards teach fastest while
+    the model is poor, and mislead once replay is full of older policies. `null`: λ stays."""
     gae_max_steps: Annotated[int, Field(ge=1, le=1000)] = 15
     """The most steps that a GAE return looks ahead, unless the unroll needs more."""
     aging_steps: PositiveInt | None = None

@@ -4,7 +4,7 @@ import numpy as np
 
 from mullzero.base.compiled import kernel
 from mullzero.config.targets import TargetsConfig
-from mullzero.data.aging import gae_lambda, td_steps
+from mullzero.data.aging import gae_lambda, q_lambda, td_steps
 from mullzero.data.records import Array, Assignment, Searches, Targets
 
 
@@ -99,7 +99,7 @@ def _value_targets(
     if config.value == "search":
         return searched
     if config.returns == "q_lambda":
-        rest = drawn.length, config.gae_lambda, config.discount
+        rest = drawn.length, q_lambda(update, config), config.discount
         returns = q_lambda_returns(drawn.reward, value, *rest)[:, : config.unroll_steps + 1]
     elif config.returns == "gae":
         lam = gae_lambda(drawn.age, config)
