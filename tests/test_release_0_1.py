@@ -64,7 +64,7 @@ def changed_under_them(empty_folder, monkeypatch):
     for name, env in (("cartpole", "CartPole-v1"), ("pendulum", "Pendulum-v1")):
         Path(f"{name}.yaml").write_text(f"env.id: {env}\nmodel.value_atoms: 7")
         monkeypatch.setitem(PRESETS, name, Path(f"{name}.yaml"))
-    monkeypatch.setattr("mullzero.config.loading.derived_keys", lambda _: {"model.blocks": 1})
+    monkeypatch.setattr("mullzero.config.loading.derived_keys", lambda *_: {"model.blocks": 1})
     with monkeypatch.context() as patch:
         patch.setattr(LearnerConfig.model_fields["optimizer"], "default", "sgd")
         for model in (LearnerConfig, Config):

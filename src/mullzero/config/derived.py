@@ -1,36 +1,50 @@
-"""What a preset would hold for a bare environment: sizes from its spaces, and its protocol."""
+"""What follows from an environment: the traits of its spaces, and its benchmark's protocol."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
-from mullzero.base import upcalls
 from mullzero.config.env import EnvConfig
 from mullzero.spec import ArraySpec, EnvSpec
-
-DERIVED = {"search.simulations", "search.candidates", "reanalyzer.ratio", "env.image_size"}
-DERIVED |= {"budget.updates_per_step", "model.hidden_size", "learner.batch_size"}
-DERIVED |= {"model.encoder_layers", "model.dynamics_layers", "budget.warmup_steps"}
 
 _PROTOCOLS: dict[str, dict[str, Any]] = {
     "dmc/": {"env.action_repeat": 2},
     "MinAtar/": {"budget.env_steps": 500_000},
 }
 _LARGEST_IMAGE_SIDE = 64
+_FEW_ACTIONS = 8
 
 
-def derived_keys(env: EnvConfig) -> dict[str, Any]:
-    """Dotted keys that go over the recipe, and yield to all that the user sets."""
-    spec: EnvSpec = upcalls.describe_environment(env)
+@dataclass(frozen=True)
+class Traits:
+    """All that the recipe knows of an environment."""
+
+    samples_actions: bool = False
+    """The search samples candidates, as an action is a vector."""
+    has_dials: bool = False
+    """The action is continuous throughout."""
+    has_many_actions: bool = False
+    has_pictures: bool = False
+    is_table: bool = False
+    """An observation is one state's number, so that no state says anything about another."""
+
+    @classmethod
+    def of(cls, spec: EnvSpec) -> Self:
+        space = spec.observation_space
+        is_number = space.get("type") == "Choices" and not space["shape"]
+        return cls(
+            samples_actions=spec.continuous,
+            has_dials=spec.continuous and not spec.choices,
+            has_many_actions=spec.action_size > (1 if spec.continuous else _FEW_ACTIONS),
+            has_pictures=spec.has_pictures,
+            is_table=is_number and not spec.has_history,
+        )
+
+
+def derived_keys(env: EnvConfig, spec: EnvSpec) -> dict[str, Any]:
+    """Dotted keys of how the environment is played. They yield to all that the user sets."""
     keys: dict[str, Any] = {}
     for prefix, protocol in _PROTOCOLS.items():
         keys |= protocol if env.id.startswith(prefix) else {}
-    if spec.continuous:
-        keys["budget.updates_per_step"] = 0.5
-    if spec.action_size > (1 if spec.continuous else 8):
-        keys |= {"search.simulations": 16, "search.candidates": 16, "reanalyzer.ratio": 0.34}
-    if spec.continuous and spec.action_size > 1:
-        keys |= {"model.hidden_size": 128, "learner.batch_size": 128}
-    if spec.has_pictures:
-        keys["model.hidden_size"] = 128
     if any(
         part.is_camera and max(part.shape[1:]) > 96 and _may_shrink(part) for part in spec.parts
     ):

@@ -4,13 +4,15 @@ import difflib
 import os
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from mullzero.config.derived import DERIVED, derived_keys
+from mullzero.base import upcalls
+from mullzero.config.derived import Traits, derived_keys
 from mullzero.config.env import EnvConfig
 from mullzero.config.pace import BudgetConfig
 from mullzero.config.predated import PREDATED
@@ -18,7 +20,7 @@ from mullzero.config.recipe import recipe_keys
 from mullzero.config.schema import Config
 from mullzero.config.text import MAX_DEPTH, parse_yaml, read_yaml
 from mullzero.errors import UsageError
-from mullzero.presets import PRESETS, PUBLISHED
+from mullzero.presets import PRESETS, PUBLISHED, SUITES
 
 Keys = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
@@ -31,8 +33,8 @@ _SECTIONS = Config.model_fields.keys() - {"seed", "tls"}
 def load_config(source: str | Path, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Config:
     """Resolve a preset, a YAML file, a Gymnasium id or a `module:factory`, and then overrides.
 
-    Overrides are `key=value` strings, or a mapping from dotted keys to values. Where no preset is
-    involved, the network's size follows from the environment's spaces.
+    Overrides are `key=value` strings, or a mapping from dotted keys to values. What is left open
+    follows from the environment's spaces and the budget.
     """
     return resolve(merge(source_keys(source), override_keys(overrides)))
 
@@ -52,15 +54,20 @@ def resolve(keys: Keys) -> Config:
         raise UsageError("The config names no environment. Set `env.id`, or start from a `preset`.")
     if preset in PUBLISHED or _is_whole(keys):
         return _validate(Config, keys)
-    if preset is None:
-        keys = merge(_nest(derived_keys(_validate(EnvConfig, keys["env"], "env"))), keys)
+    traits = Traits()
+    if preset is None or preset in SUITES:
+        env = _validate(EnvConfig, keys["env"], "env")
+        # A preset loads where its simulator is missing. Training then says what to install.
+        with suppress(UsageError) if preset else nullcontext():
+            spec = upcalls.describe_environment(env)
+            keys, traits = merge(_nest(derived_keys(env, spec)), keys), Traits.of(spec)
     budget = _validate(BudgetConfig, keys.get("budget", {}), "budget")
-    return _validate(Config, merge(_nest(recipe_keys(budget, flatten(keys))), keys))
+    return _validate(Config, merge(_nest(recipe_keys(budget, traits, flatten(keys))), keys))
 
 
 def _is_whole(keys: Keys) -> bool:
     """As a run's config.yaml is. Keys newer than it then keep their plain defaults, as it did."""
-    wanted = DERIVED | recipe_keys(BudgetConfig(), {}).keys()
+    wanted = recipe_keys(BudgetConfig(), Traits(), {}).keys() | {"env.image_size"}
     return flatten(keys).keys() >= wanted - flatten(PREDATED).keys()
 
 

@@ -1,9 +1,10 @@
 """The default agent, as keys over the plain defaults. docs/tuning.md gives the reasons."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from mullzero.config.derived import Traits
 from mullzero.config.pace import BudgetConfig
 
 Keys = dict[str, Any]
@@ -25,75 +26,110 @@ class Part:
         )
 
 
-def parts(budget: BudgetConfig) -> list[Part]:
-    # A short run refreshes its targets too seldom to carry a reward far in small steps.
-    is_short = budget.env_steps <= _SHORT_RUN_STEPS
-    return [
-        Part(
-            {
-                "search.simulations": 8,
-                "search.candidates": 8,
-                "search.batch_rounds": True,
-                "search.uniform_prior": 0.02,
-                "search.q_range_floor": 0.3,
-                "search.c_scale": 0.15,
-                "search.widened_fraction": 0.5,
-                "search.std_magnification": 2,
-                "loss.value_weight": 8,
-                "loss.reward_weight": 2,
-                "actor.exploration": 0.15,
-                "replay.alpha": 0,
-                "reanalyzer.weights_interval": 20 if is_short else 50,
-                "reanalyzer.weights_lag": False,
-                "learner.schedule": "cosine",
-                "learner.average_updates": 10 if is_short else 50,
-            }
-        ),
-        Part(
-            {
-                "model.state_norm": "layer",
-                "model.consistency": "direct",
-                "loss.consistency_weight": 20,
-            },
-            ["model.state_norm", "model.consistency", "model.predictor_size"]
-            + [f"model.{key}" for key in ("projector_layers", "projector_size", "projection_size")],
-        ),
-        Part(
-            {"model.image_state": "vector"},
-            [f"model.{key}" for key in ("conv_blocks", "head_channels", "action_planes")],
-        ),
-        Part(
-            {
-                "model.scalar_head": "logarithmic",
-                "model.value_limit": 2e5,
-                "model.reward_limit": 2e3,
-                "model.value_atoms": 192,
-                "model.reward_atoms": 60,
-            },
-            ["model.scalar_head", "model.value_atoms", "model.reward_atoms"],
-        ),
-        Part({"targets.unroll_steps": 2, "model.value_prefix": False}, ["model.value_prefix"]),
-        Part(
-            {
-                "targets.returns": "q_lambda",
-                "targets.gae_lambda": 0.9 if is_short else 0.7,
-                "targets.td_steps": 10 if is_short else 2,
-            },
-            ["targets.returns", "targets.aging_steps"],
-        ),
-        Part(
-            {
-                "learner.optimizer": "adamw",
-                "learner.weight_decay": 0.05,
-                "learner.decay_matrices_only": True,
-            },
-            ["learner.optimizer"],
-        ),
-        Part({"env.crash_rate": 0.05}),
+def recipe_keys(budget: BudgetConfig, traits: Traits, given: Mapping[str, Any]) -> Keys:
+    """Dotted keys for such a run. They yield to the dotted keys that are `given`."""
+    is_long = budget.env_steps > _SHORT_RUN_STEPS
+    parts = [
+        *_search(traits, is_long=is_long),
+        *_network(traits, is_long=is_long),
+        *_targets(traits, is_long=is_long),
+        *_training(traits, is_long=is_long),
     ]
-
-
-def recipe_keys(budget: BudgetConfig, given: Mapping[str, Any]) -> Keys:
-    """Dotted keys for a run of this budget. They yield to the dotted keys that are `given`."""
-    kept = [part for part in parts(budget) if not part.is_declined(given)]
+    kept = [part for part in parts if not part.is_declined(given)]
     return {key: value for part in kept for key, value in part.keys.items()}
+
+
+def _search(traits: Traits, *, is_long: bool) -> Iterator[Part]:
+    width = 16 if traits.has_many_actions else 8
+    # Only a long run's values get exact enough for small differences between them to be true.
+    trusts_values = is_long and not traits.samples_actions
+    searches_all = traits.is_table or not (is_long or traits.has_many_actions)
+    yield Part(
+        {
+            "search.simulations": width,
+            "search.candidates": width,
+            "search.batch_rounds": True,
+            "search.uniform_prior": 0.02,
+            "search.q_range_floor": 0.05 if trusts_values else 0.3,
+            "search.c_scale": 0.15,
+            "search.widened_fraction": 0.5,
+            "search.std_magnification": 2,
+            "actor.exploration": 0.15,
+            "reanalyzer.ratio": 1.0 if searches_all else 0.34,
+            "reanalyzer.weights_interval": 50 if is_long else 20,
+            "reanalyzer.weights_lag": False,
+        }
+    )
+
+
+def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
+    is_deep = is_long and not traits.is_table
+    is_wide = is_deep or traits.has_pictures or (traits.samples_actions and traits.has_many_actions)
+    layers = {f"model.{name}_layers": 1 + is_deep for name in ("encoder", "dynamics", "head")}
+    yield Part({"model.hidden_size": 128 if is_wide else 64, **layers})
+    # Smooth physics can be predicted closely. Elsewhere the error that must remain would, at such
+    # a weight, drown the value's.
+    is_smooth = is_long and traits.has_dials and not traits.has_pictures
+    yield Part(
+        {
+            "model.state_norm": "layer",
+            "model.consistency": "direct",
+            "loss.consistency_weight": 200 if is_smooth else 20,
+        },
+        ["model.state_norm", "model.consistency", "model.predictor_size"]
+        + [f"model.{key}" for key in ("projector_layers", "projector_size", "projection_size")],
+    )
+    yield Part(
+        {"model.image_state": "vector"},
+        [f"model.{key}" for key in ("conv_blocks", "head_channels", "action_planes")],
+    )
+    yield Part(
+        {
+            "model.scalar_head": "logarithmic",
+            "model.value_limit": 2e5,
+            "model.reward_limit": 2e3,
+            "model.value_atoms": 192,
+            "model.reward_atoms": 60,
+        },
+        ["model.scalar_head", "model.value_atoms", "model.reward_atoms"],
+    )
+
+
+def _targets(traits: Traits, *, is_long: bool) -> Iterator[Part]:
+    # A short run refreshes its targets too seldom to carry a reward far in small steps.
+    first, last, steps = 0.9, None, 10
+    if is_long and traits.is_table:
+        first, last, steps = 0.3, None, 2
+    elif is_long:
+        first, last, steps = (0.8, 0.6, 3) if traits.has_dials else (0.9, 0.6, 6)
+    returns = ["targets.returns", "targets.aging_steps"]
+    yield Part({"targets.unroll_steps": 2, "model.value_prefix": False}, ["model.value_prefix"])
+    yield Part(
+        {"targets.returns": "q_lambda", "targets.gae_lambda": first, "targets.td_steps": steps},
+        returns,
+    )
+    yield Part({"targets.final_lambda": last}, ["targets.gae_lambda"])
+
+
+def _training(traits: Traits, *, is_long: bool) -> Iterator[Part]:
+    yield Part(
+        {
+            "budget.updates_per_step": 0.5 if traits.samples_actions else 0.25,
+            "budget.warmup_steps": 1000 if is_long else 400,
+            "learner.batch_size": 128 if traits.samples_actions and traits.has_many_actions else 64,
+            "learner.schedule": "cosine",
+            "learner.average_updates": 20 if is_long else 10,
+            "loss.value_weight": 8,
+            "loss.reward_weight": 2,
+            "replay.alpha": 0,
+            "env.crash_rate": 0.05,
+        }
+    )
+    yield Part(
+        {
+            "learner.optimizer": "adamw",
+            "learner.weight_decay": 0.05,
+            "learner.decay_matrices_only": True,
+        },
+        ["learner.optimizer"],
+    )
