@@ -67,7 +67,7 @@ services:
       dockerfile: deploy/Dockerfile
       args:
         BASE_IMAGE: ${MULLZERO_BASE_IMAGE:-debian:12.12-slim}
-        EXTRAS: ${MULLZERO_EXTRAS:-}
+        EXTRAS: ${MULLZERO_EXTRAS:-minatar}
         APT_PACKAGES: ${MULLZERO_APT_PACKAGES:-}
         PIP_PACKAGES: ${MULLZERO_PIP_PACKAGES:-}
         TORCH_INDEX: ${MULLZERO_TORCH_INDEX:-}
@@ -85,10 +85,13 @@ services:
       timeout: 140s
       retries: 1
     # The shell only splits the overrides at spaces: nothing in them is run or expanded.
+    # With no source given, a volume's run goes on, whatever the default was when it began.
     command:
       - sh
       - -fc
       - >-
+        if [ "$$SOURCE" = /opt/mullzero/default.yaml ] && [ -e /data/config.yaml ];
+        then SOURCE=/data/config.yaml; fi;
         exec linger mullzero serve param_server "$$SOURCE" $$OVERRIDES --run-dir=/data
         --listen=0.0.0.0:7070 --metrics-listen=0.0.0.0:8000 --token-file=/secrets/token
     volumes: [*cache, *work, "secrets:/secrets", "param_server:/data"]

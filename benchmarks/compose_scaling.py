@@ -1,4 +1,4 @@
-"""Updates per second of the default Compose run, before and after a second reanalyzer joins.
+"""Updates per second of a Compose run with a deep search, before and after a reanalyzer joins.
 
 It runs the Compose file's commands in network namespaces, as tests/deploy does, and so needs root
 and what scripts/install-deploy-tools installs.
@@ -45,7 +45,7 @@ def measure() -> list[dict]:
         tempfile.TemporaryDirectory() as name,
         open_stack(mullzero_image(Path(name)), Path(name)) as stack,
     ):
-        stack.configure()
+        stack.configure(MULLZERO_OVERRIDES="search.simulations=64 reanalyzer.ratio=1")
         stack.start("param_server", *WORKERS)
         one = updates_per_second(stack)
         stack.start("reanalyzer")

@@ -79,9 +79,12 @@ def _visit_layers(network: Network, batch: int, steps: int) -> None:
     imagined = torch.cat(states[1:])
     network.predict(torch.cat(states))
     network.reward.ending(network.reward.opening(imagined))
-    consistency.predictor(consistency.projector(imagined))
     with torch.no_grad():
-        consistency.projector(network.encode(torch.zeros(steps * batch, *spec.input_shape)))
+        later = network.encode(torch.zeros(steps * batch, *spec.input_shape))
+    if consistency:
+        consistency.predictor(consistency.projector(imagined))
+        with torch.no_grad():
+            consistency.projector(later)
 
 
 def random_batch(config: Config, spec: EnvSpec) -> tuple[Array, Targets, Array]:

@@ -69,8 +69,9 @@ def _outputs(network: Network, inputs: Tensor, actions: Tensor) -> list[Tensor]:
         features = reward.opening(state)
         if reward.lstm is not None:
             features, _ = memory = reward.lstm(features, memory)
-        projection = network.consistency.predictor(network.consistency.projector(state))
-        outputs += [*network.predict(state), reward.ending(features), projection]
+        outputs += [*network.predict(state), reward.ending(features)]
+        if consistency := network.consistency:
+            outputs.append(consistency.predictor(consistency.projector(state)))
     return outputs
 
 

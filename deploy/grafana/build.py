@@ -73,6 +73,13 @@ def learning() -> Dashboard:
             hint="Above 0, targets exceed the model's support: lower the reward scale.",
         ),
     ]
+    errors = {"first step": gauge("model_error_first"), "last step": gauge("model_error_last")}
+    inside = [
+        graph("Spread of states", {"spread": gauge("latent_spread")}, hint="Near 0: a collapse."),
+        graph("Model error", errors, hint="A share of the states' variance. 1 is a blind guess."),
+        graph("Value bias", {"bias": gauge("value_bias")}, hint="Above 0, it is too hopeful."),
+        graph("Search gain", {"gain": gauge("search_gain")}, hint="Falls as the policy learns."),
+    ]
     priorities = {"sampled": gauge("sample_priority"), "largest": gauge("replay_max_priority")}
     replay = [
         graph("Replay size", {"steps": gauge("replay_steps")}),
@@ -80,7 +87,7 @@ def learning() -> Dashboard:
         graph("Priorities", priorities),
         graph("Learning rate", {"rate": gauge("learning_rate")}, "sci"),
     ]
-    return board("learning", "Is it learning?", [headline, outcome, model, replay])
+    return board("learning", "Is it learning?", [headline, outcome, model, inside, replay])
 
 
 def bottleneck() -> Dashboard:

@@ -7,7 +7,8 @@ import numpy as np
 from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.data.frames import unpack_frames
-from mullzero.data.records import Assignment, Batch, Refresh, Searches, Values
+from mullzero.data.records import Assignment, Batch, Refresh, Values
+from mullzero.planner.planner import Plan
 from mullzero.planner.player import Player
 from mullzero.planner.targets import build_targets
 from mullzero.spec import EnvSpec
@@ -33,7 +34,8 @@ class Reanalyzer:
         config, player, searched = self._config, self.player, len(drawn.legal)
         stacks = np.concatenate([drawn.frames.ravel(), drawn.later_frames]).take(drawn.stack)
         inputs = unpack_frames(stacks, self._spec).reshape(-1, *self._spec.input_shape)
-        fresh, values = player.records(player.plan(inputs[:searched], drawn.legal, self._rng))
+        plan = player.plan(inputs[:searched], drawn.legal, self._rng)
+        fresh, values = player.records(plan)
         value = np.concatenate([values.value, player.values(inputs[searched:], self._rng)])
         targets = build_targets(
             drawn,
@@ -55,19 +57,22 @@ class Reanalyzer:
                 step_id=drawn.step_id, weight=drawn.weight, frames=drawn.frames, targets=targets
             ),
             refresh=refresh if is_read and len(value) else None,
-            figures=self._figures(int(drawn.wanted), fresh),
+            figures=self._figures(int(drawn.wanted), plan),
         )
 
-    def _figures(self, wanted: int, searches: Searches) -> dict[str, float]:
-        count, likeliest = len(searches.policy), searches.policy.argmax(axis=1)
+    def _figures(self, wanted: int, plan: Plan) -> dict[str, float]:
+        count, likeliest = len(plan.policy), plan.policy.argmax(axis=1)
         if self._spec.continuous:
-            differs = (searches.candidates[np.arange(count), likeliest] != searches.chosen).any(1)
+            differs = (plan.candidates[np.arange(count), likeliest] != plan.action).any(1)
         else:
-            differs = likeliest != searches.chosen
-        return self.player.figures() | {
+            differs = likeliest != plan.action
+        figures = self.player.figures() | {
             "batches_total": 1,
             "positions_total": wanted,
             "reused_positions_total": wanted - count,
             "simulations_total": count * self._config.search.simulations,
             "policy_mismatches_total": int(np.count_nonzero(differs)),
         }
+        if count:
+            figures["search_gain"] = float((plan.improved_value - plan.network_value).mean())
+        return figures

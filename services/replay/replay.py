@@ -32,6 +32,7 @@ from mullzero.runs.starting import start_agent
 from mullzero.spec import EnvSpec
 
 from .contexts import Contexts, Draw
+from .hindsight import Hindsight
 from .imported import imported_chunks
 from .journal import JOURNAL_NAME, UNDERWAY, Journal
 from .leases import Leases
@@ -85,7 +86,7 @@ class Replay:
             self._start(layout)
         self._imported_steps: int = journal.fact("imported_steps")
         self._has_rewards = bool(self._ring.steps.reward.any())
-        self._variety = Variety()
+        self._variety, self._hindsight = Variety(), Hindsight(config.targets.discount)
         self._variety.note(self._ring.steps[: min(self._ring.next_id, capacity)])
         with journal.transaction():
             journal.set_facts(most_updates=self._most_updates)
@@ -167,6 +168,7 @@ class Replay:
             self._rewards.follow(added.ids, chunk.steps)
             self._admit(added.ripe)
             self._journal.set_facts(env_steps=self.env_steps, **{sender: sequence})
+        self._look_back(added, chunk)
         self._close(holding.episodes.pop(n) for n in holding.episodes.keys() & abandoned)
         if self.env_steps >= self._pace.total_steps:
             for each in self._leases.holdings.values():
@@ -221,7 +223,7 @@ class Replay:
             figures["sample_priority"] = float(self._sampler.priorities(ids).mean())
         if (fit := self._rewards.fit) and fit.has_floor:
             figures["reward_floor"] = fit.floor
-        return figures | self.reward_units
+        return figures | self.reward_units | self._hindsight.figures()
 
     def save(self) -> None:
         """Store what changes too often to be stored with each change."""
@@ -262,6 +264,11 @@ class Replay:
         self._rewards.add(added.ids, added.previous)
         self._sampler.make_room(added.ids)
         return added
+
+    def _look_back(self, added: Insertion, chunk: Chunk) -> None:
+        reward = self._rewards.shaped[added.ids % self._ring.capacity] * (self._rewards.scale or 0)
+        self._hindsight.note(added.ids, added.previous, chunk.steps, reward)
+        self._hindsight.forget_before(self._ring.first_id)
 
     def _admit(self, ids: Array) -> None:
         self._sampler.admit(ids, self._rewards.scale or 0.0)

@@ -115,7 +115,7 @@ def check_every_panel_has_data(stack):
 
 def check_the_log_tells_the_progress(stack):
     (server,) = stack.named("param_server")
-    for told in ("http://localhost:3210", r"Evaluation .* \d", r"steps [\d,]+/200,000 +updates \d"):
+    for told in ("http://localhost:3210", r"Evaluation .* \d", r"steps [\d,]+/500,000 +updates \d"):
         stack.until(lambda told=told: re.search(told, server.log.read_text()))
 
 
@@ -170,7 +170,7 @@ def resume_with_tls_and_a_budget_that_is_spent(stack, work):
 
 def check_what_is_left_at_the_end(stack):
     (server,) = stack.named("param_server")
-    assert ask(stack, "eval", "/data", "--episodes", "1")["mean_return"] >= 5
+    assert ask(stack, "eval", "/data", "--episodes", "5")["mean_return"] > 0
     stack.until(lambda: stack.value("mullzero_phase") == 5 and not stack.query("ALERTS"))
     ending = r"(?s)Completed .* return of \d.*docker compose cp param_server:/data"
     stack.until(lambda: re.search(ending, server.log.read_text()))
@@ -208,6 +208,11 @@ def test_a_users_own_run_from_a_mistake_to_a_reboot(stack, tmp_path):
     assert server.turns_healthy()
     assert stack.reboot() == [0]
     assert server.turns_healthy()
+    assert status(stack)["run_id"] == record["run_id"]
+
+    stack.stop(server)
+    stack.configure(MULLZERO_WORKDIR=str(code))  # as if the default run had become another
+    assert stack.up("param_server")
     assert status(stack)["run_id"] == record["run_id"]
 
 

@@ -64,6 +64,7 @@ def known_network(reanalyzer, version=1):
             candidates=np.zeros_like(blank.candidates),
             root_value=root_value(*inputs[:, -2:].T).astype(np.float32),
             network_value=player.values(inputs, rng),
+            improved_value=player.values(inputs, rng) + 0.25,
         )
 
     player.plan = plan

@@ -27,7 +27,7 @@ SIZES = {
         model.hidden_size model.latent_size model.encoder_layers model.blocks model.head_blocks
         model.head_layers model.head_size model.policy_head_size model.value_heads
         model.action_embedding model.projector_layers model.projector_size model.projection_size
-        model.predictor_size model.value_atoms model.reward_atoms""",
+        model.predictor_size model.value_atoms model.reward_atoms model.dynamics_layers""",
     "atari": """model.channels model.conv_blocks model.head_channels model.head_blocks
         model.action_embedding model.lstm_size env.frame_stack""",
 }
@@ -63,7 +63,7 @@ def test_a_size_beyond_floating_point_is_refused_too():
 
 
 def test_a_size_that_the_run_does_not_use_is_let_through():
-    check("minatar", "model.channels=1e9", "loss.entropy_draws=1e9", "search.candidates=1e9")
+    check("minatar", "model.lstm_size=1e9", "loss.entropy_draws=1e9", "search.candidates=1e9")
 
 
 def test_a_gpu_holds_what_the_host_could_not(monkeypatch):

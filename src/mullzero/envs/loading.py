@@ -82,6 +82,9 @@ def _load_by_name(config: EnvConfig, render: bool) -> Env:
         return _load_from_gym(gym, name, config, render)
     spec = gymnasium.registry.get(name)
     if spec and not _is_raw_atari(spec):
+        if str(spec.entry_point).startswith("gymnasium.envs.box2d"):
+            with needs_extra("box2d", "This environment"):
+                importlib.import_module("Box2D")
         kwargs: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
         kwargs |= config.kwargs
         return gymnasium.make(spec, disable_env_checker=True, **kwargs)

@@ -33,6 +33,7 @@ class Plan(Record):
     candidates: Array  # [N, P, D]; D is 0 if actions are discrete
     root_value: Array  # [N] the search's estimate
     network_value: Array  # [N] the network's, with no search
+    improved_value: Array  # [N] the mean of the search's Q values under `policy`
 
 
 class Planner:
@@ -107,6 +108,7 @@ class Planner:
                 candidates=found.candidates[:count],
                 root_value=found.root_value[:count],
                 network_value=network_value[:count],
+                improved_value=(found.policy * found.q_values).sum(1)[:count],
             )
             if count == len(inputs):
                 return part
@@ -181,6 +183,7 @@ class Planner:
             candidates=np.empty((count, width, dimensions), np.float32),
             root_value=np.empty(count, np.float32),
             network_value=np.empty(count, np.float32),
+            improved_value=np.empty(count, np.float32),
         )
 
 

@@ -1,6 +1,9 @@
 """Reads a run's scalars for the usual reasons why it does not learn."""
 
+from collections import deque
 from collections.abc import Callable, Mapping
+from itertools import pairwise
+from statistics import mean, stdev
 
 from mullzero.config import Config
 
@@ -12,6 +15,8 @@ _COLLAPSED_UPDATES = 500
 _CERTAIN_NATS = 0.02
 _SATURATED_NATS = -3.0
 """Only continuous actions have a negative entropy. One this low means actions at their bounds."""
+_LEAST_SPREAD = 0.01
+_PLATEAU_UPDATES, _PLATEAU_EVALUATIONS = 2000, 4
 
 
 class Diagnosis:
@@ -22,6 +27,8 @@ class Diagnosis:
             "warned_no_reward": _NoReward(config),
             "warned_clipped_targets": lambda row: _clipped_targets(row, config),
             "warned_collapsed_policy": _Collapse(),
+            "warned_collapsed_states": _SameStates(),
+            "warned_plateau": _Plateau(config),
         }
 
     def examine(self, row: Row) -> dict[str, str]:
@@ -90,4 +97,55 @@ class _Collapse:
             f"its actions, yet it scores {row['eval_return']:.4g}, and scored "
             f"{self._first_return:.4g} at the start. Lower learner.learning_rate, raise "
             "search.q_range_floor or, if actions are continuous, raise loss.entropy_weight."
+        )
+
+
+class _SameStates:
+    """Equal states satisfy the consistency loss, and leave the heads nothing to read."""
+
+    def __init__(self) -> None:
+        self._differed = 0.0  # the latest update at which they did
+
+    def __call__(self, row: Row) -> str | None:
+        if (spread := row.get("latent_spread")) is None:
+            return None
+        if spread >= _LEAST_SPREAD:
+            self._differed = row["updates"]
+        if row["updates"] - self._differed < _COLLAPSED_UPDATES:
+            return None
+        return (
+            f"The representation has collapsed: all observations get nearly one state (a spread of "
+            f"{spread:.2g}). If the observations do differ, lower loss.consistency_weight or "
+            "learner.learning_rate."
+        )
+
+
+class _Plateau:
+    """Halfway through the run, evaluations are within their noise of the first games played."""
+
+    def __init__(self, config: Config) -> None:
+        self._least_steps = config.budget.env_steps / 2
+        self._first_return: float | None = None
+        self._scores: deque[float] = deque(maxlen=_PLATEAU_EVALUATIONS)
+        # Other weights or data may play well from the start.
+        self._starts_blind = config.start == type(config.start)()
+
+    def __call__(self, row: Row) -> str | None:
+        if self._first_return is None and row["updates"] < _PLATEAU_UPDATES / 2:
+            self._first_return = row.get("train_return")
+        if self._first_return is None or "eval_return" not in row or not self._starts_blind:
+            return None
+        self._scores.append(row["eval_return"])
+        is_late = row["updates"] >= _PLATEAU_UPDATES and row["env_steps"] >= self._least_steps
+        if not is_late or len(self._scores) < _PLATEAU_EVALUATIONS:
+            return None
+        # The spread of the steps between scores, since that of the scores would count a rise.
+        noise = stdev(later - earlier for earlier, later in pairwise(self._scores))
+        if (score := mean(self._scores)) > self._first_return + noise / 2:
+            return None
+        return (
+            f"After {row['env_steps']:,.0f} steps the agent scores {score:.4g}, and its first "
+            f"games, which were all but random, scored {self._first_return:.4g}. If what it needs "
+            "to know lies in earlier observations, set env.history. If one action changes little, "
+            "raise env.action_repeat. If rewards come late, raise targets.discount."
         )

@@ -90,12 +90,13 @@ def _network(
     """The size of a state, the encoder's layers, and those of each unrolled step."""
     hidden, action = model.hidden_size, model.action_embedding or 1
     encoder: list[Layers]
+    auto = ((max(grid, default=1) - 1) // 10).bit_length()
+    halvings = auto if model.downsample == "auto" else model.downsample
+    cells, width = math.prod(-(-side >> halvings) for side in grid), model.channels
+    convolves = bool(grid) and not model.flatten_images
     if model.factory:
         state, features, encoder, step = 1, 1, [], []
-    elif grid and not model.flatten_images:
-        auto = ((max(grid) - 1) // 10).bit_length()
-        halvings = auto if model.downsample == "auto" else model.downsample
-        cells, width = math.prod(-(-side >> halvings) for side in grid), model.channels
+    elif convolves and model.image_state == "grid":
         state, features = width * cells, model.head_channels * cells
         stem = -(-width // 2) * math.prod(side // 2 if halvings else side for side in grid)
         blocks = (2 * model.conv_blocks, 9 * (width // 2) ** 2, stem)
@@ -107,12 +108,14 @@ def _network(
     else:
         state = features = model.latent_size
         blocks = (2 * model.blocks, state * hidden, (state + hidden) // 2)
-        encoder = [*_mlp(depth * math.prod(grid), hidden, model.encoder_layers, state), blocks]
-        step = [*_mlp(state + action, hidden, 1, state), blocks]
+        inputs = width * cells if convolves else depth * math.prod(grid)
+        encoder = [*_mlp(inputs, hidden, model.encoder_layers, state), blocks]
+        encoder += [(convolves, 9 * depth * width, inputs)]
+        step = [*_mlp(state + action, hidden, model.dynamics_layers, state), blocks]
         step += [(6 * model.head_blocks, state**2, state)]
 
     size, layers = model.head_size or hidden, model.head_layers
-    atoms = model.scalar_head == "categorical"
+    atoms = model.scalar_head != "symlog"
     value = _mlp(features, size, layers, model.value_atoms if atoms else 1)
     step += [(count * model.value_heads, weights, outputs) for count, weights, outputs in value]
     step += _mlp(features, model.policy_head_size or size, layers, spec.action_size)
@@ -120,9 +123,10 @@ def _network(
         step += _mlp(features + model.lstm_size, 0, 0, 4 * model.lstm_size)
         features = model.lstm_size
     step += _mlp(features, size, layers, model.reward_atoms if atoms else 1)
-    projection = model.projection_size or hidden
-    step += _mlp(state, model.projector_size or hidden, model.projector_layers, projection)
-    step += _mlp(projection, model.predictor_size or hidden, 1, projection)
+    if model.consistency == "projected":
+        projection = model.projection_size or hidden
+        step += _mlp(state, model.projector_size or hidden, model.projector_layers, projection)
+        step += _mlp(projection, model.predictor_size or hidden, 1, projection)
     return state, encoder, step
 
 

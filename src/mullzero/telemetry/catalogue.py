@@ -36,6 +36,7 @@ METRICS = SHARED_METRICS | {
     "reward_scale": "What rewards are multiplied by for training.",
     "reward_offset": "What is taken off each reward for training, before the scale.",
     "reward_floor": "What larger penalties count as for training, before the scale.",
+    "value_bias": "Actors' values less the returns that followed, after the reward scale.",
     "contexts_total": "Contexts served.",
     # Actor
     "played_steps_total": "Steps played.",
@@ -48,6 +49,7 @@ METRICS = SHARED_METRICS | {
     "positions_total": "Positions that needed a fresh search result.",
     "reused_positions_total": "Those of them that needed no search of their own.",
     "policy_mismatches_total": "Searches that chose another action than their policy's likeliest.",
+    "search_gain": "What the search's policy is worth beyond the network's, by the model.",
     # Learner
     "updates": "Updates made over the whole run.",
     "loss": "The loss of the latest update.",

@@ -1,0 +1,57 @@
+"""Compares the values that actors predicted with the returns that they then earned."""
+
+import math
+from collections import deque
+
+import numpy as np
+
+from mullzero.data.records import Array, Steps
+from mullzero.data.versions import ABSENT
+
+_STRETCH = 1000
+"""Steps of an episode that are judged at once, since it may never end."""
+_UNSEEN = 0.05
+"""The largest share of a return that may lie beyond its stretch, and so be predicted too."""
+_STRETCHES_AVERAGED = 20
+
+
+class Hindsight:
+    """Only a fresh episode can tell: replay's older returns are those of older policies."""
+
+    def __init__(self, discount: float) -> None:
+        self._discount = discount
+        # By the id of each open episode's newest step: its values and rewards so far.
+        self._open: dict[int, list[tuple[float, float]]] = {}
+        self._biases: deque[float] = deque(maxlen=_STRETCHES_AVERAGED)
+
+    def note(self, ids: Array, previous: Array, steps: Steps, reward: Array) -> None:
+        """`reward` is in the values' units. `previous` has the id of the step before each."""
+        value = np.where(steps.values.version == ABSENT, np.nan, steps.values.value)
+        columns = (ids, previous, value, reward, steps.terminated, steps.truncated)
+        for step, before, *pair, terminated, truncated in zip(
+            *(column.tolist() for column in columns), strict=True
+        ):
+            stretch = self._open.pop(before, [])
+            stretch.append(tuple(pair))
+            if terminated or truncated or len(stretch) == _STRETCH:
+                self._judge(stretch, terminated=terminated)
+            else:
+                self._open[step] = stretch
+
+    def forget_before(self, first_id: int) -> None:
+        """Drop the episodes that were abandoned. They stand in the order of their ids."""
+        while self._open and (oldest := next(iter(self._open))) < first_id:
+            del self._open[oldest]
+
+    def figures(self) -> dict[str, float]:
+        return {"value_bias": sum(self._biases) / len(self._biases)} if self._biases else {}
+
+    def _judge(self, stretch: list[tuple[float, float]], *, terminated: bool) -> None:
+        earned, unseen = (0.0, 0.0) if terminated else (stretch.pop()[0], 1.0)
+        errors = []
+        for value, reward in reversed(stretch):
+            earned, unseen = reward + self._discount * earned, self._discount * unseen
+            if unseen <= _UNSEEN and not math.isnan(value - earned):
+                errors.append(value - earned)
+        if errors:
+            self._biases.append(sum(errors) / len(errors))
