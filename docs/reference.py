@@ -1,12 +1,16 @@
 """Rewrites the tables that end configuration.md, from the typed config."""
 
+import dataclasses
+import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from mullzero.config import Config
-from mullzero.config.derived import DERIVED
+from mullzero.config.derived import Traits
+from mullzero.config.pace import BudgetConfig
+from mullzero.config.recipe import recipe_keys
 
 Schema = dict[str, Any]
 
@@ -46,13 +50,25 @@ def fresh_page() -> str:
 
 def _table(fields: dict[str, Schema]) -> str:
     rows = [("Key", "Default", "Takes", "Meaning"), ("---",) * 4]
+    recipes = [
+        recipe_keys(BudgetConfig(env_steps=steps), Traits(*flags), {})
+        for steps in (1, 10**9)
+        for flags in itertools.product((False, True), repeat=len(dataclasses.fields(Traits)))
+    ]
     for key, field in fields.items():
         default = f"`{_yaml(field['default'])}`" if "default" in field else "required"
-        default += "†" * (key in DERIVED)
+        if chosen := sorted({_yaml(keys[key]) for keys in recipes if key in keys}, key=_order):
+            agent = " or ".join(f"`{value}`" for value in chosen)
+            default = agent if agent == default else f"{agent} (plain: {default})"
         rows.append(
             (f"`{key}`", default, ", ".join(_choices(field)), _one_line(field["description"]))
         )
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def _order(text: str) -> tuple[int, str]:
+    """Numbers of one form by their size."""
+    return len(text.partition(".")[0]), text
 
 
 def _choices(field: Schema) -> Iterator[str]:

@@ -30,6 +30,7 @@ def make_config(**overrides):
         "env.reward_scale": 1.0,
         "learner.batch_size": 4,
         "actor.environments": 1,
+        "reanalyzer.ratio": 1.0,
         "targets.value": "sarsa",
         "targets.td_steps": 3,
         "targets.unroll_steps": 2,

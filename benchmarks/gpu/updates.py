@@ -12,6 +12,7 @@ from gpu.report import Finding, at_least, at_most, equal
 from mullzero.config import Config
 from mullzero.data.records import Array, Targets
 from mullzero.errors import DivergenceError
+from mullzero.models.arrays import export_arrays
 from mullzero.spec import EnvSpec
 from mullzero.training import Trainer, routine
 
@@ -82,7 +83,8 @@ def train_in_bfloat16(case: str, device: torch.device) -> Iterator[Finding]:
 
 def make_trainer(config: Config, spec: EnvSpec, device: torch.device, seed: int = 0) -> Trainer:
     trainer = Trainer.of_run(config, spec, device, np.random.default_rng(seed))
-    scramble(trainer.network, seed)
+    scrambled = scramble(trainer.network, seed).inference_weights()
+    trainer.load_weights(export_arrays(scrambled))  # so that their average is scrambled too
     return trainer
 
 

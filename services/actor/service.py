@@ -36,7 +36,7 @@ class ActorService(Service):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         self._station = worker.station or Station()
-        first = worker.station and worker.station.instance
+        first = worker.station.instance if worker.station else None
         self._actor = Actor(worker.config, worker.spec, worker.number, first)
         self._weights = Subscription(run_pb.SLOT_SELF_PLAY)
         self._id, self._sequence = uuid.uuid4().hex, 0

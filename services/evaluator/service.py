@@ -31,7 +31,7 @@ class EvaluatorService(Service):
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        shared = worker.station and worker.station.instance
+        shared = worker.station.instance if worker.station else None
         self._evaluator = Evaluator(worker.config, worker.spec, shared)
         self._weights = Subscription(pb.SLOT_LATEST)
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -74,9 +74,19 @@ def launch(
 
     A `keeper` that has described the environment before brings its own nursery.
     """
-    if keeper is None:
-        with Keeper(nursery) as keeper:
-            return launch(config, folder, origin, keeper=keeper, quiet=quiet, callbacks=callbacks)
+    with nullcontext(keeper) if keeper else Keeper(nursery) as minding:
+        return _launch(config, folder, origin, minding, quiet=quiet, callbacks=callbacks)
+
+
+def _launch(
+    config: Config,
+    folder: RunFolder,
+    origin: Origin | None,
+    keeper: Keeper,
+    *,
+    quiet: bool,
+    callbacks: Callbacks | None,
+) -> Summary:
     keeper.mind(config.model.factory)
     spec = keeper.describe(config.env)
     check_run(config, spec, folder, single_process=keeper.nursery is None)

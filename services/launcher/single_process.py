@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import ExitStack, closing
+from typing import Any
 
 import torch
 
@@ -181,7 +182,8 @@ class Turns(ExitStack):
             )
 
     def _publish(self, slot: int, weights: Published, score: float = 0.0) -> None:
-        self.run.observe(pb.Standing(**self._replay.reward_units))
+        units: dict[str, Any] = self._replay.reward_units
+        self.run.observe(pb.Standing(**units))
         self.run.store(slot, weights, score)
         self.run.publish(slot, weights, score)
 

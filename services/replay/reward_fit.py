@@ -88,7 +88,7 @@ class RewardFit:
         if discount < 1:  # Otherwise for ever has no sum, and the longest so far stands for it.
             left = (1 - discount ** (left if self.has_last_step else math.inf)) / (1 - discount)
         shaped[paid.terminated] -= self.offset * (left - 1)
-        return shaped - self.offset
+        return np.asarray(shaped - self.offset)
 
 
 def _typical(rewards: Array, without_penalties: bool) -> float:

@@ -71,7 +71,7 @@ def test_every_spelling_gives_the_same_config(load, spelling):
 def test_overrides_beat_the_file_which_beats_its_preset(load):
     config = load(PLAIN, "budget.env_steps=1e3", "seed=1", "seed = 2", "budget.target_return=null")
     assert (config.budget.env_steps, config.seed, config.budget.target_return) == (1000, 2, None)
-    assert (config.learner.learning_rate, config.targets.td_steps) == (1e-4, 30)
+    assert (config.learner.learning_rate, config.evaluator.weights_interval) == (1e-4, 100)
 
 
 @pytest.mark.parametrize("path", ["runs/été 2/a=b", "runs/try #2", "note: best/run", r"C:\runs\a"])
@@ -142,7 +142,7 @@ def test_a_resolved_config_loads_as_itself(load):
 
 def test_given_keys_hold_no_default_and_resolving_leaves_them_alone():
     keys = merge(source_keys("cartpole"), override_keys(["learner.learning_rate=1e-4"]))
-    assert resolve(keys).targets.td_steps == 30
+    assert resolve(keys).budget.target_return == 475
     assert keys == {"preset": "cartpole", "learner": {"learning_rate": 1e-4}}
 
 
@@ -213,7 +213,7 @@ def test_a_file_that_is_no_config_is_named(load, content, reason):
     ("override", "reason"),
     [
         ("replay.capacity=1e11", r"would need about [\d,.]+ GB for 100,000,000,000 steps"),
-        ("learner.batch_size=1e5", r"may take [\d,]+ MiB, and a message 256 MiB"),
+        ("learner.batch_size=1e6", r"may take [\d,]+ MiB, and a message 256 MiB"),
     ],
 )
 def test_what_cannot_fit_is_refused_with_an_estimate(override, reason):

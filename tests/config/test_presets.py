@@ -14,4 +14,4 @@ def test_a_preset_fits_its_environment(preset):
 
 def test_a_value_prefix_longer_than_the_unroll_is_refused():
     with pytest.raises(UsageError, match=r"prefix_horizon=5.*unroll_steps=3"):
-        load_config("minatar", ["model.value_prefix=true"])
+        load_config("minatar", ["model.value_prefix=true", "targets.unroll_steps=3"])

@@ -108,3 +108,68 @@ class Drift(gym.Env):
         screen = np.zeros((6, 5, 3), np.uint8)
         screen[:, self._column] = 255
         return screen
+
+
+class Catch(gym.Env):
+    """A ball falls down 6 rows of 5 columns. Catching it pays 1, and missing it -1."""
+
+    observation_space = spaces.Box(0, 1, (30,))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._row, self._column, self._paddle = 0, self.np_random.integers(5), 2
+        return self._screen(), {}
+
+    def step(self, action):
+        self._row, self._paddle = self._row + 1, np.clip(self._paddle + action - 1, 0, 4)
+        has_landed = self._row == 5
+        reward = has_landed * (1.0 if self._paddle == self._column else -1.0)
+        return self._screen(), reward, has_landed, False, {}
+
+    def _screen(self):
+        screen = np.zeros((6, 5), np.float32)
+        screen[self._row, self._column] = screen[5, self._paddle] = 1
+        return screen.ravel()
+
+
+class Lock(gym.Env):
+    """Its code has three digits of three. Four idle steps later, the right one pays 1."""
+
+    observation_space = spaces.MultiDiscrete([8, 2])
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self._time, self._is_right = 0, True
+        return np.array([0, 1]), {}
+
+    def step(self, action):
+        if self._time < 3:
+            self._is_right &= bool(action == (2, 0, 1)[self._time])
+        self._time += 1
+        is_over = self._time == 7
+        reward = float(is_over and self._is_right)
+        return np.array([self._time, self._is_right]), reward, is_over, False, {}
+
+
+class NoisyCorridor(gym.Env):
+    """The far end pays 1 and the near one 0.1. One move in five goes the other way.
+
+    Of its readings, three are noise. Always going right earns 0.94, and left 0.1.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (4,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._place = 2
+        return self._observe(), {}
+
+    def step(self, action):
+        self._place += (2 * action - 1) * (1 if self.np_random.random() < 0.8 else -1)
+        reward = {0: 0.1, 7: 1.0}.get(self._place, 0.0)
+        return self._observe(), reward, reward > 0, False, {}
+
+    def _observe(self):
+        return np.float32([self._place, *self.np_random.normal(size=3)])

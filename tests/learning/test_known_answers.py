@@ -55,7 +55,7 @@ def mean_return(stored, player):
         (True, 1.0, {}),
         (False, 1.0, {}),
         (True, -5e4, {"targets.returns": "gae", "model.scalar_head": "symlog"}),
-        (False, 0.005, {"targets.value": "search"} | PREFIX),
+        (False, 0.005, {"targets.value": "search", "targets.returns": "n_step"} | PREFIX),
     ],
 )
 def test_the_learned_value_is_right(train, terminates, reward, overrides):
@@ -92,3 +92,13 @@ def test_continuous_actions_learn_in_an_episode_that_never_ends(train):
     }
     stored, player = train("Aim", overrides)
     assert mean_return(stored, player) > -0.6
+
+
+@pytest.mark.parametrize(
+    ("environment", "target"), [("Catch", 0.95), ("Lock", 0.99), ("NoisyCorridor", 0.85)]
+)
+def test_the_untuned_agent_solves_what_needs_a_model(tmp_path, monkeypatch, environment, target):
+    monkeypatch.chdir(Path(__file__).parent)
+    keys = {"budget.env_steps": 8000, "budget.target_return": target}
+    config = load_config(f"puzzles:{environment}", keys | {"evaluator.weights_interval": 100})
+    assert launch(config, RunFolder(tmp_path), quiet=True).status == "target_reached"

@@ -28,6 +28,8 @@ def mean_return(run_dir, episodes, **options):
 
 def test_cartpole_learns_at_its_pace_and_a_late_reanalyzer_takes_a_share(tmp_path):
     overrides = ("budget.env_steps=4400", "budget.target_return=null", "actor.replicas=2")
+    # A deep search, so that the run lasts until another process has started.
+    overrides += ("search.simulations=32", "reanalyzer.reuse=false")
     with background("train", "cartpole", *overrides, "--run-dir", tmp_path) as run:
         wait_for(lambda: (status(tmp_path) or {}).get("updates"))
         command = re.search(r"To add a reanalyzer: mullzero (.*)", run.output)[1]

@@ -210,7 +210,7 @@ assert [kernel.signatures for kernel in (run, advance, summarize, _loop)] == loa
 
 def test_a_kernel_is_never_called_with_types_that_it_was_not_compiled_for():
     model, config = planners(VECTOR, {})[0]._interpreted, SearchConfig(c_visit=50, q_range_floor=1)
-    root, (step, program) = model.root(random_inputs(VECTOR, 2)), model.compiled
+    root, (step, program, _) = model.root(random_inputs(VECTOR, 2)), model.compiled
     search(model.compiled, root, config, discount=1)
     doubled = CompiledModel(step, tuple(array.astype(np.float64) for array in program))
     with pytest.raises(TypeError, match="compiled for other types"):

@@ -5,7 +5,7 @@ import torch
 from models.cases import CPU
 from torch import tensor
 
-from mullzero.models.scalars import Categorical, Symlog, compress, expand
+from mullzero.models.scalars import Categorical, Logarithmic, Symlog, compress, expand
 
 SCALARS = tensor([-900.0, -10, -0.37, -1e-3, 0, 1e-3, 0.37, 3.7, 900])
 
@@ -43,3 +43,12 @@ def test_symlog_fits_and_decodes_in_log_scale():
     outputs = tensor([[2.0], [-2.0]])
     assert Symlog().decode(outputs).tolist() == pytest.approx([math.e**2 - 1, 1 - math.e**2])
     assert Symlog().loss(outputs, tensor([1 - math.e] * 2)).tolist() == pytest.approx([4.5, 0.5])
+
+
+def test_a_logarithmic_head_is_as_precise_at_any_scale_and_leaves_a_gamble_its_mean():
+    head = Logarithmic(limit=2e5, size=192, device=CPU)
+    x = torch.logspace(-1, 5, 25)
+    x = torch.cat([x, -x])
+    torch.testing.assert_close(head.decode(head.encode(x).log()), x, rtol=1e-3, atol=0)
+    gamble = tensor([0.99, 0.01]) @ head.encode(tensor([1.0, -1000]))
+    assert head.decode(gamble.log()).item() == pytest.approx(0.99 - 10, rel=1e-3)

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from episodes import Episode, Sender, make_config, make_spec, random_chunks, random_episodes
 
+from mullzero.config.targets import TargetsConfig
+from mullzero.data.aging import q_lambda
 from mullzero.data.frames import unpack_frames
 from mullzero.data.versions import version_of
 from mullzero.planner import Plan
-from mullzero.planner.targets import gae_returns, n_step_returns, value_prefixes
+from mullzero.planner.targets import gae_returns, n_step_returns, q_lambda_returns, value_prefixes
 from mullzero.services.reanalyzer.reanalyzer import Reanalyzer
 from mullzero.spec import EnvSpec
 
@@ -32,6 +34,27 @@ def test_worked_returns(returns, setting, last_value, expected):
         values = values[:, [3, 4, 4, 4]]
     found = returns(REWARDS, values, np.array([4]), np.array([setting]), 0.9)
     assert found[0] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("lam", "length", "expected"),
+    [
+        (0, 4, [3, 2.5, 2, 1.5, 4]),
+        (1, 4, [5.9734, 5.526, 6.14, 4.6, 4]),
+        (0.5, 2, [2.9675, 2.15, 2, 1.5, 4]),
+    ],
+)
+def test_worked_q_lambda_returns(lam, length, expected):
+    values = np.array([[3, 2.5, 2, 1.5, 4]])
+    found = q_lambda_returns(REWARDS, values, np.array([length]), float(lam), 0.9)
+    assert found[0] == pytest.approx(expected)
+
+
+def test_the_horizon_of_q_lambda_moves_from_its_first_length_to_its_last():
+    config = TargetsConfig(gae_lambda=0.9, final_lambda=0.5)
+    horizons = [1 / (1 - q_lambda(update, config)) for update in (0, 3000, 10**6)]
+    assert horizons == pytest.approx([10, 6, 2])
+    assert q_lambda(10**6, TargetsConfig(gae_lambda=0.9)) == 0.9
 
 
 def test_worked_value_prefix():
@@ -207,6 +230,7 @@ def test_a_position_is_searched_once_for_each_version(tmp_path, reuse, searches)
         figures = reanalyze_everything(sender, reanalyzer).figures
         assert len(searched) == expected
         assert (figures["positions_total"], figures["reused_positions_total"]) == (9, 9 - expected)
+        assert figures.get("search_gain") == (pytest.approx(0.25) if expected else None)
         # The made-up search always chooses action 0, and its policy prefers t mod 3.
         assert figures["policy_mismatches_total"] == sum(t % 3 != 0 for _, t in searched)
 
@@ -231,7 +255,12 @@ def test_an_assignment_holds_only_what_is_stale_and_each_frame_is_decompressed_o
     tmp_path, monkeypatch
 ):
     spec = EnvSpec(frame_shape=(1, 8, 8), frame_stack=4, action_size=3, continuous=False)
-    config = make_config(targets__td_steps=9, learner__batch_size=1, model__flatten_images=True)
+    config = make_config(
+        targets__returns="n_step",
+        targets__td_steps=9,
+        learner__batch_size=1,
+        model__flatten_images=True,
+    )
     sender = Sender(config, spec, tmp_path)
     sender.send(Episode(0, [1.0] * 11, None))  # only its first step has its look-ahead
     reanalyzer, decompress, calls = Reanalyzer(config, spec, 0), lz4.block.decompress, []

@@ -41,7 +41,7 @@ def test_package_versions_are_kept_for_each_installation(monkeypatch):
         ((), []),
         (("env.kwargs.pay=0",), ["reward of 0"]),
         (("env.kwargs.pay=0", "env.reward_scale=1"), ["reward of 0"]),
-        (("env.reward_scale=1000",), ["too large"]),
+        (("env.reward_scale=1e5",), ["too large"]),
     ],
 )
 def test_a_run_warns_once_though_it_resumes(train_tiny, caplog, overrides, warnings):
@@ -72,3 +72,32 @@ def test_collapse_is_lasting_certainty_with_a_poor_return(entropies, score, coll
     diagnosis = Diagnosis(load_config("cartpole"))
     findings = [finding for row in rows for finding in diagnosis.examine(row)]
     assert findings == ["warned_collapsed_policy"] * collapsed
+
+
+@pytest.mark.parametrize(
+    ("spreads", "collapsed"), [([1e-3] * 9, True), ([0.5] * 9, False), ([0, 0, 0.5] * 3, False)]
+)
+def test_states_that_stay_alike_are_a_collapse(spreads, collapsed):
+    diagnosis = Diagnosis(load_config("cartpole"))
+    rows = [{"updates": 100 * n, "latent_spread": spread} for n, spread in enumerate(spreads)]
+    findings = [finding for row in rows for finding in diagnosis.examine(row)]
+    assert findings == ["warned_collapsed_states"] * collapsed
+
+
+@pytest.mark.parametrize(
+    ("scores", "flat"),
+    [
+        ([19, 23, 18, 24, 20, 22, 19, 23, 18, 24], True),
+        ([20] * 10, True),
+        ([19, 23, 18, 24, 30, 45, 80, 120, 200, 300], False),
+        ([20, 200, 500, 120, 500, 90, 500, 500, 300, 500], False),
+    ],
+)
+def test_scores_that_stay_at_those_of_random_play_are_a_plateau(scores, flat):
+    rows = [{"updates": 0, "env_steps": 400, "train_return": 20}]
+    for number, score in enumerate(scores, 1):
+        updates = {"updates": 250 * number, "eval_update": 250 * number}
+        rows.append(updates | {"env_steps": 1000 * number, "eval_return": score})
+    diagnosis = Diagnosis(load_config("cartpole"))
+    findings = [finding for row in rows for finding in diagnosis.examine(row)]
+    assert findings == ["warned_plateau"] * flat

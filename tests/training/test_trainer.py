@@ -167,3 +167,12 @@ def test_a_gpu_trains_like_a_cpu(variant, monkeypatch):
     assert gpu.is_recorded
     del found["generator"], wanted["generator"]
     torch.testing.assert_close(found, wanted, rtol=0, atol=1e-2)
+
+
+def test_the_weights_handed_out_are_a_moving_average_of_those_trained():
+    plain, averaging = (make_trainer(VECTOR, optimizer={"average_updates": n}) for n in (1, 2))
+    name = "encoder.0.weight"
+    first, second, third = (train(plain, [seed]).weights()[name] for seed in range(3))
+    expected = (first + second) / 4 + third / 2
+    np.testing.assert_allclose(train(averaging, range(3)).weights()[name], expected, atol=1e-6)
+    assert not np.allclose(third, expected, atol=1e-6)

@@ -137,7 +137,7 @@ def _export(graph: _Graph, metadata: dict[str, str]) -> bytes:
                 tuple(inputs.values()),
                 input_names=list(inputs),
                 output_names=list(graph(*inputs.values())),
-                dynamic_shapes=shapes,
+                dynamic_shapes=shapes,  # type: ignore[arg-type]  # documented, but not annotated
                 opset_version=opset20.version,
                 custom_translation_table={torch.ops.prims.signbit.default: _signbit},
                 verbose=False,

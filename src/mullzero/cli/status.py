@@ -87,7 +87,7 @@ def _plain(message: Any) -> dict[str, Any]:
         value = getattr(message, field.name)
         if field.name == "workers":
             value = [_plain(worker) for worker in value]
-        elif field.name == "metrics":
+        elif field.message_type and field.message_type.GetOptions().map_entry:
             value = dict(sorted(value.items()))
         elif field.name == "standing":
             value = _plain(value)

@@ -18,7 +18,7 @@ def pack_frame(frame: Array, spec: EnvSpec) -> bytes:
 
 def frame_bytes(spec: EnvSpec) -> int:
     """The size of a frame before compression."""
-    return math.prod(spec.frame_shape) * np.dtype(spec.frame_dtype).itemsize
+    return int(math.prod(spec.frame_shape) * np.dtype(spec.frame_dtype).itemsize)
 
 
 def packed_dtype(spec: EnvSpec) -> np.dtype[Any]:
@@ -37,7 +37,7 @@ def unpack_frames(frames: Array, spec: EnvSpec) -> Array:
 
 def is_finite(frames: Array) -> bool:
     if frames.dtype.kind == "f":
-        return np.count_nonzero(np.isfinite(frames)) == frames.size
+        return bool(np.count_nonzero(np.isfinite(frames)) == frames.size)
     return all(is_finite(frames[name]) for name in frames.dtype.names or ())
 
 

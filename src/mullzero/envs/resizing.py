@@ -7,7 +7,7 @@ from PIL import Image
 
 from mullzero.data.records import Array
 
-_LUMINANCE = np.float32([0.299, 0.587, 0.114])
+_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def fit(planes: Array, shape: tuple[int, ...], *, by_area: bool) -> Array:

@@ -62,8 +62,9 @@ class Subprocess:
         """By closing the pipe, as this process's death would. What will not end is killed."""
         self._pipe.close()
         self._process.join(_CLOSE_SECONDS)
-        with suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        if pid := self._process.pid:
+            with suppress(OSError):
+                os.killpg(pid, signal.SIGKILL)
         with suppress(multiprocessing.TimeoutError, gymnasium.error.NoAsyncCallError):
             self._vector.call_wait(timeout=0)  # forgets a call that was never answered
         self._vector.close(terminate=True)
@@ -88,7 +89,7 @@ class Subprocess:
         return CrashError(f"The process of environment {self._id} {how}.")
 
 
-class _Host(gymnasium.Env[int, int]):
+class _Host(gymnasium.Env[Any, Any]):
     """What the vector holds. It is empty at first, since Gymnasium builds a spare one."""
 
     observation_space = action_space = gymnasium.spaces.Discrete(1)

@@ -1,6 +1,5 @@
 """The whole network: a body, and heads that fit it."""
 
-import math
 import threading
 from dataclasses import replace
 
@@ -103,13 +102,13 @@ def _make_body(spec: EnvSpec, config: ModelConfig) -> Body:
     if config.factory:
         return import_body(config.factory, as_one_vector(spec), config)
     if spec.is_record:
-        return replace(vector_body(spec, config, *senses(spec, config)), named=True)
+        return replace(vector_body(spec, config, senses(spec, config)), named=True)
     if not spec.is_image:
-        return vector_body(spec, config, [], math.prod(spec.input_shape))
+        return vector_body(spec, config)
     if config.image_state == "grid" and not config.flatten_images:
         return convolutional_body(spec, config)
     (shape,) = spec.input_shapes.values()
-    return vector_body(spec, config, *array_features(spec.parts[0], shape, config))
+    return vector_body(spec, config, array_features(spec.parts[0], shape, config))
 
 
 @torch.no_grad()

@@ -6,12 +6,15 @@ from torch import nn
 
 from mullzero.config.model import ModelConfig
 from mullzero.models.body import Body
-from mullzero.models.layers import Dynamics, Residual, mlp, relu
+from mullzero.models.layers import Dynamics, Flatten, Residual, mlp, relu
 from mullzero.spec import EnvSpec
 
 
-def vector_body(spec: EnvSpec, config: ModelConfig, stem: list[nn.Module], features: int) -> Body:
-    """`stem` turns an input into so many `features`."""
+def vector_body(
+    spec: EnvSpec, config: ModelConfig, opening: tuple[list[nn.Module], int] | None = None
+) -> Body:
+    """`opening` has layers that turn an input into a vector, and its size. Without, it is flat."""
+    stem, features = opening or ([Flatten()] * spec.is_image, math.prod(spec.input_shape))
     latent, hidden = config.latent_size, config.hidden_size
     action = config.action_embedding or math.ceil(latent / 2)
     encoder = [*stem, *mlp(features, [hidden] * config.encoder_layers, latent, nn.LayerNorm)]

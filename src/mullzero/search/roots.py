@@ -80,16 +80,32 @@ def _sample_candidates(
     dimensions = policy.shape[1] // 2
     mean, std = policy[:, None, :dimensions], policy[:, None, dimensions:]
     draws = _draws((len(policy), config.candidates, dimensions), choices, rng)
+    widened = slice(config.candidates - int(config.widened_fraction * config.candidates), None)
     if explore:
-        widened = int(config.widened_fraction * config.candidates)
-        draws[:, config.candidates - widened :] *= config.std_magnification
+        draws[:, widened] *= config.std_magnification
     elif config.simulations == 0 or choices:
         # The mode. Alone it is played, and among many choices sampling would seldom find it.
         draws[:, 0] = 0
     actions = np.minimum(np.maximum(np.tanh(mean + std * draws), -ACTION_LIMIT), ACTION_LIMIT)
     if choices:
-        choose(actions, mean + draws, choices)
+        scores = mean + draws
+        if explore:
+            _loosen(scores[:, widened], draws[:, widened], choices, rng)
+        choose(actions, scores, choices)
     return np.asarray(actions)
+
+
+def _loosen(
+    scores: Array, draws: Array, choices: tuple[int, ...], rng: np.random.Generator
+) -> None:
+    """Leave about two choices of each candidate to chance alone, among their legal options.
+
+    Otherwise a policy that is certain of a wrong option would never be shown the right one.
+    """
+    is_free = rng.random((*scores.shape[:2], len(choices))) < 2 / (len(choices) + 2)
+    options = scores[..., -sum(choices) :]
+    is_free = is_free.repeat(choices, axis=-1) & (options > -np.inf)
+    np.copyto(options, draws[..., -sum(choices) :], where=is_free)
 
 
 def _draws(shape: tuple[int, ...], choices: tuple[int, ...], rng: np.random.Generator) -> Array:
@@ -113,7 +129,8 @@ def _with_legal_options(
     if legal is None or _all(mask := _checked_legal(legal, (len(policy), size))):
         return policy
     starts = np.cumsum([size - sum(choices), *choices[:-1]])
-    _count_legal(np.logical_or.reduceat(mask, starts, axis=1).all(1, keepdims=True))
+    has_options = np.logical_or.reduceat(mask, starts, axis=1).all(1, keepdims=True)
+    _count_legal(np.asarray(has_options))
     masked, options = policy.copy(), slice(starts[0], size)
     masked[:, options][~mask[:, options]] = -np.inf
     return masked

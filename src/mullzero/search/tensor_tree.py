@@ -237,7 +237,7 @@ class _TensorTree:
             mean, std = self.gaussian[self.trees, parent].chunk(2, 1)
             drawn = (mean + std * self.action[:, new]).tanh().clamp(-ACTION_LIMIT, ACTION_LIMIT)
             for span, count in self.choice_runs:
-                scores = (mean[:, span] + self.action[:, new, span]).unflatten(1, (-1, count))
+                scores = torch.unflatten(mean[:, span] + self.action[:, new, span], 1, (-1, count))
                 best = scores.argmax(2, keepdim=True)
                 drawn[:, span] = torch.zeros_like(scores).scatter_(2, best, 1).flatten(1)
             candidate = self.seeds.candidates[self.trees, first]

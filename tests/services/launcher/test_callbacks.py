@@ -122,7 +122,7 @@ def test_callbacks_stop_the_services_from_the_callers_thread(train_tiny, tmp_pat
     assert summary(tmp_path)["status"] == "interrupted"
 
     goal = events[-1].env_steps + 200
-    callbacks = [events.append, lambda event: event.env_steps < goal]
+    callbacks = [events.append, lambda event: event.env_steps < goal or "loss" not in event.scalars]
     result = train_tiny("toys:Counter", *words, callbacks=callbacks, **options)
     assert result.status == "interrupted"
     assert result.env_steps == events[-1].env_steps >= goal

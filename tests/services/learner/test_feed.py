@@ -141,7 +141,7 @@ async def test_updates_through_the_stream_equal_the_learners_own(
                 assert_close(vars(await served.updates.get()), vars(expected))
                 assert_close(served.learner.trainer.model(), alone.trainer.model())
     model = served.learner.trainer.model()
-    assert model["inputs.count"] == 1000 + 3 * SAMPLES
+    assert model["inputs.count"] == 3 * SAMPLES
     assert (len(np.unique(model["statistics"])) > 2) == (normalization == "batch")
 
 

@@ -22,7 +22,10 @@ def process_left_as_it_was():
 
 
 def test_two_ranks_update_as_one_learner_does(tmp_path):
-    settings = ("model.value_limit=5",)  # so that there are clipped targets to count
+    settings = (
+        "model.value_limit=5",  # so that there are clipped targets to count
+        "model.consistency=projected",  # the direct loss reads the spread of a rank's own samples
+    )
     with closing(make_learner(tmp_path / "ranks", *settings)) as earlier:
         earlier.update(*make_batch(0))
         earlier.save()
@@ -46,14 +49,13 @@ def test_two_ranks_update_as_one_learner_does(tmp_path):
 
 def test_ranks_average_their_batch_norms_and_diverge_together(tmp_path):
     batch, observations = make_batch()
+    settings = ("model.normalization=batch", "model.normalize_observations=false")
     expected = 0
     for number, rows in enumerate((slice(0, 3), slice(3, 7))):
-        with closing(make_learner(tmp_path / str(number), "model.normalization=batch")) as alone:
+        with closing(make_learner(tmp_path / str(number), *settings)) as alone:
             alone.update(batch[rows], observations[rows])
             expected += alone.trainer.model()["statistics"] * len(observations[rows]) / SAMPLES
-    with closing(
-        make_learner(tmp_path, "model.normalization=batch", "learner.replicas=2")
-    ) as ranks:
+    with closing(make_learner(tmp_path, *settings, "learner.replicas=2")) as ranks:
         ranks.update(batch, observations)
         before = ranks.trainer.model()
         assert_close({"statistics": before["statistics"]}, {"statistics": expected})

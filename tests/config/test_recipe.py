@@ -1,0 +1,47 @@
+"""The default agent follows from spaces and budgets, and yields to what is asked for."""
+
+import gymnasium
+import pytest
+
+from mullzero.config import load_config
+from mullzero.config.loading import flatten, resolve
+
+
+def settings(source, *overrides):
+    keys = flatten(load_config(source, overrides).model_dump())
+    return {key: value for key, value in keys.items() if not key.startswith(("env.", "evaluator."))}
+
+
+def lake():
+    return gymnasium.make("FrozenLake-v1")
+
+
+@pytest.mark.parametrize(
+    ("named", "other"),
+    [
+        ("FrozenLake-v1", f"{__name__}:lake"),
+        ("dmc-small", "dmc/cartpole-swingup"),
+        ("minatar", "MinAtar/Breakout-v1"),
+        ("atari-small", "ALE/Pong-v5"),
+    ],
+)
+@pytest.mark.parametrize("steps", [5000, 100_000])
+def test_no_name_or_small_preset_changes_the_agent(named, other, steps):
+    budget = f"budget.env_steps={steps}"
+    assert settings(named, budget) == settings(other, budget)
+
+
+def test_a_key_declines_the_part_that_it_contradicts():
+    config = load_config("Pendulum-v1", ["model.projector_size=32", "targets.gae_lambda=0.2"])
+    assert (config.model.consistency, config.loss.consistency_weight) == ("projected", 2)
+    assert (config.targets.returns, config.targets.final_lambda) == ("q_lambda", None)
+
+
+def test_a_whole_config_takes_nothing_from_the_recipe_whatever_its_budget():
+    keys = load_config("cartpole").model_dump()
+    keys["budget"]["env_steps"] = 10**6
+    assert resolve(keys).model_dump() == keys
+
+
+def test_a_preset_loads_without_its_simulator():
+    assert load_config("minatar", ["env.family=null", "env.id=absent:make"]).env.id == "absent:make"
