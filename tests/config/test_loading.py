@@ -213,7 +213,7 @@ def test_a_file_that_is_no_config_is_named(load, content, reason):
     ("override", "reason"),
     [
         ("replay.capacity=1e11", r"would need about [\d,.]+ GB for 100,000,000,000 steps"),
-        ("learner.batch_size=1e6", r"may take [\d,]+ MiB, and a message 256 MiB"),
+        ("learner.batch_size=1.9e5", r"may take [\d,]+ MiB, and a message 256 MiB"),
     ],
 )
 def test_what_cannot_fit_is_refused_with_an_estimate(override, reason):

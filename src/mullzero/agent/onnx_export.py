@@ -15,6 +15,7 @@ from mullzero.models import Network, build_network
 from mullzero.models.arrays import import_arrays
 from mullzero.models.gaussian import SquashedGaussian
 from mullzero.models.named import Stacks, to_stacks
+from mullzero.models.scalars import Logarithmic
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.spec import LONE_NAME
 
@@ -163,9 +164,16 @@ def _check(model: bytes, graph: _Graph, inputs: Tensors) -> None:
     expected = graph(*inputs.values())
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     outputs = session.run(list(expected), {name: each.numpy() for name, each in inputs.items()})
+    # The mean of a barely trained head is what remains when its vast atoms cancel.
+    scalars = {"value": graph.network.value_scalar, "reward": graph.network.reward_scalar}
+    rounding = {
+        name: np.finfo(np.float32).eps * scalar.limit / graph.reward_scale
+        for name, scalar in scalars.items()
+        if isinstance(scalar, Logarithmic)
+    }
     for (name, tensor), found in zip(expected.items(), outputs, strict=True):
         wanted = tensor.numpy()
-        slack = _TOLERANCE * max(1.0, np.abs(wanted).max())
+        slack = _TOLERANCE * max(1.0, np.abs(wanted).max()) + rounding.get(name, 0)
         if found.shape != wanted.shape or not np.allclose(found, wanted, rtol=0, atol=slack):
             raise MullZeroError(
                 f"ONNX Runtime and torch disagree on the network's {name}, so nothing was written. "
