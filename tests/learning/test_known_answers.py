@@ -55,7 +55,7 @@ def mean_return(stored, player):
         (True, 1.0, {}),
         (False, 1.0, {}),
         (True, -5e4, {"targets.returns": "gae", "model.scalar_head": "symlog"}),
-        (False, 0.005, {"targets.value": "search", "targets.returns": "n_step"} | PREFIX),
+        (False, 0.005, {"targets.value": "search", "loss.consistency_weight": 2} | PREFIX),
     ],
 )
 def test_the_learned_value_is_right(train, terminates, reward, overrides):
