@@ -83,3 +83,19 @@ def test_keys_keep_their_types_and_values_that_clash_are_a_failed_trial():
     failed = [entry for entry in search.results.read() if entry.status == "failed"]
     assert len(played) + len(failed) == 16
     assert {"leaves no update" in entry.cause for entry in failed} == {True}
+
+
+def test_a_search_resumes_whose_choices_are_mappings():
+    grid = ["search={simulations: 4},{simulations: 4, uniform_prior: 0.5}"]
+    first = play(start(3, grid=grid))
+    resumed = start(3, grid=grid)
+    assert (resumed.take(), [*resumed.entries]) == (None, [entry.name for entry in first])
+
+
+def test_a_files_tracking_keys_make_no_new_search():
+    def first_run(more):
+        Path("a.yaml").write_text(f"preset: cartpole\n{more}")
+        plan = Plan(["a.yaml"], [], 1)
+        return Search(plan, {RATE: (1e-5, 1e-1, True)}, {}, 1, Path(), 10).take().entry.name
+
+    assert first_run("") == first_run("tracking: {wandb: offline}")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mullzero.base.importing import needs_extra
-from mullzero.config.loading import Keys, flatten
+from mullzero.config.loading import Keys, flatten, override_keys
 from mullzero.errors import UsageError
 from mullzero.experiments.agenda import Agenda
 from mullzero.experiments.gathering import read_curve
@@ -84,7 +84,10 @@ class Search(Agenda):
         ends = [{key: end} for key, span in ranges.items() for end in span[:2]]
         ends += [{key: value} for key, values in choices.items() for value in values]
         self._ends = [run.entry for point in ends for run in plan.at(point)]
-        sources = [(source.keys, source.simulator_steps) for source in plan.sources]
+        sources = [  # Where a file has its runs tracked makes no new search.
+            ({k: v for k, v in source.keys.items() if k != "tracking"}, source.simulator_steps)
+            for source in plan.sources
+        ]
         asked = settings(plan.overrides)
         self._name = digest(
             [sources, asked, plan.overrides.get("seed"), plan.seeds, ranges, choices]
@@ -101,7 +104,7 @@ class Search(Agenda):
     def open(self, commit: str | None) -> None:
         super().open(commit)
         points = {
-            entry.trial.number: {key: entry.overrides[key] for key in self._space}
+            entry.trial.number: {key: self._taken(entry, key) for key in self._space}
             for entry in self.results.read()
             if entry.trial and entry.trial.search == self._name
         }
@@ -149,6 +152,23 @@ class Search(Agenda):
         return (
             f"Trial {best} is the best, with {scores[best]:.4g}: {words}\n"
             "Being the best of many flatters it. Confirm it with a sweep of other seeds."
+        )
+
+    def _taken(self, entry: Entry, key: str) -> Any:
+        """The key's value in a stored trial. A choice that is a mapping is stored as its keys."""
+        if key in entry.overrides:
+            return entry.overrides[key]
+
+        def inside(keys: Keys) -> Keys:
+            return {
+                k: v for k, v in keys.items() if k.startswith(f"{key}.") and k not in self._space
+            }
+
+        return next(
+            choice
+            for choice in self._choices[key]
+            if inside(flatten(override_keys(self._plan.overrides | {key: choice})))
+            == inside(entry.overrides)
         )
 
     def _distribution(self, key: str, low: float, high: float, log: bool) -> BaseDistribution:
