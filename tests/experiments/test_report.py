@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -135,6 +136,18 @@ def test_line_breaks_and_control_codes_are_spelt_out(results, line, command):
     path = results(line(score=1, overrides={"a": "x\n\x1b[2J"}), line(score=1))
     for kind in ([], ["--csv"]):
         assert r"a=x\n\x1b[2J" in command("report", path, *kind)
+    command("plot", path, "-o", "a.svg")  # XML forbids control codes
+    assert r"a=x\n\x1b[2J" in Path("a.svg").read_text()
+
+
+@pytest.mark.parametrize("group", [[], ["--group", "mine"]])
+def test_a_run_named_by_its_folder_and_its_sweep_is_drawn_once(
+    cartpole, results, line, command, group
+):
+    shutil.copytree(cartpole, "out/run")
+    results(line("CartPole-v1", name="run"), name="out/results.jsonl")
+    command("plot", *group, *Path("out").iterdir(), "-o", "a.svg")
+    assert re.findall(r"<!-- .*?(\d) runs?\)? -->", Path("a.svg").read_text()) == ["1"]
 
 
 def test_a_run_of_train_is_reported_with_its_own_fresh_score(cartpole, report):

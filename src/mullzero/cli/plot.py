@@ -1,15 +1,14 @@
 """`mullzero plot`"""
 
-import itertools
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mullzero.base.files import write_atomically
 from mullzero.base.output import check_free, file_kind
 from mullzero.errors import UsageError
 from mullzero.experiments.drawing import curves_by_setting, is_sweep, logged
-from mullzero.experiments.gathering import gather
+from mullzero.experiments.gathering import Found, gather
 from mullzero.runs.curves import Logged, find_runs
 from mullzero.runs.plot import plot
 
@@ -19,8 +18,7 @@ _X_SCALARS = {"steps": "env_steps", "updates": "updates", "time": "seconds"}
 def run(arguments: Namespace) -> int:
     kind = file_kind(arguments.output, "png", "svg")
     check_free(arguments.output, overwrite=arguments.overwrite)
-    runs = find_runs(itertools.filterfalse(is_sweep, arguments.paths))
-    sweeps = gather(filter(is_sweep, arguments.paths))
+    runs, sweeps = _find(arguments.paths)
     groups = curves_by_setting(sweeps) if sweeps else {}
     for label, members in _groups(arguments.group):
         groups.setdefault(label, []).extend(members)
@@ -44,6 +42,13 @@ def _groups(given: list[list[str]]) -> Iterator[tuple[str, list[Logged]]]:
     for label, *paths in given:
         if not paths:
             raise UsageError(f"--group {label} names no run. Write --group LABEL DIR [DIR ...].")
-        places = [Path(path) for path in paths]
-        yield label, find_runs(itertools.filterfalse(is_sweep, places))
-        yield label, [logged(run) for run in gather(filter(is_sweep, places))]
+        runs, sweeps = _find([Path(path) for path in paths])
+        yield label, [*runs, *map(logged, sweeps)]
+
+
+def _find(paths: Sequence[Path]) -> tuple[list[Logged], list[Found]]:
+    """The runs that stand alone, and those of sweeps. `SWEEP/*` names each both ways."""
+    sweeps = gather(filter(is_sweep, paths))
+    swept = {run.run_dir.resolve() for run in sweeps if run.run_dir}
+    others = (path for path in paths if not is_sweep(path) and path.resolve() not in swept)
+    return find_runs(others), sweeps

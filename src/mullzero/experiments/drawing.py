@@ -7,6 +7,7 @@ from mullzero.config.loading import flatten
 from mullzero.experiments.gathering import Found
 from mullzero.experiments.labels import by_setting
 from mullzero.experiments.results import POINT_SCALARS, RESULTS
+from mullzero.experiments.tables import printable
 from mullzero.runs.curves import Logged
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.scalars import read_scalars
@@ -19,7 +20,10 @@ def is_sweep(path: Path) -> bool:
 
 def curves_by_setting(runs: Sequence[Found]) -> dict[str, list[Logged]]:
     """Under the labels that a report gives them."""
-    return {label: [logged(run) for run in some] for label, some in by_setting(runs).items()}
+    curves: dict[str, list[Logged]] = {}
+    for label, some in by_setting(runs).items():
+        curves.setdefault(printable(label), []).extend(map(logged, some))
+    return curves
 
 
 def logged(run: Found) -> Logged:
