@@ -35,6 +35,8 @@ class Callbacks:
     """One that raises hears no more. Its error is raised when the `with` block ends."""
 
     def __init__(self, functions: Callback | Iterable[Callback] | None = None) -> None:
+        if callable(functions):  # though it may also be iterable, as a list that records events is
+            functions = [functions]
         given = functions if isinstance(functions, Iterable) else filter(None, [functions])
         self._functions = list(given)
         for function in self._functions:

@@ -8,6 +8,7 @@ from harness import summary
 
 from mullzero import MullZeroError, UsageError
 from mullzero.runs.scalars import ScalarsTail, append_scalars, read_scalars
+from mullzero.services.launcher.callbacks import Callbacks
 
 LONGER = (
     "budget.env_steps=400",
@@ -141,3 +142,11 @@ def test_a_row_is_read_once_and_only_when_it_is_whole(tmp_path):
     path.write_bytes(whole + b'\n{"cut')
     append_scalars(path, {"a": 3})
     assert (tail.read(), tail.read()) == ([{"a": 2}, {"a": 3}], [])
+
+
+def test_a_lone_callback_that_is_also_iterable_is_called():
+    class Recorder(list):
+        __call__ = list.append
+
+    Callbacks(events := Recorder()).tell_progress(100, 1, {})
+    assert [event.env_steps for event in events] == [100]
