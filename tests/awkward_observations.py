@@ -99,6 +99,15 @@ class Rover(_Naming):
         return self.observation_space.sample()
 
 
+class Scout(Rover):
+    """Has arrays that are named as torch's operations are."""
+
+    observation_space = spaces.Dict(
+        Rover.observation_space.spaces
+        | {name: spaces.Box(0, 1, (2,)) for name in ("linear", "view", "val_0")}
+    )
+
+
 class Errand(gymnasium.Env):
     """Shows a cue once, at a random one of its first `jitter` steps, and asks `delay` later."""
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from awkward_observations import Rover
+from awkward_observations import Scout
 from harness import ROOT
 
 from mullzero import load_agent
@@ -69,9 +69,9 @@ def test_the_graphs_predict_what_the_search_sees(untrained, command, words):
 
 def test_each_array_of_a_record_is_an_input_under_its_name(untrained, command):
     command(
-        "export", path := untrained("awkward_observations:Rover", "env.history=2"), "-o", "a.onnx"
+        "export", path := untrained("awkward_observations:Scout", "env.history=2"), "-o", "a.onnx"
     )
-    raw = Rover.observation_space.sample()
+    raw = Scout.observation_space.sample()
     frame = Translator(StoredAgent.load(path).spec).frame(raw)
     inputs = {name: np.concatenate([frame[name]] * 2)[None] for name in frame.dtype.names}
     inputs["observation.value"] = inputs.pop("value")  # an output has that name

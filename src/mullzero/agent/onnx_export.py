@@ -130,14 +130,16 @@ def _export(graph: _Graph, metadata: dict[str, str]) -> bytes:
     shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
     for tensor in inputs.values():
         shapes[tensor] = {0: batch}
+    names = [*inputs, *graph(*inputs.values())]
+    stand_ins = [f"mullzero:{index}" for index in range(len(names))]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the packages it can spare
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 graph,
                 tuple(inputs.values()),
-                input_names=list(inputs),
-                output_names=list(graph(*inputs.values())),
+                input_names=stand_ins[: len(inputs)],
+                output_names=stand_ins[len(inputs) :],
                 dynamic_shapes=shapes,  # type: ignore[arg-type]  # documented, but not annotated
                 opset_version=opset20.version,
                 custom_translation_table={torch.ops.prims.signbit.default: _signbit},
@@ -148,10 +150,22 @@ def _export(graph: _Graph, metadata: dict[str, str]) -> bytes:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, which hold the exporter's paths
+    _rename(program.model.graph, dict(zip(stand_ins, names, strict=True)))
     program.model.metadata_props.update(metadata)
     model: bytes = program.model_proto.SerializeToString()
     _check(model, graph, graph.example(_CHECKED_BATCH, rng))
     return model
+
+
+def _rename(graph: Any, names: dict[str, str]) -> None:
+    """torch names inner values after their operations, and a camera may be called `view` too."""
+    aside = {name: f"mullzero:inner:{name}" for name in names.values()}
+    for name in aside.keys() & graph.initializers.keys():
+        value = graph.initializers.pop(name)
+        value.name = aside[name]
+        graph.register_initializer(value)
+    for value in [*graph.inputs, *(value for node in graph.all_nodes() for value in node.outputs)]:
+        value.name = names.get(value.name) or aside.get(value.name, value.name)
 
 
 def _signbit(x: Any) -> Any:
