@@ -46,6 +46,12 @@ def test_nested_actions_are_given_as_an_environment_or_a_vector_of_them_takes_th
     assert str(why).startswith("Action {gear: 1, panel: ([")
 
 
+def test_nested_masks_are_taken_as_a_vector_environment_gathers_them(untrained):
+    agent = mullzero.load_agent(untrained("awkward_actions:Cockpit"))
+    gathered = {"gear": np.int8([[0, 0, 1], [0, 0, 0], [1, 0, 0]]), "_gear": np.bool_([1, 0, 1])}
+    assert agent.act(np.zeros((3, 1)), gathered)["gear"][::2].tolist() == [1, -1]
+
+
 def test_a_run_with_nested_masked_actions_resumes_and_its_data_starts_another(
     train_tiny, command, caplog
 ):

@@ -52,8 +52,18 @@ def mask_rows(masks: Any) -> list[Any]:
     """From a mask a row, or from a dict of such, one for each part of the action."""
     if not isinstance(masks, Mapping):
         return list(masks)
-    columns = zip(*map(mask_rows, masks.values()), strict=True)
-    return [dict(zip(masks, row, strict=True)) for row in columns]
+    # Beside each entry of an `info`, a vector environment says which rows have it.
+    flags = {key: masks[f"_{key}"] for key in masks if f"_{key}" in masks}
+    parts = {key: part for key, part in masks.items() if key not in {f"_{k}" for k in flags}}
+    rows = zip(*map(mask_rows, parts.values()), strict=True)
+    return [
+        {
+            key: mask
+            for key, mask in zip(parts, row, strict=True)
+            if key not in flags or flags[key][i]
+        }
+        for i, row in enumerate(rows)
+    ]
 
 
 def row_of(columns: Any, row: int) -> Any:
