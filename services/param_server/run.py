@@ -5,6 +5,7 @@ import math
 import os
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from mullzero.base.files import HANDOVER_SECONDS, moved, own_folder
@@ -228,6 +229,9 @@ class Run:
             if slot == pb.SLOT_BEST and not self.record.outcome:
                 self.record.best_return = None
             return
+        if stored.config.env != self.record.config.env:
+            # The best may never be replaced, and must play as the resumed run has been told to.
+            replace(stored, config=self.record.config).save(path)
         self._shapes = _shapes(stored.weights)
         if slot == pb.SLOT_BEST or self.record.phase >= pb.PHASE_FINAL_EVALUATION:
             self.slots[slot] = Published(stored.version, pack_weights(stored.weights))

@@ -87,6 +87,14 @@ def test_the_best_weights_yield_to_a_score_as_good_or_on_target(
     assert StoredAgent.find(tmp_path).version == version_of(1, kept)
 
 
+def test_stored_weights_take_the_keys_that_a_run_resumes_with(start, tmp_path):
+    with start() as run:
+        publish(run, pb.SLOT_BEST, best := weights(run.begin_epoch(), 10), score=400)
+    with start("env.replace_non_finite=previous"):
+        stored = StoredAgent.find(tmp_path)
+    assert (stored.version, stored.config.env.replace_non_finite) == (best.version, "previous")
+
+
 def test_weights_of_another_shape_are_refused_after_any_restart(start):
     with start() as run:
         publish(run, pb.SLOT_LATEST, weights(run.begin_epoch(), 0, size=5))
