@@ -40,6 +40,12 @@ def test_an_array_is_read_by_its_shape_type_and_bounds(space, kind, dtype):
         assert Translator(spec).frame(raw).ravel().tolist() == raw.ravel().tolist()
 
 
+def test_a_grid_of_codes_far_from_zero_keeps_them_apart():
+    codes = np.arange(36).reshape(6, 6) % 4
+    frame = Translator(spec_for(Box(10**9, 10**9 + 3, (6, 6), np.int64))).frame(10**9 + codes)
+    np.testing.assert_array_equal(frame[0], codes * 85)
+
+
 def test_a_record_holds_each_array_in_its_own_type_and_survives_packing():
     spec, raw = spec_for(Rover.observation_space), Rover.observation_space.sample()
     frame = Translator(spec).frame(raw)

@@ -135,6 +135,8 @@ def _planes(box: Space, dtype: str, raw: Any) -> Array:
     elif pixels.dtype != np.uint8 or (image["low"], image["high"]) != (0, 255):
         if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
             raise ValueError("a picture that is kept in bytes holds a NaN or an infinity")
-        levels = (pixels.astype(np.float32) - image["low"]) * (255 / (image["high"] - image["low"]))
+        # float32 would merge whole numbers that are far from 0.
+        exact = pixels.astype(np.float64 if abs(image["low"]) > 2**23 else np.float32)
+        levels = (exact - image["low"]) * (255 / (image["high"] - image["low"]))
         pixels = np.rint(levels).clip(0, 255).astype(np.uint8)
     return pixels.transpose(2, 0, 1) if image["channels_last"] else pixels.reshape(image["shape"])
