@@ -140,7 +140,11 @@ class Actor(ExitStack):
             rows.action[:] = plan.action
             rows.searches[:], rows.values[:] = self.player.records(plan)
         if config.exploration:
-            share = 1.0 if is_random else exploring_share(config.exploration, lease.progress)
+            share = (
+                self._bursts.blind_shares(indices)
+                if is_random
+                else exploring_share(config.exploration, lease.progress)
+            )
             fresh = random_actions(self._spec, rows.legal, self._rng)
             exploring, held = self._bursts.step(indices, share, fresh, legal)
             rows.action[exploring] = held[exploring]

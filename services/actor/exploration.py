@@ -10,6 +10,7 @@ _CHANCES = _LENGTHS**-2.0 / (_LENGTHS**-2.0).sum()
 """Mostly short and now and then long, as in εz-greedy (Dabney et al., 2021): no task's own pace."""
 _BOUNDS = _CHANCES.cumsum()[:-1]
 _MEAN_LENGTH = float(_CHANCES @ _LENGTHS)
+_MEAN_SPELL = 300
 
 
 def exploring_share(first: float, progress: float) -> float:
@@ -22,12 +23,21 @@ class Bursts:
 
     def __init__(self, actions: Array, rng: np.random.Generator) -> None:
         self._held, self._left, self._rng = actions, np.zeros(len(actions), np.int64), rng
+        self._roams = np.arange(len(actions)) % 2 == 0
+
+    def blind_shares(self, indices: Array) -> Array:
+        """While all actions are random, long spells of bursts take turns with spells of none.
+
+        Held actions get far. New ones at each step try more sequences, such as a key and a door.
+        """
+        self._roams[indices] ^= self._rng.random(len(indices)) < 1 / _MEAN_SPELL
+        return self._roams[indices].astype(float)
 
     def end(self, index: int) -> None:
         self._left[index] = 0
 
     def step(
-        self, indices: Array, share: float, fresh: Array, legal: Array | None
+        self, indices: Array, share: float | Array, fresh: Array, legal: Array | None
     ) -> tuple[Array, Array]:
         """Which of these environments explore now, and with what actions.
 

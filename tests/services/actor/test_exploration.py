@@ -21,3 +21,10 @@ def test_a_burst_ends_when_its_action_is_forbidden():
     bursts.step(indices, 1, np.zeros(100, np.int64), None)
     _, held = bursts.step(indices, 1, np.ones(100, np.int64), np.tile([False, True], (100, 1)))
     assert held.all()
+
+
+def test_blind_play_takes_long_turns_with_and_without_bursts():
+    bursts, index = Bursts(np.zeros(1, np.int64), np.random.default_rng(0)), np.arange(1)
+    shares = np.concatenate([bursts.blind_shares(index) for _ in range(30_000)])
+    assert shares.mean() == pytest.approx(0.5, abs=0.15)
+    assert 70 < np.count_nonzero(np.diff(shares)) < 130
