@@ -150,6 +150,14 @@ def test_a_run_named_by_its_folder_and_its_sweep_is_drawn_once(
     assert re.findall(r"<!-- .*?(\d) runs?\)? -->", Path("a.svg").read_text()) == ["1"]
 
 
+def test_a_users_own_results_file_does_not_keep_a_run_from_being_drawn(cartpole, command):
+    shutil.copytree(cartpole, "out/run")
+    for folder in ("out", "out/run"):
+        Path(folder, "results.jsonl").write_text('{"mine": 1}\n')
+    command("plot", "out/run", "-o", "a.svg")
+    assert "<svg" in Path("a.svg").read_text()
+
+
 def test_a_run_of_train_is_reported_with_its_own_fresh_score(cartpole, report):
     summary = json.loads((cartpole / "summary.json").read_text())
     (run,) = report(cartpole)["runs"]

@@ -14,8 +14,8 @@ from mullzero.runs.scalars import read_scalars
 
 
 def is_sweep(path: Path) -> bool:
-    """Its folder, or a results file."""
-    return path.is_file() or (path / RESULTS).exists()
+    """Its folder, or a results file. One in a run's folder is the user's own."""
+    return path.is_file() or ((path / RESULTS).exists() and not RunFolder(path).record.exists())
 
 
 def curves_by_setting(runs: Sequence[Found]) -> dict[str, list[Logged]]:
