@@ -77,15 +77,24 @@ class Cockpit(gymnasium.Env):
 
 
 class Lamps(gymnasium.Env):
-    """One step, which pays for each of 14 lamps that is lit if and only if it is asked for."""
+    """Each of four steps pays the share of 14 lamps that are lit as asked.
+
+    The time is hidden, so the luck in a return is far more than one lamp's worth.
+    """
 
     observation_space = spaces.Box(0, 1, (1,))
     action_space = spaces.MultiBinary(14)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.odd = self.np_random.integers(2)
-        return np.float32([self.odd]), {}
+        self.time = 0
+        return self.ask(), {}
 
     def step(self, action):
-        return np.float32([0]), np.mean(action == (np.arange(14) % 2 == self.odd)), True, False, {}
+        self.time += 1
+        reward = np.mean(action == (np.arange(14) % 2 == self.odd))
+        return self.ask(), reward, self.time == 4, False, {}
+
+    def ask(self):
+        self.odd = self.np_random.integers(2)
+        return np.float32([self.odd])

@@ -33,6 +33,17 @@ def test_every_network_fits_a_batch(variant, precision):
         assert after[name] < before[name], name
 
 
+@pytest.mark.parametrize("trains", [True, False])
+def test_value_and_policy_may_leave_the_dynamics_alone(trains):
+    loss = {"value_trains_dynamics": trains, "reward_weight": 0, "consistency_weight": 0}
+    trainer = scramble(make_trainer(VECTOR, loss=loss, optimizer={"weight_decay": 0}))
+    before = copy.deepcopy(trainer.weights())
+    after = train(trainer, [0] * 3).weights()
+    moved = {name.split(".")[0] for name in before if (before[name] != after[name]).any()}
+    assert moved >= {"encoder", "values", "policy"}
+    assert ("dynamics" in moved) == trains
+
+
 @pytest.mark.parametrize(
     ("name", "beta"), [("adamw", 0.8), ("adam", 0.8), ("sgd", 0.8), ("sgd", 0)]
 )

@@ -23,6 +23,7 @@ PREDATED: dict[str, Any] = {
         "crash_rate": 0.0,
     },
     "targets": {"final_lambda": None},
+    "loss": {"value_trains_dynamics": True},
     "search": {"uniform_prior": 0.0},
     "actor": {"exploration": 0.0},
     "learner": {"decay_matrices_only": False, "average_updates": 1},

@@ -79,6 +79,11 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
         ["model.state_norm", "model.consistency", "model.predictor_size"]
         + [f"model.{key}" for key in ("projector_layers", "projector_size", "projection_size")],
     )
+    # Many choices together all but name a sample, and the dynamics would learn its luck by heart.
+    yield Part(
+        {"loss.value_trains_dynamics": traits.has_dials or not traits.samples_actions},
+        ["model.consistency", "loss.consistency_weight"],
+    )
     yield Part(
         {"model.image_state": "vector"},
         [f"model.{key}" for key in ("conv_blocks", "head_channels", "action_planes")],

@@ -18,6 +18,9 @@ class LossConfig(Section):
     """Weight of the reward, or value prefix, loss."""
     consistency_weight: NonNegativeFloat = 2.0
     """Weight of the agreement between predicted and observed latent states. 0 gives MuZero."""
+    value_trains_dynamics: bool = True
+    """Whether the value and policy of imagined states train the dynamics too. If not, only rewards
+    and consistency do."""
     entropy_weight: NonNegativeFloat = 0.05
     """Weight of the entropy bonus of a continuous policy."""
     discrete_entropy_weight: NonNegativeFloat = 0.0

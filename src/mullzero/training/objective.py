@@ -36,7 +36,13 @@ class Objective:
         inputs, later = self._stacks(batch.frames, noise)
         device, dtype = batch.weight.device, self.dtype
         with torch.autocast(device.type, dtype) if dtype != torch.float32 else nullcontext():
-            outputs = unroll(self.network, inputs, batch.action, later)
+            outputs = unroll(
+                self.network,
+                inputs,
+                batch.action,
+                later,
+                value_trains_dynamics=self.loss.config.value_trains_dynamics,
+            )
         return self.loss(outputs, batch, noise), inputs
 
     def _stacks(self, frames: Stacks, noise: Noise) -> tuple[Stacks, Stacks | None]:

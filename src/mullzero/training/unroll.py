@@ -21,7 +21,14 @@ class Unrolled:
     variance: Tensor  # [L] of each number of the real state, over the batch
 
 
-def unroll(network: Network, inputs: Stacks, action: Tensor, later: Stacks | None) -> Unrolled:
+def unroll(
+    network: Network,
+    inputs: Stacks,
+    action: Tensor,
+    later: Stacks | None,
+    *,
+    value_trains_dynamics: bool = True,
+) -> Unrolled:
     """From inputs [B, ...] along action [K, B, ...]. `later` [K·B, ...] is what was then seen.
 
     Only the dynamics and the LSTM run step by step; all else sees the whole unroll in one call.
@@ -33,7 +40,8 @@ def unroll(network: Network, inputs: Stacks, action: Tensor, later: Stacks | Non
         if states[-1].requires_grad:
             states[-1].register_hook(_halve)  # type: ignore[no-untyped-call]
     imagined = torch.cat(states[1:])
-    value, policy = network.predict(torch.cat([states[0], imagined]))
+    judged = imagined if value_trains_dynamics else imagined.detach()
+    value, policy = network.predict(torch.cat([states[0], judged]))
     reward = _reward(network, imagined, steps)
     if later is None:
         mismatch = distance = torch.zeros(steps * batch, device=action.device)
