@@ -31,7 +31,7 @@ class Bursts:
         Held actions get far. New ones at each step try more sequences, such as a key and a door.
         """
         self._roams[indices] ^= self._rng.random(len(indices)) < 1 / _MEAN_SPELL
-        return self._roams[indices].astype(float)
+        return np.where(self._roams[indices], 1.0, 0.0)
 
     def end(self, index: int) -> None:
         self._left[index] = 0
