@@ -23,7 +23,7 @@ class Bursts:
 
     def __init__(self, actions: Array, rng: np.random.Generator) -> None:
         self._held, self._left, self._rng = actions, np.zeros(len(actions), np.int64), rng
-        self._roams = np.arange(len(actions)) % 2 == 0
+        self._roams = np.ones(len(actions), bool)
 
     def blind_shares(self, indices: Array) -> Array:
         """While all actions are random, long spells of bursts take turns with spells of none.

@@ -128,6 +128,7 @@ def test_plans_have_their_shapes_and_types(spec, action, width, dimensions, coun
         "candidates": ((count, width, dimensions), np.float32),
         "root_value": ((count,), np.float32),
         "network_value": ((count,), np.float32),
+        "improved_value": ((count,), np.float32),
     }
     np.testing.assert_array_equal(planner.values(inputs, rng()), plan.network_value, strict=True)
 
