@@ -103,7 +103,9 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
 def _targets(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     # A short run refreshes its targets too seldom to carry a reward far in small steps.
     first, last, steps = 0.9, None, 10
-    if is_long and traits.is_table:
+    if _is_brisk(traits, is_long=is_long):
+        first, last, steps = 0.95, None, 30
+    elif is_long and traits.is_table:
         first, last, steps = 0.3, None, 2
     elif is_long:
         first, last, steps = (0.8, 0.6, 3) if traits.has_dials else (0.9, 0.6, 6)
@@ -133,8 +135,14 @@ def _training(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     yield Part(
         {
             "learner.optimizer": "adamw",
+            "learner.learning_rate": 3e-3 if _is_brisk(traits, is_long=is_long) else 1e-3,
             "learner.weight_decay": 0.05,
             "learner.decay_matrices_only": True,
         },
         ["learner.optimizer"],
     )
+
+
+def _is_brisk(traits: Traits, *, is_long: bool) -> bool:
+    """A short run of a small network that weighs every action makes the fewest updates of all."""
+    return not (is_long or traits.samples_actions or traits.has_pictures or traits.is_table)
