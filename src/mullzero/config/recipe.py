@@ -103,9 +103,7 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
 def _targets(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     # A short run refreshes its targets too seldom to carry a reward far in small steps.
     first, last, steps = 0.9, None, 10
-    if _is_brisk(traits, is_long=is_long):
-        first, last, steps = 0.95, None, 30
-    elif is_long and traits.is_table:
+    if is_long and traits.is_table:
         first, last, steps = 0.3, None, 2
     elif is_long:
         first, last, steps = (0.8, 0.6, 3) if traits.has_dials else (0.9, 0.6, 6)
@@ -115,6 +113,10 @@ def _targets(traits: Traits, *, is_long: bool) -> Iterator[Part]:
         {"targets.returns": "q_lambda", "targets.gae_lambda": first, "targets.td_steps": steps},
         returns,
     )
+    if _is_brisk(traits, is_long=is_long):
+        # A small replay, or a short round, would have no room for such a look-ahead.
+        room = ["replay.capacity", "replay.window", "pace.scheme"]
+        yield Part({"targets.gae_lambda": 0.95, "targets.td_steps": 30}, returns + room)
     yield Part({"targets.final_lambda": last}, ["targets.gae_lambda"])
 
 
