@@ -97,7 +97,20 @@ class Contexts:
         np.copyto(action, draw.padding, where=beyond if action.ndim == 2 else beyond[..., None])
         common = {"weight": draw.weight, "age": ring.next_id - draw.ids, "length": length}
         common |= {"terminated": terminated, "action": action, "reward": reward}
+        if steps.turn is not None:
+            common |= self._of_game(steps.turn, path >> 1, length)
         return path, np.concatenate([ring.stacks(slots), taken], axis=1), common
+
+    def _of_game(self, turns: Array, slots: Array, length: Array) -> dict[str, Array]:
+        """A move that no search has judged has no approval, since its policy is all 0."""
+        steps, played = self._ring.steps, slots[:, :-1]
+        policy = steps.searches.policy.take(played, axis=0)
+        own = np.take_along_axis(policy, steps.action.take(played)[..., None], 2)[..., 0]
+        return {
+            "turn": turns.take(played) * (np.arange(played.shape[1]) < length[:, None]),
+            "approval": own / np.maximum(policy.max(2), np.finfo(np.float32).tiny),
+            "next_legal": steps.legal.take(slots[:, 1 : self._config.targets.unroll_steps + 1], 0),
+        }
 
 
 @kernel

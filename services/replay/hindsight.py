@@ -20,19 +20,20 @@ class Hindsight:
 
     def __init__(self, discount: float) -> None:
         self._discount = discount
-        # By the id of each open episode's newest step: its values and rewards so far.
-        self._open: dict[int, list[tuple[float, float]]] = {}
+        # By the id of each open episode's newest step: its values, rewards and turns so far.
+        self._open: dict[int, list[tuple[float, ...]]] = {}
         self._biases: deque[float] = deque(maxlen=_STRETCHES_AVERAGED)
 
     def note(self, ids: Array, previous: Array, steps: Steps, reward: Array) -> None:
         """`reward` is in the values' units. `previous` has the id of the step before each."""
         value = np.where(steps.values.version == ABSENT, np.nan, steps.values.value)
-        columns = (ids, previous, value, reward, steps.terminated, steps.truncated)
-        for step, before, *pair, terminated, truncated in zip(
+        turn = np.ones(len(ids)) if steps.turn is None else steps.turn
+        columns = (ids, previous, value, reward, turn, steps.terminated, steps.truncated)
+        for step, before, *numbers, terminated, truncated in zip(
             *(column.tolist() for column in columns), strict=True
         ):
             stretch = self._open.pop(before, [])
-            stretch.append(tuple(pair))
+            stretch.append(tuple(numbers))
             if terminated or truncated or len(stretch) == _STRETCH:
                 self._judge(stretch, terminated=terminated)
             else:
@@ -46,11 +47,11 @@ class Hindsight:
     def figures(self) -> dict[str, float]:
         return {"value_bias": sum(self._biases) / len(self._biases)} if self._biases else {}
 
-    def _judge(self, stretch: list[tuple[float, float]], *, terminated: bool) -> None:
+    def _judge(self, stretch: list[tuple[float, ...]], *, terminated: bool) -> None:
         earned, unseen = (0.0, 0.0) if terminated else (stretch.pop()[0], 1.0)
         errors = []
-        for value, reward in reversed(stretch):
-            earned, unseen = reward + self._discount * earned, self._discount * unseen
+        for value, reward, turn in reversed(stretch):
+            earned, unseen = reward + self._discount * turn * earned, self._discount * unseen
             if unseen <= _UNSEEN and not math.isnan(value - earned):
                 errors.append(value - earned)
         if errors:

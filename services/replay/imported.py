@@ -23,6 +23,8 @@ def imported_chunks(config: Config, layout: Layout) -> Iterator[Chunk]:
         steps.next_frame[:] = frames[1:]
         steps.legal[:] = True if episode.legal is None else episode.legal
         steps.terminated[-1], steps.truncated[-1] = episode.terminated, not episode.terminated
+        if steps.turn is not None:
+            steps.turn[:] = episode.turn
         steps.version[:] = steps.values.version[:] = steps.searches.version[:] = ABSENT
         opening = frames[None, :1].repeat(spec.frame_stack, axis=1)
         yield Chunk(steps=steps, opened=steps.episode[:1], opening_frames=opening)

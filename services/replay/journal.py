@@ -161,7 +161,7 @@ class Journal:
         heads = [row for row, stack in enumerate(stacks) if stack]
         opening = (frame for row in heads for frame in unpack_stack(stacks[row], self._stack_size))
         return Chunk(
-            steps=assemble(Steps, lambda path: arrays[".".join(path)]),
+            steps=assemble(Steps, lambda path: arrays.get(".".join(path))),
             opened=episode[heads],
             opening_frames=np.fromiter(opening, object).reshape(-1, self._stack_size),
         )

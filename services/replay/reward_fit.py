@@ -23,6 +23,7 @@ class Paid:
     reward: Array
     terminated: Array
     time: Array  # the steps before it in its episode, or -1 if that is unknown
+    by_turns: bool = False  # to two players, so that any change but of scale would favour one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +46,7 @@ class RewardFit:
             return None
         offset = float(np.quantile(rewards, 0.5, method="lower"))
         spread = _typical(rewards - offset, may_floor)
-        if 0 < DWARFING * spread <= abs(offset):
+        if 0 < DWARFING * spread <= abs(offset) and not paid.by_turns:
             fit = cls(scale=1 / spread, offset=offset).with_lengths(paid)
             shaped = fit.scale * fit.shaped(paid, discount)
             # Where an early end gains that much, the constant is what the task is about.

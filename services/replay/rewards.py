@@ -46,7 +46,8 @@ class Rewards:
         self.fit = RewardFit(scale=fixed) if fixed else stored and RewardFit(**stored)
         self._inherited: list[float] | None = journal.fact("inherited_rewards")
         # Only play can show that a floor must sink.
-        self._may_floor = pace.online_updates > config.budget.offline_updates
+        self._is_game = ring.steps.turn is not None
+        self._may_floor = pace.online_updates > config.budget.offline_updates and not self._is_game
         least_steps = math.ceil(_LEAST_REVIEW_UPDATES / pace.ratio)
         self._review_steps = max(pace.total_steps // _REVIEWS, least_steps)
         self._steps, self._sum, self._paid = 0, 0.0, 0  # since the last review
@@ -110,7 +111,7 @@ class Rewards:
         floored = np.maximum(shaped, fit.floor)
         self._steps, self._sum = self._steps + len(ids), self._sum + float(floored.sum())
         fit = self._fitting(fit, float(np.abs(floored).max()), self._config.model.reward_limit)
-        if self._steps >= self._review_steps:
+        if self._steps >= self._review_steps and not self._is_game:  # whose rewards do not add up
             fit = self._reviewed(fit)
         if fit != self.fit:
             self._adopt(fit)
@@ -163,7 +164,10 @@ class Rewards:
     def _paid_at(self, slots: Array) -> Paid:
         steps = self._ring.steps
         return Paid(
-            reward=steps.reward[slots], terminated=steps.terminated[slots], time=self._time[slots]
+            reward=steps.reward[slots],
+            terminated=steps.terminated[slots],
+            time=self._time[slots],
+            by_turns=self._is_game,
         )
 
 

@@ -66,5 +66,6 @@ class Sampler:
         successors = self._ring.successor[slots]
         terminated, value = steps.terminated[slots], steps.values.value
         onward = np.where(terminated, 0.0, self._config.targets.discount * value[successors])
+        onward = onward if steps.turn is None else onward * steps.turn[slots]
         errors = reward_scale * self._rewards[slots].astype(float) + onward - value[slots]
         return np.asarray(np.abs(errors[terminated | (successors != slots)]))

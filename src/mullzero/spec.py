@@ -59,6 +59,13 @@ class ArraySpec(Section):
         return (self.planes * self.shape[0], *self.shape[1:])
 
 
+class Symmetry(Section):
+    """For each number of a frame's image, and each action's, the one that it comes from."""
+
+    cells: tuple[NonNegativeInt, ...]
+    actions: tuple[NonNegativeInt, ...]
+
+
 class EnvSpec(Section):
     """Shapes of frames and actions. Plain data: services without the environment hold it too."""
 
@@ -81,6 +88,11 @@ class EnvSpec(Section):
     """The environment's own space, into which the agent's actions are translated."""
     mask_source: MaskSource = "info"
     """Where the environment gives its legal actions, if not in `info`."""
+    is_game: bool = False
+    """Two players take turns, and one's gain is the other's loss. A frame is what the player to
+    move sees, a value is that player's, and a reward belongs to the one who has just moved."""
+    symmetries: tuple[Symmetry, ...] = ()
+    """Those of a game, less the identity."""
 
     @property
     def takes_masks(self) -> bool:

@@ -71,13 +71,15 @@ class Layout:
             column.path: np.zeros((count, *map(int, column.shape)), column.dtype)
             for column in self.columns(record)
         }
-        return assemble(record, blanks.__getitem__)
+        return assemble(record, blanks.get)
 
     def _resolve(
         self, record: Any, path: tuple[str, ...], outer: tuple[int | str, ...]
     ) -> list[Column]:
         columns = []
         for field in fields(record):
+            if "in_games" in field.metadata and not self.spec.is_game:
+                continue
             kind, within = field.metadata["kind"], field.metadata["within"]
             shape = (*outer, *(self._sizes.get(axis, axis) for axis in field.metadata["shape"]))
             if isinstance(kind, type):
@@ -94,7 +96,7 @@ class Layout:
 
 
 def assemble(
-    record: type[R], array_at: Callable[[tuple[str, ...]], Array], path: tuple[str, ...] = ()
+    record: type[R], array_at: Callable[[tuple[str, ...]], Array | None], path: tuple[str, ...] = ()
 ) -> R:
     """Build a record from its arrays, which `array_at` finds by their paths."""
     parts = {

@@ -9,6 +9,7 @@ Every field declares its type and shape, and the wire format is checked against 
     D dimensions of a continuous action; 0 if actions are discrete
 
 An "action" is one int64, or D float32s in [-1, 1]. A "frame" is the `bytes` of one observation.
+A "turn" says who moves after a step: 1 the same player, -1 the other, and 0 nobody.
 """
 
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ Array = NDArray[Any]
 _UNSIGNED = (0, inf)
 _VERSION = (ABSENT, inf)
 _UNIT = (0, 1)
+_TURN = (-1, 1)
 
 
 def shaped(kind: str | type, shape: str = "", within: tuple[float, float] | None = None) -> Any:
@@ -32,8 +34,18 @@ def shaped(kind: str | type, shape: str = "", within: tuple[float, float] | None
     return field(metadata={"kind": kind, "shape": shape.split(), "within": within})
 
 
+def in_games(kind: str, shape: str = "", within: tuple[float, float] | None = None) -> Any:
+    """Declare a field that is None, and neither sent nor stored, unless the run plays a game."""
+    return field(default=None, metadata={**shaped(kind, shape, within).metadata, "in_games": True})
+
+
 class Record:
     """A frozen dataclass of arrays. If they share their leading axes, it indexes like one."""
+
+    def __post_init__(self) -> None:
+        """What is None is left to the class, so that `vars` holds only what there is."""
+        for name in [name for name, value in vars(self).items() if value is None]:
+            del vars(self)[name]
 
     def __getitem__(self, index: Any) -> Self:
         return type(self)(**{name: value[index] for name, value in vars(self).items()})
@@ -98,6 +110,7 @@ class Steps(Record):
     version: Array = shaped("int64", "", _VERSION)  # of the weights that played; ABSENT if imported
     values: Values = shaped(Values)
     searches: Searches = shaped(Searches)
+    turn: Array | None = in_games("int32", "", _TURN)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +135,9 @@ class Samples(Record):
     terminated: Array = shaped("bool", "B")  # whether position `length` is terminal
     action: Array = shaped("action", "B K")
     reward: Array = shaped("float32", "B L")  # scaled; 0 from `length` on
+    turn: Array | None = in_games("int32", "B L", _TURN)  # 0 from `length` on
+    approval: Array | None = in_games("float32", "B L", _UNIT)  # of each move, by its newest search
+    next_legal: Array | None = in_games("bool", "B K A")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,6 +196,8 @@ class Targets(Record):
     consistency_mask: Array = shaped("bool", "B K")
     value_mask: Array = shaped("bool", "B K+1")
     policy_mask: Array = shaped("bool", "B K+1")
+    turn: Array | None = in_games("int32", "B K", _TURN)  # under `reward_mask`
+    legal: Array | None = in_games("bool", "B K A")  # after each step; under `policy_mask`
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,9 @@ FORMAT = 2
 MARK = "mullzero"
 """The entry, in a data set's metadata, of one whose observations are frames already."""
 
+MOVER = "mover"
+"""The entry of a game's infos that says, for each observation, whose turn it is: 0 or 1."""
+
 PROTOCOL = {"action_repeat", "clip_rewards"}
 """The keys of `env` that change what a stored step means."""
 
@@ -22,3 +25,4 @@ class Episode:
     reward: Array  # [T] to train on
     legal: Array | None  # bool [T, A]; None if every action is
     terminated: bool  # or else truncated
+    turn: Array | None = None  # int32 [T], in a game: 1, -1 or 0, as in `Steps`

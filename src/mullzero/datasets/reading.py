@@ -17,7 +17,7 @@ from mullzero.base.files import check_format
 from mullzero.config.env import EnvConfig, atari_game
 from mullzero.data.frames import is_finite, no_action
 from mullzero.data.records import Array
-from mullzero.datasets.episode import FORMAT, MARK, PROTOCOL, Episode
+from mullzero.datasets.episode import FORMAT, MARK, MOVER, PROTOCOL, Episode
 from mullzero.datasets.observations import check_stored, from_stored
 from mullzero.envs import Translator
 from mullzero.envs.action_range import NARROWED
@@ -109,6 +109,7 @@ class DataSet:
             reward=np.sign(reward) if self._env.clip_rewards else reward,
             legal=legal,
             terminated=bool(stored.terminations[-1]),
+            turn=_turns(stored, count) if self._spec.is_game else None,
         )
 
     def _frames(self, observations: Any) -> Array:
@@ -152,6 +153,15 @@ class DataSet:
                 f"The data set {self._name} {fault}: {str(error).rstrip('.')}. "
                 "Give start.data a sound one that was recorded with this run's environment."
             ) from None
+
+
+def _turns(stored: EpisodeData, count: int) -> Array:
+    movers = np.asarray((stored.infos or {}).get(MOVER, ()))
+    if movers.shape != (count + 1,):
+        raise ValueError(f"a game needs info[{MOVER!r}], the player to move, at each observation")
+    turn = np.where(movers[1:] == movers[:-1], 1, -1).astype(np.int32)
+    turn[-1] *= not stored.terminations[-1]
+    return turn
 
 
 def _shapes(spec: EnvSpec) -> object:

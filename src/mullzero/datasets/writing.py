@@ -12,7 +12,7 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
 from mullzero.config.env import EnvConfig
-from mullzero.datasets.episode import FORMAT, MARK, PROTOCOL, Episode
+from mullzero.datasets.episode import FORMAT, MARK, MOVER, PROTOCOL, Episode
 from mullzero.datasets.observations import stored_space, to_stored
 from mullzero.envs import Translator
 from mullzero.envs.factored import stacked
@@ -48,6 +48,8 @@ def _buffer(episode: Episode, translator: Translator, spec: EnvSpec) -> EpisodeB
         legal = legal[:, -sum(spec.choices) :]  # dials have no mask of their own
         # Minari has an info for each observation, the last included.
         infos["action_mask"] = np.vstack([legal, np.ones_like(legal[0])]).astype(np.int8)
+    if episode.turn is not None:
+        infos[MOVER] = (np.cumsum([0, *(episode.turn < 0)]) % 2).astype(np.int8)
     columns: dict[str, Any] = {
         "observations": to_stored(episode.frames, spec),
         "actions": stacked([translator.action(action) for action in episode.action]),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
@@ -76,7 +77,11 @@ class SearchModel:
             reward = network.reward_scalar.decode(network.reward.ending(features))
         if self._draws_heads:
             state += (_roll(parent[-1], action),)
-        return self._predict(state, reward)
+        prediction = self._predict(state, reward)
+        if not network.spec.is_game:
+            return prediction
+        turn, legal = network.foresee(latent)
+        return replace(prediction, discount=turn, legal=legal)
 
     def latent(self, inputs: Stacks) -> Tensor:
         arrays = [inputs] if isinstance(inputs, Tensor) else list(inputs.values())

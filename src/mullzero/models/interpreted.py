@@ -84,7 +84,7 @@ class InterpretedModel:
         states, answer = np.empty((count, width), np.float32), blank_answer(count, policy_width)
         rows, program = np.arange(count), self._root.program if valued else self._unvalued_root
         run(program, flat, (rows, rows, _NO_ACTIONS), states, answer)
-        return ArrayRoot((states,), *answer[1:])
+        return ArrayRoot((states,), *answer[1:3])
 
 
 def load_kernels() -> None:
@@ -92,7 +92,7 @@ def load_kernels() -> None:
 
     It makes torch compute nothing that would start its threads.
     """
-    echo = CompiledModel(run, Trace(lambda x: [x] * 4, torch.zeros(1, 1)).program)
+    echo = CompiledModel(run, Trace(lambda x: [x] * 5, torch.zeros(1, 1)).program)
     zero = np.zeros((1, 1), np.float32)
     search(echo, ArrayRoot((zero,), zero[0], zero), SearchConfig(simulations=1), discount=1)
 
@@ -101,4 +101,5 @@ def _outputs(prediction: Prediction) -> tuple[Tensor, ...]:
     latent, *others = prediction.state
     if others or latent.ndim != 2:
         raise UntraceableError("a state that is more than one vector")
-    return latent, prediction.policy, prediction.reward, prediction.value
+    discount = torch.ones(1) if prediction.discount is None else prediction.discount
+    return latent, prediction.legal_policy(), prediction.reward, prediction.value, discount

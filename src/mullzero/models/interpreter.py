@@ -41,7 +41,7 @@ class Program(NamedTuple):
     operands: Array  # uint32
     weights: Array  # float32
     registers: Array  # float32 [R, LANES]; the inputs come first
-    results: Array  # uint32: the registers of the state, the policy, the reward and the value
+    results: Array  # uint32: registers of the state, the policy, the reward, value and discount
 
 
 @lean_kernel
@@ -49,10 +49,10 @@ def run(program: Arrays, states: Array, ask: Arrays, new: Array, answer: Arrays)
     """Step from some of `states`, and fill in `new` states and the `answer`.
 
     ask: the rows of `states`, a choice for each, and continuous actions.
-    answer: rewards, values and policies.
+    answer: rewards, values, policies and discounts.
     """
     instructions, operands, weights, registers, results = program
-    (rows, choices, actions), (rewards, values, policies) = ask, answer
+    (rows, choices, actions), (rewards, values, policies, discounts) = ask, answer
     width, new_width = states.shape[1], new.shape[1]
     for start in range(0, len(rows), LANES):
         lanes = min(LANES, len(rows) - start)
@@ -82,8 +82,9 @@ def run(program: Arrays, states: Array, ask: Arrays, new: Array, answer: Arrays)
         for lane in range(lanes):
             _get(registers, results, 0, lane, new, start + lane)
             _get(registers, results, new_width, lane, policies, start + lane)
-            rewards[start + lane] = registers[results[-2], lane]
-            values[start + lane] = registers[results[-1], lane]
+            rewards[start + lane] = registers[results[-3], lane]
+            values[start + lane] = registers[results[-2], lane]
+            discounts[start + lane] = registers[results[-1], lane]
 
 
 @helper

@@ -21,6 +21,9 @@ from mullzero.models.senses import array_features, senses
 from mullzero.models.vector import vector_body
 from mullzero.spec import EnvSpec
 
+TURNS = 3
+"""A game's `rules` head has logits of the turns -1, 0 and 1, and then one for each move."""
+
 _default_generator_lock = threading.Lock()
 
 
@@ -52,6 +55,7 @@ class Network(Composite):
         self.values = nn.ModuleList(
             heads.plain(self.value_scalar.size, zero=zero) for _ in range(config.value_heads)
         )
+        self.rules = heads.plain(TURNS + spec.action_size, zero=True) if spec.is_game else None
         projects = config.consistency == "projected"
         self.consistency = Consistency(config, self.state_shape) if projects else None
 
@@ -78,6 +82,13 @@ class Network(Composite):
         """The outputs of all the value heads [V, B, size], and of the policy head."""
         shared = self.torso(state)
         return torch.stack([head(shared) for head in self.values]), self.policy(shared)
+
+    def foresee(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Of a game's imagined state: the expected turn [B], and each move's chance to be legal."""
+        assert self.rules is not None
+        outputs: Tensor = self.rules(state).float()
+        turns = outputs[:, :TURNS].softmax(-1)
+        return turns[:, 2] - turns[:, 0], outputs[:, TURNS:].sigmoid()
 
     def inference_weights(self) -> dict[str, Tensor]:
         """The live tensors that acting needs, by name."""
@@ -108,7 +119,7 @@ def _make_body(spec: EnvSpec, config: ModelConfig) -> Body:
     if config.image_state == "grid" and not config.flatten_images:
         return convolutional_body(spec, config)
     (shape,) = spec.input_shapes.values()
-    return vector_body(spec, config, array_features(spec.parts[0], shape, config))
+    return vector_body(spec, config, array_features(spec.parts[0], shape, config, spec.is_game))
 
 
 @torch.no_grad()

@@ -19,7 +19,7 @@ def senses(spec: EnvSpec, config: ModelConfig) -> tuple[list[nn.Module], int]:
     width, encoders, size = config.hidden_size, {}, 0
     for array in spec.parts:
         shape = array.encoded_shape if spec.has_history else spec.input_shapes[array.name]
-        layers, features = array_features(array, shape, config)
+        layers, features = array_features(array, shape, config, spec.is_game)
         # Each gets the same width, or a camera's thousands of numbers would drown a sensor's few.
         if array.is_picture or not spec.has_history:
             layers += [nn.Linear(features, width), nn.LayerNorm(width), relu()]
@@ -32,12 +32,12 @@ def senses(spec: EnvSpec, config: ModelConfig) -> tuple[list[nn.Module], int]:
 
 
 def array_features(
-    array: ArraySpec, shape: tuple[int, ...], config: ModelConfig
+    array: ArraySpec, shape: tuple[int, ...], config: ModelConfig, is_board: bool
 ) -> tuple[list[nn.Module], int]:
     """Layers that turn an input of `shape` into a vector, and its size."""
     if not array.is_picture:
         return [], math.prod(shape)
-    if config.flatten_images or (array.kind == "floats" and not array.is_camera):
+    if config.flatten_images or (array.kind == "floats" and not (array.is_camera or is_board)):
         return [Flatten()], math.prod(shape)
     return image_features(shape, config)
 

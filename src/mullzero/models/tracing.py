@@ -168,6 +168,10 @@ def _tanh(code: Assembler, x: Places) -> Places:
     return code.each(SUB, 1, code.each(DIV, 2, code.each(ADD, growth, 1)))
 
 
+def _sigmoid(code: Assembler, x: Places) -> Places:
+    return code.each(DIV, 1, code.each(ADD, code.each(EXP, code.each(SUB, 0, x)), 1))
+
+
 def _softplus(code: Assembler, x: Places) -> Places:
     tail = code.each(LOG, code.each(ADD, code.each(EXP, code.each(COPYSIGN, x, -1)), 1))
     return code.each(ADD, code.each(MAX, x, 0), tail)
@@ -190,11 +194,13 @@ _RULES: dict[str, Callable[..., Places]] = {
     "copysign": lambda code, x, y: code.each(COPYSIGN, x, y),
     "minimum": lambda code, x, y: code.each(MIN, x, y),
     "clamp_min": lambda code, x, y: code.each(MAX, x, y),
+    "clamp_max": lambda code, x, y: code.each(MIN, x, y),
     "relu": lambda code, x: code.each(RELU, x),
     "abs": lambda code, x: code.each(COPYSIGN, x, 1),
     "sqrt": lambda code, x: code.each(SQRT, x),
     "expm1": lambda code, x: code.each(SUB, code.each(EXP, x), 1),
     "tanh": _tanh,
+    "sigmoid": _sigmoid,
     "softplus": _softplus,
     "softmax": _softmax,
     "sum": partial(_reduce, ADD),

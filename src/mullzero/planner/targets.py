@@ -40,17 +40,17 @@ def gae_returns(reward: Array, value: Array, length: Array, lam: Array, discount
 
 @kernel
 def q_lambda_returns(
-    reward: Array, value: Array, length: Array, lam: float, discount: float
+    reward: Array, value: Array, length: Array, lam: Array, discount: float
 ) -> Array:
     """Peng's Q(λ): y[j] = (1 - λ)v[j] + λ(r[j] + γy[j+1]), and y = v from `length` on.
 
-    reward: [B, L]. value: [B, L+1], of the present policy, and 0 where terminal. Returns [B, L+1].
+    reward, lam: [B, L]. value: [B, L+1], of the present policy, 0 if terminal. Returns [B, L+1].
     """
     returns = value.copy()
     for row in range(len(value)):
         for j in range(min(length[row], reward.shape[1]) - 1, -1, -1):
             played = reward[row, j] + discount * returns[row, j + 1]
-            returns[row, j] += lam * (played - value[row, j])
+            returns[row, j] += lam[row, j] * (played - value[row, j])
     return returns
 
 
@@ -90,6 +90,8 @@ def build_targets(
         consistency_mask=reached[:, 1:],
         value_mask=acted | (known & terminated),
         policy_mask=acted,
+        turn=None if drawn.turn is None else drawn.turn[:, : config.unroll_steps],
+        legal=drawn.next_legal,
     )
 
 
@@ -98,18 +100,41 @@ def _value_targets(
 ) -> Array:
     if config.value == "search":
         return searched
-    if config.returns == "q_lambda":
-        rest = drawn.length, q_lambda(update, config), config.discount
-        returns = q_lambda_returns(drawn.reward, value, *rest)[:, : config.unroll_steps + 1]
-    elif config.returns == "gae":
-        lam = gae_lambda(drawn.age, config)
-        returns = gae_returns(drawn.reward, value, drawn.length, lam, config.discount)
-        returns = returns[:, : config.unroll_steps + 1]
+    if drawn.turn is None:
+        returns = _returns(drawn, drawn.reward, value, config, update)
     else:
-        n = td_steps(drawn.age, config)
-        returns = n_step_returns(drawn.reward, value, drawn.length, n, config.discount)
+        returns = _game_returns(drawn, drawn.turn, value, config, update)
     if config.value == "max":
         return np.asarray(np.maximum(returns, searched))
     if config.value == "mixed" and update >= config.mixed_start_updates:
         return np.where(drawn.age[:, None] < config.mixed_min_age, returns, searched)
     return returns
+
+
+def _game_returns(
+    drawn: Assignment, turn: Array, value: Array, config: TargetsConfig, update: int
+) -> Array:
+    """Seen from one side a game is like any task, so all is turned to the first mover's and back."""
+    side = np.ones((len(turn), turn.shape[1] + 1), np.float32)
+    side[:, 1:] = np.where(turn < 0, -1, 1).cumprod(1)
+    valued = side
+    if config.returns == "n_step":
+        ends = td_steps(drawn.age, config)[:, None] + np.arange(value.shape[1])
+        valued = np.take_along_axis(side, np.minimum(ends, drawn.length[:, None]), 1)
+    returns = _returns(drawn, drawn.reward * side[:, :-1], value * valued, config, update)
+    return np.asarray(returns * side[:, : returns.shape[1]])
+
+
+def _returns(
+    drawn: Assignment, reward: Array, value: Array, config: TargetsConfig, update: int
+) -> Array:
+    """[B, K+1]"""
+    length, discount, width = drawn.length, config.discount, config.unroll_steps + 1
+    if config.returns == "n_step":
+        return n_step_returns(reward, value, length, td_steps(drawn.age, config), discount)
+    if config.returns == "gae":
+        return gae_returns(reward, value, length, gae_lambda(drawn.age, config), discount)[:, :width]
+    lam = np.full(reward.shape, q_lambda(update, config))
+    if drawn.approval is not None:  # An outcome says nothing of the position before a blunder.
+        lam *= drawn.approval
+    return q_lambda_returns(reward, value, length, lam, discount)[:, :width]

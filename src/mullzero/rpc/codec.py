@@ -40,7 +40,7 @@ def decode(message: Message, record: type[R], layout: Layout) -> R:
             arrays[column.path] = _read(reduce(getattr, column.path, message), column, lengths)
         except ValueError as error:
             raise InvalidMessageError(f"{record.__name__}.{column.name}: {error}.") from None
-    return assemble(record, arrays.__getitem__)
+    return assemble(record, arrays.get)
 
 
 def _read(tensor: Any, column: Column, lengths: dict[str, int]) -> Array:

@@ -10,6 +10,7 @@ from mullzero.search.model import (
     CompiledModel,
     Model,
     Prediction,
+    as_answer,
     as_array,
     blank_answer,
     blank_question,
@@ -36,12 +37,12 @@ def follow_policy(
     np.tanh(policy[:, : actions.shape[1]], out=actions)
     choose(actions, policy[:, : actions.shape[1]], choices)
     if isinstance(model, CompiledModel):
-        reward, value, _ = answer = blank_answer(count, width)
+        answer = blank_answer(count, width)
         program = model.leaf_program or model.program
         model.step(program, root.state[0], ask, np.empty_like(root.state[0]), answer)
     else:
         assert isinstance(root, Prediction)
         action = torch.from_numpy(actions if continuous else edges).to(root.value.device)
-        after = model(root.state, action)
-        reward, value = as_array(after.reward), as_array(after.value)
-    return reward + np.float32(discount) * value
+        answer = as_answer(model(root.state, action))
+    reward, value, _, onward = answer
+    return np.asarray(reward + np.float32(discount) * onward * value)

@@ -7,7 +7,7 @@ from mullzero.search.kernels import advance
 from mullzero.search.model import (
     Model,
     Prediction,
-    as_array,
+    as_answer,
     blank_answer,
     blank_question,
     check_shapes,
@@ -38,10 +38,6 @@ def grow_on_host(
             raise not_finite(failed)
         prediction = model(pool.take(rows), action)
         check_shapes(prediction, shapes)
-        answer = (
-            as_array(prediction.reward),
-            as_array(prediction.value),
-            as_array(prediction.policy),
-        )
+        answer = as_answer(prediction)
     if (failed := advance(*fixed, answer, _NO_QUESTION, nodes)) >= 0:
         raise not_finite(failed)

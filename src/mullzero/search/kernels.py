@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from mullzero.base.compiled import helper, lean_kernel
 from mullzero.data.records import Array
+from mullzero.search.model import RULED_OUT
 from mullzero.search.roots import ACTION_LIMIT
 from mullzero.search.tree import PRIOR_FLOOR, Rules, Tree
 
@@ -34,7 +35,7 @@ def advance(
 ) -> int:
     """Back up the model's `answer` for the nodes before `first`, then add nodes from `first` on.
 
-    answer: rewards, values and policies.
+    answer: rewards, values, policies and discounts.
     ask: filled in with the rows of the states to step from, and the edges or actions to take.
     Both hold B rows for each node. Returns a tree whose answer is not finite, or -1.
     """
@@ -103,9 +104,11 @@ def _summarize(tree: Tree, rules: Rules, b: int, q: Array, weights: Array) -> in
 @helper
 def _store(tree: Tree, answer: Fields, row: int, b: int, node: int) -> bool:
     """Copy a prediction into its node, and tell whether it is finite."""
-    rewards, values, policies = answer
+    rewards, values, policies, discounts = answer
     tree.reward[b, node], tree.value[b, node] = rewards[row], values[row]
+    tree.discount[b, node] = discounts[row]
     finite = math.isfinite(rewards[row]) and math.isfinite(values[row])
+    finite &= math.isfinite(discounts[row])
     target = tree.gaussian if tree.action.shape[2] else tree.untried
     for a in range(policies.shape[1]):
         target[node, b, a] = policies[row, a]
@@ -119,7 +122,7 @@ def _back_up(tree: Tree, rules: Rules, b: int, leaf: int) -> None:
     tree.mean[b, leaf], tree.visits[b, leaf] = value, 1
     low, high = tree.bounds[b, 0], tree.bounds[b, 1]
     while True:
-        value = tree.reward[b, node] + rules.discount * value
+        value = tree.reward[b, node] + rules.discount * tree.discount[b, node] * value
         low, high = min(low, value), max(high, value)
         if node == ROOT:
             break
@@ -200,7 +203,8 @@ def _open(tree: Tree, rules: Rules, b: int, node: int) -> int:
         if row[a] > top:
             best, top = a, row[a]
     for a in range(width):
-        row[a] = max(math.exp(row[a] - top), PRIOR_FLOOR) if row[a] > -math.inf else 0.0
+        is_open = row[a] > RULED_OUT or a == best
+        row[a] = max(math.exp(row[a] - top), PRIOR_FLOOR) if is_open else 0.0
         total += row[a]
     for a in range(width):
         row[a] *= 1 / total
@@ -333,4 +337,5 @@ def _width(tree: Tree, rules: Rules, b: int, node: int) -> int:
 
 @helper
 def _q(tree: Tree, rules: Rules, b: int, node: int) -> float:
-    return float(tree.reward[b, node] + rules.discount * tree.mean[b, node])
+    discount = rules.discount * tree.discount[b, node]
+    return float(tree.reward[b, node] + discount * tree.mean[b, node])

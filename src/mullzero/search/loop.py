@@ -67,7 +67,7 @@ def _loop(
 ) -> int:
     batch, size = len(trees[0]), 0
     for i in range(len(firsts) - 1):
-        answered = answer[0][:size], answer[1][:size], answer[2][:size]
+        answered = answer[0][:size], answer[1][:size], answer[2][:size], answer[3][:size]
         size = (firsts[i + 1] - firsts[i]) * batch
         asked = ask[0][:size], ask[1][:size], ask[2][:size]
         failed: int = _call(targets[0], (trees, settings, schedule, answered, asked, firsts[i]))

@@ -10,6 +10,9 @@ from torch import Tensor
 
 from mullzero.data.records import Array
 
+RULED_OUT = -1e30
+"""An action with a lower logit is never tried, unless its node has no other."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
@@ -18,7 +21,20 @@ class Prediction:
     state: tuple[Tensor, ...]  # each [B, ...], of any dtype; handed back to the model unread
     value: Tensor  # [B] float32
     policy: Tensor  # [B, A] logits, or [B, 2D] means then stds of a Gaussian before the tanh
-    reward: Tensor  # [B] earned on the way here; ignored at the root
+    reward: Tensor  # [B] earned on the way here, by whoever moved; ignored at the root
+    discount: Tensor | None = None  # [B] times the search's: 0 at an end, -1 if the turn has passed
+    legal: Tensor | None = None  # [B, A] flags or chances; under a half rules an action out
+
+    def legal_policy(self) -> Tensor:
+        """Below `RULED_OUT` where illegal. By arithmetic alone, which can be traced."""
+        if self.legal is None:
+            return self.policy
+        if self.legal.shape != self.policy.shape:
+            raise ValueError(
+                f"The model's legal has shape {tuple(self.legal.shape)}. It needs discrete actions, "
+                f"and the shape of their logits, {tuple(self.policy.shape)}."
+            )
+        return self.policy.float() + (self.legal.float() - 0.5).clamp_max(0) * 3e38
 
 
 Model = Callable[[tuple[Tensor, ...], Tensor], Prediction]
@@ -26,8 +42,8 @@ Model = Callable[[tuple[Tensor, ...], Tensor], Prediction]
 
 Question = tuple[Array, Array, Array]
 """The rows of the states to step from, the edges to take, and [rows, D] their actions."""
-Answer = tuple[Array, Array, Array]
-"""Rewards, values and policies."""
+Answer = tuple[Array, Array, Array, Array]
+"""Rewards, values, policies and the model's discounts."""
 
 
 class CompiledModel(NamedTuple):
@@ -54,8 +70,8 @@ def blank_question(rows: int, dimensions: int) -> Question:
 
 
 def blank_answer(rows: int, width: int) -> Answer:
-    scalars = np.empty(rows, np.float32), np.empty(rows, np.float32)
-    return *scalars, np.empty((rows, width), np.float32)
+    rewards, values, discounts = np.empty((3, rows), np.float32)
+    return rewards, values, np.empty((rows, width), np.float32), discounts
 
 
 def shapes_after(root: Prediction, rows: int) -> list[tuple[int, ...]]:
@@ -72,6 +88,16 @@ def check_shapes(prediction: Prediction, expected: list[tuple[int, ...]]) -> Non
             f"The model's reward, value, policy and state have shapes {[*map(tuple, found)]}, "
             f"but the root's call for {expected}."
         )
+    if prediction.discount is not None and prediction.discount.shape != expected[0]:
+        shape = tuple(prediction.discount.shape)
+        raise ValueError(f"The model's discount has shape {shape}, not {expected[0]}.")
+
+
+def as_answer(prediction: Prediction) -> Answer:
+    reward, value = as_array(prediction.reward), as_array(prediction.value)
+    given = prediction.discount
+    discount = np.ones(len(value), np.float32) if given is None else as_array(given)
+    return reward, value, as_array(prediction.legal_policy()), discount
 
 
 def as_array(output: Tensor | Array) -> Array:

@@ -8,6 +8,8 @@ from mullzero.data.records import Array
 from mullzero.search.kernels import summarize
 from mullzero.search.tree import Rules, Tree
 
+_LIKELY = 0.5
+
 
 @dataclass(frozen=True, kw_only=True)
 class PrincipalLine:
@@ -16,6 +18,7 @@ class PrincipalLine:
     actions: Array  # [T] int64 or [T, D] float32
     rewards: Array  # [T]
     values: Array  # [T] of the position after each action, as searched
+    discounts: Array | None = None  # [T] the model's: -1 where the turn passes, and 0 at an end
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,12 +40,14 @@ class SearchResult:
         children[0] = False
         while children.any():
             line.append((tree.visits[root] * children).argmax())
-            children = tree.parent[root] == line[-1]
+            goes_on = abs(tree.discount[root, line[-1]]) >= _LIKELY
+            children = (tree.parent[root] == line[-1]) & goes_on
         continuous = tree.action.shape[2] > 0
         return PrincipalLine(
             actions=tree.action[root, line] if continuous else tree.edge[root, line].astype(int),
             rewards=tree.reward[root, line],
             values=tree.mean[root, line].astype(np.float32),
+            discounts=tree.discount[root, line],
         )
 
 

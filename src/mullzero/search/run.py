@@ -12,7 +12,7 @@ from mullzero.search.device import grow_on_device
 from mullzero.search.halving import make_schedule
 from mullzero.search.host import grow_on_host
 from mullzero.search.loop import grow_compiled
-from mullzero.search.model import ArrayRoot, CompiledModel, Model, Prediction
+from mullzero.search.model import RULED_OUT, ArrayRoot, CompiledModel, Model, Prediction, as_array
 from mullzero.search.result import SearchResult, read_result
 from mullzero.search.roots import prepare_roots
 from mullzero.search.tree import make_rules, plant
@@ -34,7 +34,7 @@ def search(
 ) -> SearchResult:
     """Search B roots at once, on the device of their tensors.
 
-    discount: per step; negative for a two-player game.
+    discount: per step, times a prediction's own; negative if two players always take turns.
     continuous: whether policies are Gaussians, from which actions are sampled.
     choices: the sizes of the one-hots in which sampled actions end. Their means are logits.
     legal: [B, P], the actions allowed at the roots. With `choices`, [B, D], the options.
@@ -50,6 +50,8 @@ def search(
     if not 0 <= temperature < math.inf:
         raise ValueError(f"temperature={temperature} must be finite and at least 0.")
     rng, choices = rng or np.random.default_rng(), tuple(choices)
+    if legal is None and isinstance(root, Prediction) and root.legal is not None:
+        legal = as_array(root.legal_policy()) > RULED_OUT
     roots = prepare_roots(
         root,
         config,

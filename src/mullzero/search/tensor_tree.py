@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from mullzero.data.actions import choice_runs
-from mullzero.search.model import Model, Prediction, check_shapes, shapes_after
+from mullzero.search.model import RULED_OUT, Model, Prediction, check_shapes, shapes_after
 from mullzero.search.roots import ACTION_LIMIT
 from mullzero.search.states import StatePool
 from mullzero.search.tree import PRIOR_FLOOR, Rules
@@ -36,6 +36,7 @@ class Grown(NamedTuple):
     edge: Tensor
     visits: Tensor
     reward: Tensor
+    discount: Tensor
     mean: Tensor
     bounds: Tensor
     turns: Tensor
@@ -58,7 +59,9 @@ def grow_tensors(
         pool.append(prediction.state)
         prediction = model(pool.take(rows), action)
         check_shapes(prediction, shapes_after(root, len(new) * batch))
-        outputs = (prediction.reward, prediction.value, prediction.policy)
+        given = prediction.discount
+        discount = torch.ones_like(prediction.value) if given is None else given
+        outputs = (prediction.reward, discount, prediction.value, prediction.legal_policy())
         for leaf, *output in zip(
             new, *(part.float().chunk(len(new)) for part in outputs), strict=True
         ):
@@ -88,6 +91,7 @@ class _TensorTree:
         self.trees = torch.arange(batch, device=root_value.device)
         self.parent, self.edge = zeros((2, batch, nodes), dtype=torch.int64)
         self.reward, self.value, self.mean, self.visits = zeros((4, batch, nodes))
+        self.discount = torch.ones_like(self.reward)
         self.child = zeros((batch, nodes, width), dtype=torch.int64)
         self.prior = zeros((batch, nodes, width))
         self.exists = zeros((nodes, width), dtype=torch.bool)
@@ -125,18 +129,22 @@ class _TensorTree:
         # A copy, as the model may write to its arguments.
         return rows.T.flatten(), torch.cat(actions.unbind(1))
 
-    def store(self, leaf: int, reward: Tensor, value: Tensor, policy: Tensor) -> None:
-        self.reward[:, leaf], self.value[:, leaf] = reward, value
+    def store(
+        self, leaf: int, reward: Tensor, discount: Tensor, value: Tensor, policy: Tensor
+    ) -> None:
+        self.reward[:, leaf], self.discount[:, leaf], self.value[:, leaf] = reward, discount, value
         self.finite &= reward.isfinite() & value.isfinite() & policy.isfinite().all(1)
+        self.finite &= discount.isfinite()
         if self.action.shape[2]:
             self.gaussian[:, leaf] = policy
         else:
             self.prior[:, leaf] = _priors(policy)
 
     def back_up(self, leaf: int) -> None:
-        parent, discount = (self.trees, self.parent[:, leaf]), self.rules.discount
+        parent, discount = (self.trees, self.parent[:, leaf]), self.rules.discount * self.discount
         self.earned[:, leaf] = self.earned[parent] + self.reach[parent] * self.reward[:, leaf, None]
-        self.reach[:, leaf], self.below[:, leaf] = self.reach[parent] * discount, self.below[parent]
+        self.reach[:, leaf] = self.reach[parent] * discount[:, leaf, None]
+        self.below[:, leaf] = self.below[parent]
         self.reach[:, leaf, leaf].fill_(1)
         self.below[:, leaf, leaf].fill_(1)
         on_path = self.below[:, leaf]
@@ -153,10 +161,10 @@ class _TensorTree:
 
     def _edges(self, nodes: int) -> _Edges:
         child = self.child[:, :nodes]
-        tried = child > 0
+        tried, discount = child > 0, self.rules.discount * self.discount
         visits, q = (
             per_node.gather(1, child.flatten(1)).view(child.shape) * tried
-            for per_node in (self.visits, self.reward + self.rules.discount * self.mean)
+            for per_node in (self.visits, self.reward + discount * self.mean)
         )
         return _Edges(self.exists[:nodes], tried, self.prior[:, :nodes], visits, q)
 
@@ -245,7 +253,8 @@ class _TensorTree:
 
 
 def _priors(logits: Tensor) -> Tensor:
-    return logits.softmax(1).clamp(min=PRIOR_FLOOR) * (logits > -math.inf)
+    is_open = (logits > RULED_OUT) | (logits == logits.amax(1, keepdim=True))
+    return logits.softmax(1).clamp(min=PRIOR_FLOOR) * is_open
 
 
 def _span(q: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:

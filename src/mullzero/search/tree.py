@@ -41,6 +41,7 @@ class Tree(NamedTuple):
     visits: Array  # [B, N] of that edge; at the root, 1 + the simulations
     prior: Array  # [B, N] of that edge
     reward: Array  # [B, N] earned on that edge
+    discount: Array  # [B, N] the model's, on that edge
     value: Array  # [B, N] as the model predicted it
     mean: Array  # [B, N] of that value and of every return backed up through the node
     untried: Array  # [N, B, W] logits until the node has a child; then priors, 0 once tried
@@ -87,6 +88,7 @@ def plant(roots: Roots, rules: Rules, choices: tuple[int, ...]) -> Tree:
         visits=links[4],
         prior=numbers[0],
         reward=numbers[1],
+        discount=np.ones((batch, nodes), np.float32),
         value=numbers[2],
         mean=np.empty((batch, nodes)),
         untried=blank((nodes, batch, max(width, rules.inner_width)), np.float32),

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from mullzero.config.training import LossConfig
 from mullzero.models.factored import FactoredPolicy
 from mullzero.models.gaussian import SquashedGaussian
+from mullzero.models.network import TURNS
 from mullzero.models.scalars import Scalar
 from mullzero.training.staging import BatchTensors
 from mullzero.training.unroll import Unrolled
@@ -68,6 +70,11 @@ class Loss:
             .add(policy, alpha=config.policy_weight)
             .add(consistency, alpha=config.consistency_weight)
         )
+        of_game = {}
+        if outputs.rules is not None:
+            turn, legal = _rules(outputs.rules, targets)
+            rules = total(turn, targets.reward_mask) + total(legal, targets.policy_mask[1:])
+            loss, of_game = loss.add(rules, alpha=config.reward_weight), {"rules_loss": rules}
         if bonus := config.entropy_weight if self.continuous else config.discrete_entropy_weight:
             loss = loss.sub(total(entropies, targets.policy_mask), alpha=bonus)
 
@@ -83,6 +90,7 @@ class Loss:
                 "policy_entropy": entropies.flatten().dot(counted) / counted.sum().clamp_min(1),
                 "value_error": error.mean(),
                 "clipped_targets": self._count_clipped(targets),
+                **of_game,
             } | _model_metrics(outputs, targets.consistency_mask)
         return Verdict(loss=loss, priorities=error + LEAST_PRIORITY, metrics=metrics)
 
@@ -119,6 +127,18 @@ class Loss:
         values = (targets.value.abs() > self.value_scalar.limit) & targets.value_mask
         rewards = (targets.reward.abs() > self.reward_scalar.limit) & targets.reward_mask
         return (values.sum() + rewards.sum()).float()
+
+
+def _rules(outputs: Tensor, targets: BatchTensors) -> tuple[Tensor, Tensor]:
+    """The losses [K, B] of who moves next, and of which moves are legal."""
+    assert targets.turn is not None
+    assert targets.legal is not None
+    is_turn = targets.turn.unsqueeze(-1) == torch.arange(-1, TURNS - 1, device=outputs.device)
+    turn = -(outputs[..., :TURNS].log_softmax(-1) * is_turn).sum(-1)
+    logits = outputs[..., TURNS:]
+    errors = functional.softplus(logits) - logits * targets.legal
+    # Summed they would drown all else in a game of many moves, and averaged each would vanish.
+    return turn, errors.sum(-1) / logits.shape[-1] ** 0.5
 
 
 def _direct_consistency(distance: Tensor, variance: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,16 +33,15 @@ class BatchTensors:
     consistency_mask: Tensor
     value_mask: Tensor
     policy_mask: Tensor
-
-
-_TARGETS = [field.name for field in fields(BatchTensors) if field.name not in ("frames", "weight")]
+    turn: Tensor | None = None
+    legal: Tensor | None = None
 
 
 def batch_arrays(frames: Array, targets: Targets, weight: Array) -> dict[str, Array]:
     """The fields of `BatchTensors`, as views of the arrays."""
     named = {_NAMED + name: frames[name] for name in frames.dtype.names or ()}
     arrays = (named or {"frames": frames}) | {"weight": weight.astype(np.float32, copy=False)}
-    return arrays | {name: getattr(targets, name).swapaxes(0, 1) for name in _TARGETS}
+    return arrays | {name: x.swapaxes(0, 1) for name, x in vars(targets).items()}
 
 
 class Staging:

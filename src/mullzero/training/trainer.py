@@ -28,6 +28,7 @@ from mullzero.training.optimizer import FlatOptimizer
 from mullzero.training.routine import Routine
 from mullzero.training.schedule import RateSchedule
 from mullzero.training.staging import batch_arrays
+from mullzero.training.symmetry import Symmetries
 
 _COUNT = "clipped_targets"
 """The one metric that is a sum over the batch. The others are means."""
@@ -80,6 +81,7 @@ class Trainer:
         self.network = network = build_network(spec, model, device=device, seed=seed)
         self._generator = torch.Generator().manual_seed(seed ^ 1)  # Apart from the weights' draws.
         self._gpu_generator = torch.Generator(device) if device.type == "cuda" else None
+        self._symmetries = Symmetries(spec) if spec.symmetries else None
         terms = Loss(
             config=loss,
             value_scalar=network.value_scalar,
@@ -215,6 +217,9 @@ class Trainer:
 
     def _backward(self, frames: Array, targets: Targets, weight: Array) -> tuple[Assessment, float]:
         """Also returns the gradient's norm."""
+        if self._symmetries:
+            numbers = torch.randint(len(self._symmetries), weight.shape, generator=self._generator)
+            frames, targets = self._symmetries.apply(numbers.numpy(), frames, targets)
         arrays = batch_arrays(frames, targets, weight)
         if not (self._backprop and self._backprop.staging.fits(arrays)):
             self._backprop = Backprop(

@@ -19,6 +19,7 @@ class Unrolled:
     mismatch: Tensor  # [K, B] how far imagined states are from the real ones, as a loss
     distance: Tensor  # [K, B] the same as a mean squared difference
     variance: Tensor  # [L] of each number of the real state, over the batch
+    rules: Tensor | None = None  # [K, B, TURNS + A], in a game
 
 
 def unroll(
@@ -48,7 +49,7 @@ def unroll(
     else:
         mismatch, distance = _compare(network, imagined, later)
     real = states[0].flatten(1).float()
-    centred = real - real.mean(0)
+    centred, rules = real - real.mean(0), network.rules
     return Unrolled(
         value=value.float().view(len(value), steps + 1, batch, -1),
         policy=policy.float().view(steps + 1, batch, -1),
@@ -56,6 +57,7 @@ def unroll(
         mismatch=mismatch.view(steps, batch),
         distance=distance.view(steps, batch),
         variance=(centred * centred).mean(0),
+        rules=None if rules is None else rules(imagined).float().view(steps, batch, -1),
     )
 
 
