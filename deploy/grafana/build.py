@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
@@ -87,7 +88,22 @@ def learning() -> Dashboard:
         graph("Priorities", priorities),
         graph("Learning rate", {"rate": gauge("learning_rate")}, "sci"),
     ]
-    return board("learning", "Is it learning?", [headline, outcome, model, inside, replay])
+    rows = [headline, outcome, model, inside, replay, matches()]
+    return board("learning", "Is it learning?", rows)
+
+
+def matches() -> list[Any]:
+    def shares(rival: str) -> dict[str, str]:
+        return {name: gauge(f"{rival}_{name}") for name in ("wins", "draws", "losses")}
+
+    rating, margin = gauge("rating"), gauge("rating_margin")
+    ratings = {"latest": rating, "low": f"{rating} - {margin}", "high": f"{rating} + {margin}"}
+    only = "Only in games of two players."
+    return [
+        graph("Rating", ratings, hint=f"Elo, with its 95% interval. {only}"),
+        graph("Against the opponent", shares("eval"), "percentunit", hint=only),
+        graph("Against the best weights", shares("champion"), "percentunit", hint=only),
+    ]
 
 
 def bottleneck() -> Dashboard:

@@ -26,7 +26,7 @@ from mullzero.envs.instance import Instance
 from mullzero.planner.player import Player
 from mullzero.spec import EnvSpec
 
-from .exploration import Bursts, exploring_share
+from .exploration import Bursts, Openings, exploring_share
 from .interference import disturb_each_other
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,8 @@ class Actor(ExitStack):
         # The environments that wait for a reset, and the seed of each that needs one.
         self._unstarted: dict[int, int | None] = {i: draw_seed(self._rng) for i in range(count)}
         self._views = Views(count, spec)
-        self._bursts = Bursts(self._layout.zeros(Steps, count).action, self._rng)
+        blank = self._layout.zeros(Steps, count).action
+        self._explorer = Openings(count, self._rng) if spec.is_game else Bursts(blank, self._rng)
         self._turn = 0  # the environment that plays next, so that small leases go round
         self._token: int | None = None
         self._episodes: dict[int, int] = {}  # by environment, those that replay knows as open
@@ -141,12 +142,12 @@ class Actor(ExitStack):
             rows.searches[:], rows.values[:] = self.player.records(plan)
         if config.exploration:
             share = (
-                self._bursts.blind_shares(indices)
+                self._explorer.blind_shares(indices)
                 if is_random
                 else exploring_share(config.exploration, lease.progress)
             )
             fresh = random_actions(self._spec, rows.legal, self._rng)
-            exploring, held = self._bursts.step(indices, share, fresh, legal)
+            exploring, held = self._explorer.step(indices, share, fresh, legal)
             rows.action[exploring] = held[exploring]
 
     def _record(
@@ -166,6 +167,8 @@ class Actor(ExitStack):
         rows.episode[row], rows.reward[row] = self._episodes[index], transition.reward
         rows.terminated[row], rows.truncated[row] = transition.terminated, transition.truncated
         rows.next_frame[row] = pack_frame(observation.frame, self._spec)
+        if rows.turn is not None:
+            rows.turn[row] = transition.turn
         self._views.push(index, observation.frame, observation.legal)
         self._earned[index] += transition.raw_reward
         self._lengths[index] += 1
@@ -190,7 +193,7 @@ class Actor(ExitStack):
             seeds, self._unstarted = self._unstarted, {}
             for index, observation in self._fleet.reset(seeds).items():
                 if observation:
-                    self._bursts.end(index)
+                    self._explorer.end(index)
                     self._views.start(index, observation.frame, observation.legal)
                 else:
                     self._abandon(index)
@@ -221,6 +224,6 @@ class Actor(ExitStack):
             "env_crashes_total": self._fleet.new_crashes(),
             "replaced_readings_total": self._fleet.new_replacements(),
         }
-        if self._returns:
+        if self._returns and not self._spec.is_game:  # where it plays itself
             figures["train_return"] = sum(self._returns) / len(self._returns)
         return figures

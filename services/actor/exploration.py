@@ -1,4 +1,6 @@
-"""Random actions that are held for a while, and so get further than a fresh one at each step."""
+"""When actors leave the search's choice for a random one."""
+
+from collections import deque
 
 import numpy as np
 
@@ -11,6 +13,9 @@ _CHANCES = _LENGTHS**-2.0 / (_LENGTHS**-2.0).sum()
 _BOUNDS = _CHANCES.cumsum()[:-1]
 _MEAN_LENGTH = float(_CHANCES @ _LENGTHS)
 _MEAN_SPELL = 300
+_OPENING_SHARE = 1 / 3
+"""The most of a usual game that its random opening takes."""
+_GAMES_AVERAGED = 50
 
 
 def exploring_share(first: float, progress: float) -> float:
@@ -19,7 +24,7 @@ def exploring_share(first: float, progress: float) -> float:
 
 
 class Bursts:
-    """For each environment, the action that is being held and for how many more steps."""
+    """Random actions that are held for a while, and so get further than a fresh one each step."""
 
     def __init__(self, actions: Array, rng: np.random.Generator) -> None:
         self._held, self._left, self._rng = actions, np.zeros(len(actions), np.int64), rng
@@ -52,3 +57,28 @@ class Bursts:
         held[begins], left[begins] = fresh[begins], _LENGTHS[_BOUNDS.searchsorted(length[begins])]
         self._held[indices], self._left[indices] = held, np.maximum(left - 1, 0)
         return left > 0, held
+
+
+class Openings:
+    """A game's counterpart of `Bursts`: some random moves at its start, and a stray one later."""
+
+    def __init__(self, count: int, rng: np.random.Generator) -> None:
+        self._moves, self._opening = np.zeros((2, count), np.int64)
+        self._lengths: deque[int] = deque(maxlen=_GAMES_AVERAGED)
+        self._rng = rng
+
+    def blind_shares(self, indices: Array) -> Array:
+        return np.ones(len(indices))
+
+    def end(self, index: int) -> None:
+        if self._moves[index]:
+            self._lengths.append(int(self._moves[index]))
+        longest = round(_OPENING_SHARE * sum(self._lengths) / max(1, len(self._lengths)))
+        self._moves[index], self._opening[index] = 0, self._rng.integers(longest + 1)
+
+    def step(
+        self, indices: Array, share: float | Array, fresh: Array, legal: Array | None
+    ) -> tuple[Array, Array]:
+        self._moves[indices] += 1
+        strays = self._rng.random(len(indices)) < share
+        return strays | (self._moves[indices] <= self._opening[indices]), fresh

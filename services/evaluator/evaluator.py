@@ -1,10 +1,13 @@
 """Judges versions of the weights, and scores the best at the end."""
 
-from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeVar
 
 from mullzero.agent.evaluation import Arena, Score
+from mullzero.agent.matches import Rating, Tally
+from mullzero.agent.rivals import AgentRival, Rival, load_rival
 from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.config.pacing import make_pace
@@ -28,10 +31,25 @@ class Judgement:
     score: Score
     target_reached: bool
     ends_run: bool
+    matches: Mapping[str, float] = field(default_factory=dict)
+    """In a game, the scalars of its matches."""
+    holds_title: bool | None = None
+    """In a game, whether it has held its own against the best weights so far."""
 
     def beats(self, best_return: float | None) -> bool:
         """Among equals the newer weights win, having seen more."""
+        if self.holds_title is not None:
+            return self.holds_title
         return self.target_reached or best_return is None or self.score.mean >= best_return
+
+
+@dataclass(frozen=True)
+class Champion:
+    """A game's best weights so far."""
+
+    weights: Published
+    matches: Mapping[str, float]
+    """The run's latest, which hold their rating."""
 
 
 class Evaluator:
@@ -46,8 +64,12 @@ class Evaluator:
         self.last_update = make_pace(config.budget, config.pace).total_updates
         self._player = Player(config, spec, config.evaluator)
         self._arena = Arena(config.env, spec, most=config.evaluator_instances, first=shared)
+        self._opponent = load_rival(config.evaluator.opponent, config.env, spec)
+        self._champion = Player(config, spec, config.evaluator) if spec.is_game else None
 
-    def judge(self, weights: Published) -> Generator[None, None, Judgement]:
+    def judge(
+        self, weights: Published, champion: Champion | None = None
+    ) -> Generator[None, None, Judgement]:
         config, target = self._config.evaluator, self._config.budget.target_return
         score, reached = (yield from self._play(weights, config.episodes, "evaluation", 0)), False
         if target is not None and score.mean >= target:
@@ -55,7 +77,10 @@ class Evaluator:
             score = yield from self._play(weights, episodes, "confirmation", weights.version)
             reached = score.mean - _STANDARD_ERRORS * score.standard_error >= target
         ends_run = reached or update_of(weights.version) >= self.last_update
-        return Judgement(score=score, target_reached=reached, ends_run=ends_run)
+        judgement = Judgement(score=score, target_reached=reached, ends_run=ends_run)
+        if self._champion:
+            return (yield from self._challenge(weights, champion, judgement))
+        return judgement
 
     def score(self, best: Published) -> Generator[None, None, Score]:
         """After `judge`. The episodes that chose these weights would flatter them."""
@@ -66,12 +91,32 @@ class Evaluator:
         )
         return self._play(best, episodes, "score", best.version)
 
+    def _challenge(
+        self, weights: Published, champion: Champion | None, judgement: Judgement
+    ) -> Generator[None, None, Judgement]:
+        """The first weights are rated against the opponent, and all later ones against the best."""
+        tally = Tally.of(judgement.score.returns)
+        matches, rating, wins = tally.scalars("eval"), Rating(0, 0).after(tally), True
+        if champion and self._champion:
+            self._champion.use(champion.weights)
+            rival, games = AgentRival(self._champion), self._config.evaluator.episodes
+            match = partial(self._play, weights, games, number=weights.version, rival=rival)
+            tally = Tally.of((yield from match(purpose="title")).returns)
+            wins = tally.points >= 0.5 or judgement.target_reached
+            if wins:  # Luck that wins a title would add up over the titles.
+                tally = Tally.of((yield from match(purpose="rating")).returns)
+            best = Rating.read(champion.matches, "best_rating")
+            matches |= tally.scalars("champion") | best.scalars("best_rating")
+            rating = best.after(tally)
+        matches |= rating.scalars("rating") | (rating.scalars("best_rating") if wins else {})
+        return replace(judgement, matches=matches, holds_title=wins)
+
     def _play(
-        self, weights: Published, episodes: int, purpose: str, number: int
+        self, weights: Published, episodes: int, purpose: str, number: int, rival: Rival | None = None
     ) -> Generator[None, None, Score]:
         self._player.use(weights)
         returns, rng = [0.0] * episodes, generator(self._config.seed, purpose, number)
-        yield from self._arena.play(self._player, returns, rng)
+        yield from self._arena.play(self._player, returns, rng, rival or self._opponent)
         self._episodes += episodes
         self._cut += self._arena.cut
         return Score(returns, self._arena.info.means(), self._arena.cut)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Generator
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from functools import partial
 
 from mullzero.base.waiting import first_of
@@ -17,7 +17,7 @@ from mullzero.rpc.worker import Service, Worker
 from mullzero.v1 import param_server_pb2 as pb
 from mullzero.v1.param_server_pb2_grpc import ParamServerServiceStub
 
-from .evaluator import Evaluator, Judgement, T, advance
+from .evaluator import Champion, Evaluator, Judgement, T, advance
 
 log = logging.getLogger(__name__)
 
@@ -51,13 +51,20 @@ class EvaluatorService(Service):
             await self._weights.wait_for(is_news := partial(_is_news, judged=judged))
             async with self._turn():
                 weights = await self._weights.wait_for(is_news)  # by now there may be newer ones
-                judged, judging = weights.version, self._evaluator.judge(weights)
+                judging = self._evaluator.judge(weights, await self._champion())
+                judged = weights.version
                 if judgement := await self._finish(judging, partial(self._is_overtaken, weights)):
                     self.worker.meter.record({"evaluations_total": 1})
                     report = partial(self._report, weights, judgement)
                     await self.worker.membership.once(report, PARAM_SERVER)
                     if judgement.target_reached:
                         await asyncio.Future()
+
+    async def _champion(self) -> Champion | None:
+        membership = self.worker.membership
+        if not (self.worker.spec.is_game and membership.run.HasField("best_return")):
+            return None
+        return Champion(await membership.once(_best, PARAM_SERVER), dict(membership.run.matches))
 
     def _turn(self) -> AbstractAsyncContextManager[None]:
         """At the actor's instance, if it plays in that."""
@@ -82,15 +89,16 @@ class EvaluatorService(Service):
             returns=judgement.score.returns,
             target_reached=judgement.target_reached,
             info=judgement.score.info,
+            matches=judgement.matches,
         )
         if judgement.ends_run:
-            best = await anext(watch(peer, pb.SLOT_BEST))
-            score = await self._finish(self._evaluator.score(best), lambda: False)
+            score = await self._finish(self._evaluator.score(await _best(peer)), lambda: False)
             request.fresh_returns.extend(score.returns if score else ())
             request.fresh_info.update(score.info if score else {})
         await ParamServerServiceStub(peer.channel).ReportEvaluation(
             request, metadata=peer.metadata, timeout=DEADLINE_SECONDS
         )
+        self.worker.membership.run.matches.update(judgement.matches)
 
     async def _finish(
         self, playing: Generator[None, None, T], give_up: Callable[[], bool]
@@ -106,6 +114,11 @@ class EvaluatorService(Service):
         while not (result := await self.worker.compute(play_a_slice)) and not give_up():
             pass
         return result
+
+
+async def _best(peer: Peer) -> Published:
+    async with aclosing(watch(peer, pb.SLOT_BEST)) as versions:
+        return await anext(versions)
 
 
 def _is_news(version: int, judged: int) -> bool:

@@ -149,6 +149,10 @@ def check_run(
         check_turns(config)
     elif config.tls:
         check_tls(config.tls)
+    if config.evaluator.opponent != "random":
+        from mullzero.agent.rivals import load_rival  # which loads torch
+
+        load_rival(config.evaluator.opponent, config.env, spec)
     if is_new:
         start_data(config, spec)
     if is_new and (config.model.factory or config.start.weights):

@@ -22,7 +22,7 @@ from mullzero.telemetry import Meter
 from mullzero.v1 import param_server_pb2 as pb
 
 from ..actor.actor import Actor
-from ..evaluator.evaluator import Evaluator, advance
+from ..evaluator.evaluator import Champion, Evaluator, advance
 from ..learner.learner import Learner
 from ..learner.slots import LATEST, REANALYZE, SELF_PLAY
 from ..param_server.run import Run
@@ -163,7 +163,9 @@ class Turns(ExitStack):
     def _judge(self, weights: Published, interrupts: Interrupts) -> None:
         self._judged = weights.version
         self._publish(pb.SLOT_LATEST, weights)
-        if not (judgement := advance(self._evaluator.judge(weights), lambda: interrupts.happened)):
+        best = self.run.slots.get(pb.SLOT_BEST)
+        judging = self._evaluator.judge(weights, best and Champion(best, self.run.record.matches))
+        if not (judgement := advance(judging, lambda: interrupts.happened)):
             return
         if judgement.beats(self.run.record.best_return):
             self._publish(pb.SLOT_BEST, weights, judgement.score.mean)
@@ -179,6 +181,7 @@ class Turns(ExitStack):
                 fresh.returns,
                 info=judgement.score.info,
                 fresh_info=fresh.info,
+                matches=judgement.matches,
             )
 
     def _publish(self, slot: int, weights: Published, score: float = 0.0) -> None:

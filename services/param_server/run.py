@@ -23,6 +23,7 @@ from mullzero.runs.record import Origin, RunRecord
 from mullzero.runs.scalars import under
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.spec import EnvSpec
+from mullzero.telemetry.catalogue import MATCH_METRICS
 from mullzero.v1 import param_server_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -172,19 +173,23 @@ class Run:
         *,
         info: Mapping[str, float] = _NO_INFO,
         fresh_info: Mapping[str, float] = _NO_INFO,
+        matches: Mapping[str, float] = _NO_INFO,
     ) -> None:
         """`fresh` has the returns of the best weights, if this evaluation ends the run."""
         self._check_version(version)
         if not returns or not math.isfinite((mean := sum(returns) / len(returns)) + sum(fresh)):
             raise InvalidMessageError("An evaluation needs one finite return or more.")
+        if matches.keys() - MATCH_METRICS.keys() or not math.isfinite(sum(matches.values())):
+            raise InvalidMessageError(f"matches holds finite {', '.join(MATCH_METRICS)}.")
         info, fresh_info = under("eval_info", checked_info(info)), checked_info(fresh_info)
         if self.outcome:
             return
         self.record.eval_return, self.eval_info = mean, info
+        self.record.matches = dict(matches)
         # A call that is repeated, or a new start, brings the same weights' evaluation again.
         if (update := update_of(version)) != self._history.evaluated_update:
             row = {"eval_return": mean, "eval_episodes": len(returns), "eval_update": update}
-            self.log({**row, **info})
+            self.log({**row, **info, **matches})
         if reached or self._is_last(version):
             self.record.outcome = "target_reached" if reached else "completed"
             self.record.phase, self.record.fresh_returns = pb.PHASE_DONE, list(fresh)
@@ -272,7 +277,7 @@ class Run:
 
     def _is_superseded(self, slot: int, weights: Published, score: float) -> bool:
         """Whether better or newer weights came first, as they can when a connection breaks."""
-        if slot == pb.SLOT_BEST:
+        if slot == pb.SLOT_BEST and not self.record.spec.is_game:  # where matches choose
             best, target = self.record.best_return, self.record.config.budget.target_return
             # Weights that stop the run are its result, even if luckier ones scored more.
             on_target = target is not None and score >= target

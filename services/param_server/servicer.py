@@ -100,6 +100,7 @@ class ParamServerServicer:
             request.fresh_returns,
             info=request.info,
             fresh_info=request.fresh_info,
+            matches=request.matches,
         )
         mean, count = sum(request.returns) / len(request.returns), len(request.returns)
         update = f"{update_of(request.version):,}"
@@ -161,6 +162,7 @@ class ParamServerServicer:
                     number=number,
                     addresses=addresses,
                     best_return=record.best_return,
+                    matches=record.matches,
                     epoch=epoch,
                     env_steps=record.env_steps,
                 )

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from mullzero.agent.explanation import Explanation, explain_root
 from mullzero.data.records import Array
 from mullzero.data.views import Views
-from mullzero.envs import Translator
+from mullzero.envs import Translator, openspiel
 from mullzero.envs.factored import stacked
 from mullzero.envs.masks import mask_rows, observed_masks
 from mullzero.errors import UsageError
@@ -85,9 +85,10 @@ class Agent:
 
         A batch is a list, an array or what a vector environment returns, and has a mask a row.
         A mask that the observation holds is obeyed, unless another is given.
+        An OpenSpiel state serves as an observation and its mask.
         Raises ValueError if either does not fit the environment, and then remembers nothing.
         """
-        batched = self._translator.is_batch(observation)
+        batched = not openspiel.is_state(observation) and self._translator.is_batch(observation)
         seen = self._observe(observation, action_mask, batched)
         self._actions = self._planner.plan(*seen, explore=False).action
         actions = list(map(self._translator.action, self._actions))
@@ -105,6 +106,7 @@ class Agent:
             reward_scale=self._reward_scale,
             reward_offset=self._reward_offset,
             to_env=self._translator.action,
+            is_game=self._spec.is_game,
         )
 
     def reset(self, rows: ArrayLike | None = None) -> None:
@@ -118,6 +120,9 @@ class Agent:
         self, observation: Any, mask: Any, batched: bool
     ) -> tuple[Array, Array | None, np.random.Generator]:
         translator = self._translator
+        if openspiel.is_state(observation):
+            observation, own_mask = openspiel.read_state(observation)
+            mask = own_mask if mask is None else mask
         raws = translator.rows(observation) if batched else [observation]
         frames = [
             translator.frame(raw, *self._past(row, len(raws))) for row, raw in enumerate(raws)

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mullzero.agent.rivals import RandomRival, Rival
+from mullzero.agent.seats import Seats
 from mullzero.base.seeds import draw_seed
 from mullzero.config.env import EnvConfig
 from mullzero.data.records import Array
@@ -65,7 +67,7 @@ def _student_t_95(degrees: int) -> float:
 class _Episode:
     """One that crashes is played again, since part of a return would flatter or spoil a score."""
 
-    number: int
+    side: int  # the player that the agent is
     first_seed: int
     crashes: int = 0
     steps: int = 0
@@ -107,27 +109,36 @@ class Arena(ExitStack):
         usual = _SUBPROCESSES if config.subprocesses else 16 if spec.has_pictures else 100
         self._width = 1 if filmed else min(usual, most or config.instances or usual)
 
-    def score(self, planner: Planner, episodes: int, rng: np.random.Generator) -> Score:
+    def score(
+        self, planner: Planner, episodes: int, rng: np.random.Generator, rival: Rival | None = None
+    ) -> Score:
         returns = [0.0] * episodes
-        for _ in self.play(planner, returns, rng):
+        for _ in self.play(planner, returns, rng, rival):
             pass
         return Score(returns, self.info.means(), self.cut)
 
-    def film(self, planner: Planner, episodes: int, rng: np.random.Generator) -> Iterator[Array]:
+    def film(
+        self, planner: Planner, episodes: int, rng: np.random.Generator, rival: Rival | None = None
+    ) -> Iterator[Array]:
         """In a `filmed` arena: a picture of each position, one episode after another."""
-        for _ in self.play(planner, [0.0] * episodes, rng):
+        for _ in self.play(planner, [0.0] * episodes, rng, rival):
             if self.fleet.holds(0):
                 yield self.fleet.render(0)
 
     def play(
-        self, planner: Planner, returns: list[float], rng: np.random.Generator
+        self, planner: Planner, returns: list[float], rng: np.random.Generator, rival: Rival | None = None
     ) -> Iterator[None]:
-        """Put an episode's return in each entry of `returns`, pausing after every step."""
+        """Put an episode's return in each entry of `returns`, pausing after every step.
+
+        A game is played against the `rival`, or a random one: each twice, with the sides changed.
+        """
         self.info.clear()
         self.cut = 0
-        episodes = [_Episode(number, draw_seed(rng)) for number in range(len(returns))]
+        seeds, sides = [draw_seed(rng) for _ in returns], 1 + self._spec.is_game
+        episodes = [_Episode(n % sides, seeds[n - n % sides]) for n in range(len(returns))]
         waiting, width = deque(episodes), min(self._width, len(returns))
         views = Views(width, self._spec)
+        seats = Seats(width, self._spec, rival or RandomRival(), self.fleet)
         playing: dict[int, _Episode] = {}  # by environment
 
         def try_again(index: int) -> None:
@@ -143,20 +154,21 @@ class Arena(ExitStack):
                 for index, start in self.fleet.reset({i: playing[i].seed for i in group}).items():
                     if start:
                         views.start(index, start.frame, start.legal)
+                        seats.begin(index, playing[index].side, start.mover, playing[index].seed)
                     else:
                         try_again(index)
                 yield
             if not playing:
                 continue
             indices = np.fromiter(playing, int)
-            plan = planner.plan(views.inputs(indices), views.legal(indices), rng, explore=False)
-            transitions = self.fleet.step(order := indices.tolist(), plan.action)
+            actions = seats.actions(planner, indices, views, rng)
+            transitions = self.fleet.step(order := indices.tolist(), actions)
             for index, transition in zip(order, transitions, strict=True):
                 if not transition:
                     try_again(index)
                     continue
                 playing[index].steps += 1
-                playing[index].earned += transition.raw_reward
+                playing[index].earned += seats.settle(index, transition)
                 views.push(index, transition.observation.frame, transition.observation.legal)
                 if transition.game_over:
                     self.info.add(transition.info)

@@ -14,7 +14,10 @@ _ROWS_SHOWN = 10
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
-    """Why the agent chose `action` from P options. Values are discounted returns."""
+    """Why the agent chose `action` from P options. Values are discounted returns.
+
+    In a game, all values and rewards are those of the player who is to move now.
+    """
 
     action: Any
     value: float
@@ -35,6 +38,8 @@ class Explanation:
     """[T] The reward that it expects for each of them."""
     reward_offset: float = 0.0
     """All these values and rewards leave out so much for each step that the episode may last."""
+    line_is_own: Array | None = None
+    """[T] In a game, whether each action of the line is this player's or the opponent's."""
 
     def __str__(self) -> str:
         likeliest = np.argsort(-self.policy, kind="stable")[:_ROWS_SHOWN]
@@ -43,13 +48,17 @@ class Explanation:
             + _text(self.options[i])
             for i in likeliest
         ]
+        line = list(map(_text, self.line))
+        if self.line_is_own is not None:
+            pairs = zip(line, self.line_is_own, strict=True)
+            line = [move if is_own else f"reply {move}" for move, is_own in pairs]
         return "\n".join(
             [
                 f"Action {_text(self.action)}. The position is worth {self.value:.4g} "
                 f"({self.network_value:.4g} before the search).",
                 "policy  visits     value  action",
                 *rows,
-                f"Expected line: {', '.join(map(_text, self.line)) or 'none'}",
+                f"Expected line: {', '.join(line) or 'none'}",
                 *[f"Values leave out {self.reward_offset:g} a step."] * bool(self.reward_offset),
             ]
         )
@@ -63,9 +72,13 @@ def explain_root(
     reward_scale: float,
     reward_offset: float,
     to_env: Callable[[Any], Any],
+    is_game: bool = False,
 ) -> Explanation:
     candidates, line = found.candidates[root], found.principal_line(root)
     options = candidates if candidates.size else range(len(candidates))
+    assert line.discounts is not None
+    passes = line.discounts < 0
+    is_own = (passes.cumsum() - passes) % 2 == 0
     return Explanation(
         action=to_env(found.action[root]),
         value=float(found.root_value[root]) / reward_scale,
@@ -75,7 +88,8 @@ def explain_root(
         visits=found.visits[root],
         q_values=np.where(found.visits[root] > 0, found.q_values[root] / reward_scale, np.nan),
         line=[to_env(action) for action in line.actions],
-        line_rewards=line.rewards / reward_scale,
+        line_rewards=np.where(is_own, line.rewards, -line.rewards) / reward_scale,
+        line_is_own=is_own if is_game else None,
         reward_offset=reward_offset,
     )
 

@@ -121,6 +121,8 @@ class _Step(_Graph):
             features, cell = head.lstm(features, (memory[:, 0], memory[:, 1]))
             outputs["next_memory"] = torch.stack([features, cell], dim=1)
         reward = network.reward_scalar.decode(head.ending(features)) / self.reward_scale
+        if network.spec.is_game:
+            outputs["turn"], outputs["legal"] = network.foresee(state)
         return outputs | {"reward": reward}
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from mullzero.agent.agent import load_planner
 from mullzero.agent.evaluation import Arena
+from mullzero.agent.rivals import load_rival
 from mullzero.base.seeds import generator
 from mullzero.runs.stored_agent import StoredAgent
 
@@ -22,5 +23,6 @@ def score_run(run_dir: Path, episodes: int) -> dict[str, float]:
     for version, stored in {each.version: each for each in agents.values()}.items():
         planner = load_planner(stored, None, stored.config.evaluator.device)
         with Arena(stored.config.env, stored.spec) as arena:
-            by_version[version] = arena.score(planner, episodes, fresh_episodes()).mean
+            rival = load_rival(stored.config.evaluator.opponent, stored.config.env, stored.spec)
+            by_version[version] = arena.score(planner, episodes, fresh_episodes(), rival).mean
     return {slot: by_version[stored.version] for slot, stored in agents.items()}

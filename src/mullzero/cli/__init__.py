@@ -57,6 +57,8 @@ def _command(name: str) -> Callable[[Namespace], int]:
             from mullzero.cli.config import run
         case "eval":
             from mullzero.cli.eval import run
+        case "play":
+            from mullzero.cli.play import run
         case "plot":
             from mullzero.cli.plot import run
         case "export":

@@ -95,6 +95,8 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=_at_least(0), default=0, help="default: 0")
     searching = "for each decision; 0 plays the policy alone; default: the run's"
     parser.add_argument("--simulations", type=_at_least(0), help=searching)
+    rivals = "in a game: random, mcts:N, or another run's folder or file; default: the run's"
+    parser.add_argument("--opponent", metavar="WHO", help=rivals)
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda:N; default: auto")
     _json(parser)
     video = parser.add_argument_group("video")
@@ -104,6 +106,15 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     video.add_argument("--seconds", type=_at_least(1), default=20, help="at most; default: 20")
     video.add_argument("--fps", type=_at_least(1), help="default: 25, or fewer for short episodes")
     _overwrite(video)
+
+
+def _play(parser: argparse.ArgumentParser) -> None:
+    _agent(parser)
+    sides = ("first", "second")
+    parser.add_argument("--side", choices=sides, default="first", help="yours; default: first")
+    strength = "the agent's strength; 0 plays the policy alone; default: the run's"
+    parser.add_argument("--simulations", type=_at_least(0), help=strength)
+    parser.add_argument("--seed", type=_at_least(0), help="of a game's dice; default: a new one")
 
 
 def _export(parser: argparse.ArgumentParser) -> None:
@@ -129,7 +140,7 @@ def _plot(parser: argparse.ArgumentParser) -> None:
         help="runs that share a band under your own label; may be repeated",
     )
     parser.add_argument("--x", choices=("steps", "updates", "time"), help="default: steps")
-    parser.add_argument("--y", metavar="SCALAR", default="eval_return", help="default: %(default)s")
+    parser.add_argument("--y", metavar="SCALAR", help="default: eval_return, or a game's matches")
     parser.add_argument("--title", help="default: the environment")
     kinds = ".png or .svg; default: %(default)s"
     parser.add_argument("-o", "--output", type=_path, default="curves.png", help=kinds)
@@ -208,6 +219,7 @@ _COMMANDS = {
     "report": ("Tabulate the scores of a sweep, with their intervals.", _report),
     "config": ("Print the resolved config.", _config),
     "eval": ("Score a trained agent on fresh episodes, and film it.", _eval),
+    "play": ("Play a game against a trained agent.", _play),
     "plot": ("Draw learning curves.", _plot),
     "export": ("Write an agent, its networks or its data to files.", _export),
     "status": ("Show how a run is getting on.", _status),

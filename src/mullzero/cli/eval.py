@@ -12,6 +12,8 @@ import torch
 
 from mullzero.agent.agent import load_planner
 from mullzero.agent.evaluation import Arena, Score
+from mullzero.agent.matches import Rating, Tally
+from mullzero.agent.rivals import load_rival
 from mullzero.agent.scoring import fresh_episodes
 from mullzero.agent.video import video_encoder, watchable_fps
 from mullzero.base.files import write_atomically
@@ -20,6 +22,11 @@ from mullzero.data.versions import update_of
 from mullzero.envs import human_normalized
 from mullzero.errors import UsageError
 from mullzero.runs.stored_agent import StoredAgent
+
+_MATCH = (
+    "Against {opponent}: won {wins}, drew {draws} and lost {losses}, for {points:.1%} of the points "
+    "and a rating of {rating:+.0f} ±{rating_margin:.0f} beside it."
+)
 
 
 def run(arguments: Namespace) -> int:
@@ -32,18 +39,22 @@ def run(arguments: Namespace) -> int:
     if not stored.spec.has_pictures:
         torch.set_num_threads(1)  # more would spend their time waiting for each other
     env, episodes = stored.config.env, arguments.episodes
+    opponent = arguments.opponent or stored.config.evaluator.opponent
+    rival = load_rival(opponent, env, stored.spec)
     # Whatever the user's code prints is no part of the answer.
     with redirect_stdout(sys.stderr), Arena(env, stored.spec) as arena:
         if arena.fleet.describe() != stored.spec:
             raise UsageError(f"The spaces of {env.id} have changed since this agent was trained.")
         planner = load_planner(stored, arguments.simulations, arguments.device)
-        score = arena.score(planner, episodes, fresh_episodes(arguments.seed))
+        score = arena.score(planner, episodes, fresh_episodes(arguments.seed), rival)
     report = _report(stored, score, arguments.simulations)
+    if stored.spec.is_game:
+        report["match"] = _match(score, opponent)
     print(json.dumps(report) if arguments.json else _in_words(report, env.id), flush=True)
     if video:
         fps = arguments.fps or watchable_fps(arena.steps / episodes)
         with redirect_stdout(sys.stderr), Arena(env, stored.spec, filmed=True) as studio:
-            pictures = studio.film(planner, episodes, fresh_episodes(arguments.seed))
+            pictures = studio.film(planner, episodes, fresh_episodes(arguments.seed), rival)
             write_atomically(
                 video, encode(itertools.islice(pictures, arguments.seconds * fps), fps)
             )
@@ -64,6 +75,12 @@ def _report(stored: StoredAgent, score: Score, simulations: int | None) -> dict[
     }
 
 
+def _match(score: Score, opponent: str) -> dict[str, Any]:
+    tally = Tally.of(score.returns)
+    rating = Rating(0, 0).after(tally).scalars("rating")
+    return {"opponent": opponent, **tally._asdict(), "points": tally.points, **rating}
+
+
 def _in_words(report: dict[str, Any], env_id: str) -> str:
     count, simulations = len(report["returns"]), report["simulations"]
     how = f"{simulations} simulation{'s' * (simulations > 1)}" if simulations else "no search"
@@ -73,6 +90,8 @@ def _in_words(report: dict[str, Any], env_id: str) -> str:
     ]
     if interval := report["confidence_interval"]:
         lines.append(f"95% confidence interval: {interval[0]:.5g} to {interval[1]:.5g}")
+    if match := report.get("match"):
+        lines.append(_MATCH.format_map(match))
     if (normalized := report["human_normalized"]) is not None:
         lines.append(f"Human-normalised score: {normalized:.3f}")
     if cut := report["cut_episodes"]:

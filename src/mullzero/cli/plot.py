@@ -13,6 +13,7 @@ from mullzero.runs.curves import Logged, find_runs
 from mullzero.runs.plot import plot
 
 _X_SCALARS = {"steps": "env_steps", "updates": "updates", "time": "seconds"}
+_OF_GAMES = ["rating", "eval_wins", "eval_draws", "eval_losses"]
 
 
 def run(arguments: Namespace) -> int:
@@ -25,14 +26,16 @@ def run(arguments: Namespace) -> int:
     everyone = runs + [run for group in groups.values() for run in group]
     if not everyone:
         raise UsageError("There is nothing to draw. Give the folders of some runs.")
-    if any(run.has(arguments.y) for run in everyone):  # or else drawing says what they do have
-        for path in dict.fromkeys(run.path for run in everyone if not run.has(arguments.y)):
-            print(f"Leaving out {path}, which has recorded no {arguments.y}.")
+    are_games = not arguments.y and all(run.has("rating") for run in everyone)
+    y, *beside = _OF_GAMES if are_games else [arguments.y or "eval_return"]
+    if any(run.has(y) for run in everyone):  # or else drawing says what they do have
+        for path in dict.fromkeys(run.path for run in everyone if not run.has(y)):
+            print(f"Leaving out {path}, which has recorded no {y}.")
         for some in (runs, *groups.values()):
-            some[:] = [run for run in some if run.has(arguments.y)]
+            some[:] = [run for run in some if run.has(y)]
     played = any(row["env_steps"] for run in everyone for row in run.rows)
     x = _X_SCALARS[arguments.x or ("steps" if played else "updates")]
-    picture = plot(runs, groups, x=x, y=arguments.y, title=arguments.title, kind=kind)
+    picture = plot(runs, groups, x=x, y=y, title=arguments.title, kind=kind, beside=beside)
     write_atomically(arguments.output, picture)
     print(f"Wrote {arguments.output}")
     return 0

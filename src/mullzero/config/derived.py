@@ -26,6 +26,7 @@ class Traits:
     has_pictures: bool = False
     is_table: bool = False
     """An observation is one state's number, so that no state says anything about another."""
+    is_game: bool = False
 
     @classmethod
     def of(cls, spec: EnvSpec) -> Self:
@@ -37,6 +38,7 @@ class Traits:
             has_many_actions=spec.action_size > (1 if spec.continuous else _FEW_ACTIONS),
             has_pictures=spec.has_pictures,
             is_table=is_number and not spec.has_history,
+            is_game=spec.is_game,
         )
 
 

@@ -42,7 +42,8 @@ class EnvConfig(Section):
     """The environment. For an Atari game, the keys left unset follow the Atari 100k protocol."""
 
     id: str = Field(min_length=1)
-    """A Gymnasium id, `module:factory`, `ALE/Pong-v5`, `MinAtar/Breakout-v1` or `dmc/cup-catch`."""
+    """A Gymnasium id, `module:factory`, `ALE/Pong-v5`, `MinAtar/Breakout-v1`, `dmc/cup-catch`,
+    `openspiel/connect_four` or `pettingzoo/tictactoe_v3`."""
     family: Family | None = None
     """Lets `id` be the short name of a game or task, such as `Breakout` or `reacher-easy`."""
     kwargs: dict[str, JsonValue] = Field(default={})
@@ -71,6 +72,9 @@ class EnvConfig(Section):
     masks: Literal["auto", "info"] = "auto"
     """Where legal actions are read. `info`: only in `info["action_mask"]`. `auto`: failing that, in
     the observation's entry `action_mask`, or from a method `action_masks()`."""
+    symmetries: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
+    """Those of a game, to train on: `module:function`, from an observation and a policy to a list
+    of such pairs."""
     max_episode_steps: PositiveInt | None = None
     """Steps after which a training episode is cut off."""
     eval_max_episode_steps: PositiveInt | None = None

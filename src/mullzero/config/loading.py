@@ -26,7 +26,7 @@ Keys = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
 _TYPE_TRIED = re.compile(r"constrained-\w+|[\w-]+\[.*\]")
-_ENVIRONMENT_ID = re.compile(r".*(-v\d+|:[\w.]+)|dmc/.+")
+_ENVIRONMENT_ID = re.compile(r".*(-v\d+|:[\w.]+)|(dmc|openspiel|pettingzoo)/.+")
 _SECTIONS = Config.model_fields.keys() - {"seed", "tls"}
 
 

@@ -21,11 +21,13 @@ PREDATED: dict[str, Any] = {
         "instances": None,
         "subprocesses": False,
         "crash_rate": 0.0,
+        "symmetries": None,
     },
     "targets": {"final_lambda": None},
     "loss": {"value_trains_dynamics": True},
     "search": {"uniform_prior": 0.0},
     "actor": {"exploration": 0.0},
+    "evaluator": {"opponent": "random"},
     "learner": {"decay_matrices_only": False, "average_updates": 1},
 }
 """For each key that is newer than release 0.1, nested: the value that behaves as before."""

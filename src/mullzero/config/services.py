@@ -77,6 +77,9 @@ class EvaluatorConfig(InferenceConfig):
     """The episodes of one evaluation."""
     confirm_episodes: Annotated[int, Field(ge=2)] = 100
     """The fresh episodes that must confirm `budget.target_return` before the run stops."""
+    opponent: PathText = "random"
+    """Whom a game's agent is scored against: `random`, `mcts:N` for OpenSpiel's bot with N
+    simulations, or another run's folder or exported file."""
 
 
 class LearnerConfig(OptimizerConfig):

@@ -11,11 +11,13 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from mullzero.config.env import EnvConfig, atari_game
-from mullzero.data.actions import are_legal
+from mullzero.data.actions import are_legal, random_actions
 from mullzero.data.records import Array
-from mullzero.envs.loading import has_time_limit, load
+from mullzero.envs.game import Game, check_game
+from mullzero.envs.loading import has_time_limit, load, load_function
 from mullzero.envs.masks import mask_source, masks_in_info
 from mullzero.envs.spaces import spec_of
+from mullzero.envs.symmetries import symmetries_of
 from mullzero.envs.translator import Translator
 from mullzero.errors import CrashError, EnvError, MullZeroError, UsageError
 from mullzero.spec import EnvSpec
@@ -29,6 +31,7 @@ class Observation:
     frame: Array  # a fresh array of the spec's frame shape and dtype
     legal: Array | None  # bool [A]; None if there is no mask, or the game is over
     replaced: int = 0  # readings in it that were not finite
+    mover: int = 0  # in a game, the player whose view this is
 
 
 @dataclass(slots=True)
@@ -41,6 +44,7 @@ class Transition:
     game_over: bool  # the episode ended, and not by a lost life that the game outlasts
     info: dict[str, Any] = field(default_factory=dict)  # the environment's own, not a copy
     hit_default_limit: bool = False  # of evaluation, which nobody chose
+    turn: int = 1  # who acts next: 1 the same player, -1 the other, 0 nobody
 
 
 class _RaisedError(Exception):
@@ -59,7 +63,19 @@ def _simulated(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> An
 def describe(config: EnvConfig) -> EnvSpec:
     """Build the environment once, to learn its spaces or to refuse them."""
     with Environment(config, seed=0, training=False) as env:
+        if env.game:  # whether it is zero-sum may only show at the end
+            _play_at_random(env)
         return env.spec
+
+
+def _play_at_random(env: "Environment") -> None:
+    observation, rng = env.reset(), np.random.default_rng(0)
+    while True:
+        legal = np.ones(env.spec.action_size, bool) if observation.legal is None else observation.legal
+        transition = env.step(random_actions(env.spec, legal[None], rng)[0])
+        if transition.game_over:
+            return
+        observation = transition.observation
 
 
 class Environment:
@@ -73,6 +89,7 @@ class Environment:
             self._simulator = _simulated(load, config, render=render or config.pixels)
         except Exception as error:
             raise self._blame(error, "while being built") from error
+        self.game = self._simulator if isinstance(self._simulator, Game) else None
         try:
             self.recast(config, seed=seed, training=training)
         except MullZeroError:
@@ -95,6 +112,7 @@ class Environment:
         try:
             masks = mask_source(config, self._env.observation_space, self._env)
             self.spec = spec_of(config, self._observation_space(), self._env.action_space, masks)
+            self.spec = self._with_rules(self.spec)
             self._env = masks_in_info(self._env, self.spec.mask_source)
         except Exception as error:
             raise self._blame(error, "while being built") from error
@@ -118,6 +136,7 @@ class Environment:
 
     def step(self, action: int | Array) -> Transition:
         self._steps += 1
+        mover = self._mover()
         try:
             raw, reward, terminated, truncated, info = self._act(action)
             is_cut = self._steps >= self._limit and not (terminated or truncated)
@@ -140,7 +159,13 @@ class Environment:
             (terminated, truncated, game_over),
             is_cut and self._has_default_limit,
         )
-        return Transition(observation, reward, raw_reward, *endings, info, hit_default)
+        turn = 0 if terminated else 1 if observation.mover == mover else -1
+        return Transition(observation, reward, raw_reward, *endings, info, hit_default, turn)
+
+    def suggest(self, simulations: int, seed: int) -> int:
+        """In a game, the move of OpenSpiel's MCTS bot."""
+        assert self.game
+        return self.game.suggest(simulations, seed)
 
     def render(self) -> Array:
         """uint8 [H, W, 3]. The environment must have been built with `render=True`."""
@@ -163,6 +188,20 @@ class Environment:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _with_rules(self, spec: EnvSpec) -> EnvSpec:
+        config = self._config
+        if not self.game:
+            if config.symmetries:
+                raise UsageError(f"{config.id} is no game of two players, so unset env.symmetries.")
+            return spec
+        check_game(config, spec)
+        function = load_function("env.symmetries", config.symmetries) if config.symmetries else None
+        symmetries = symmetries_of(function, spec) if function else ()
+        return spec.model_copy(update={"is_game": True, "symmetries": symmetries})
+
+    def _mover(self) -> int:
+        return self.game.mover if self.game else 0
 
     def _observation_space(self) -> Any:
         if not self._config.pixels:
@@ -209,7 +248,8 @@ class Environment:
         )
         if self._config.replace_non_finite == "previous":
             self._latest = frame.copy()
-        return Observation(frame, translator.legal(mask), translator.replaced - before)
+        replaced = translator.replaced - before
+        return Observation(frame, translator.legal(mask), replaced, self._mover())
 
     def _blame(self, error: Exception, when: str) -> MullZeroError:
         """The traceback goes in the message, since only that reaches the user from a service."""

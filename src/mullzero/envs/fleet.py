@@ -65,6 +65,11 @@ class Fleet(ExitStack):
         calls = {index: self._instances[index].begin("step", action) for index, action in pairs}
         return [self._result(index, call) for index, call in calls.items()]
 
+    def suggest(self, seeds: Mapping[int, int], simulations: int) -> list[int]:
+        """The moves of OpenSpiel's MCTS bot."""
+        calls = [self._instances[i].begin("suggest", simulations, seed) for i, seed in seeds.items()]
+        return [call() for call in calls]
+
     def render(self, index: int) -> Array:
         picture: Array = self._instances[index].begin("render")()
         return picture

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from types import ModuleType
 from typing import Any
 
@@ -13,7 +13,7 @@ from gymnasium.wrappers import TimeLimit
 
 from mullzero.base.importing import needs_extra, search_working_folder
 from mullzero.config.env import EnvConfig, atari_game, qualify
-from mullzero.envs import minatar
+from mullzero.envs import minatar, openspiel, pettingzoo
 from mullzero.envs.atari import Atari
 from mullzero.envs.dmc import Control
 from mullzero.envs.legacy import AnyApi, layers
@@ -24,7 +24,7 @@ from mullzero.errors import UsageError
 Env = gymnasium.Env[Any, Any]
 
 _EXTRAS = {"ale_py": "atari", "minatar": "minatar", "dm_control": "dmc", "gym": "gym"}
-_EXTRAS |= {"minigrid": "minigrid"}
+_EXTRAS |= {"minigrid": "minigrid", "pettingzoo": "pettingzoo"}
 _MINIGRID_IDS = ("MiniGrid-", "BabyAI-")
 
 
@@ -36,6 +36,10 @@ def load(config: EnvConfig, *, render: bool) -> Env:
             return minatar.MinAtar(config)
         if config.id.startswith("dmc/"):
             return Control(config, render=render)
+        if config.id.startswith(openspiel.PREFIX):
+            return openspiel.OpenSpiel(config)
+        if config.id.startswith(pettingzoo.PREFIX):
+            return _load_classic_game(config, render)
         return _load_by_name(config, render)
     except gymnasium.error.DependencyNotInstalled as error:
         raise UsageError(f"Environment {config.id} lacks a package: {error}") from None
@@ -68,14 +72,25 @@ def reward_threshold(config: EnvConfig) -> float | None:
     return None if spec is None or spec.reward_threshold is None else float(spec.reward_threshold)
 
 
+def load_function(key: str, path: str) -> Callable[..., Any]:
+    """The one that a key names as `module:function`."""
+    module_name, _, name = path.partition(":")
+    function = getattr(_import_from_working_folder(module_name), name, None)
+    if not callable(function):
+        raise UsageError(f"{key}: the module {module_name} has no function {name}.")
+    return function  # type: ignore[no-any-return]
+
+
 def _load_by_name(config: EnvConfig, render: bool) -> Env:
     module_name, _, name = config.id.rpartition(":")
     if not module_name and name.startswith(_MINIGRID_IDS) and name not in gymnasium.registry:
         module_name = "minigrid"  # which registers them
     module = _import_from_working_folder(module_name) if module_name else None
     factory = reduce(lambda owner, key: getattr(owner, key, None), name.split("."), module)
+    if isinstance(factory, ModuleType):  # as PettingZoo's games are
+        factory = getattr(factory, "env", None)
     if callable(factory):
-        return _call(factory, config.kwargs, render)
+        return _call(factory, config.id, config.kwargs, render)
     # Importing the module may have registered the id with `gym`, which is otherwise not loaded.
     gym = sys.modules.get("gym") if module else None
     if gym and name in gym.envs.registry and (module is gym or name not in gymnasium.registry):
@@ -93,6 +108,21 @@ def _load_by_name(config: EnvConfig, render: bool) -> Env:
     raise unknown_id(config.id, _known_ids())
 
 
+def _load_classic_game(config: EnvConfig, render: bool) -> Env:
+    library = _import_from_working_folder("pettingzoo")
+    ids = {
+        f"{pettingzoo.PREFIX}{spec.name}_v{spec.version}": registered
+        for registered, spec in library.aec_registry.items()
+        if spec.namespace == "classic"
+    }
+    if config.id not in ids:
+        raise unknown_id(config.id, ids)
+    try:
+        return _call(partial(library.make, "aec", ids[config.id]), config.id, config.kwargs, render)
+    except library.env_registry.exceptions.FailedToImport as error:
+        raise UsageError(f"Environment {config.id} lacks a package: {error}") from None
+
+
 def _import_from_working_folder(name: str) -> ModuleType:
     folder = search_working_folder()
     try:
@@ -106,12 +136,13 @@ def _import_from_working_folder(name: str) -> ModuleType:
         raise UsageError(f"There is no module {name}, in {folder} or installed.") from None
 
 
-def _call(factory: Callable[..., Any], kwargs: dict[str, Any], render: bool) -> Env:
+def _call(factory: Callable[..., Any], name: str, kwargs: dict[str, Any], render: bool) -> Env:
     if render:
         parameters = inspect.signature(factory).parameters.values()
         if any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters):
             kwargs = {"render_mode": "rgb_array"} | kwargs
-    return AnyApi(factory(**kwargs))
+    env = factory(**kwargs)
+    return pettingzoo.PettingZoo(env, name) if pettingzoo.has_agents(env) else AnyApi(env)
 
 
 def _load_from_gym(gym: ModuleType, name: str, config: EnvConfig, render: bool) -> Env:
@@ -119,7 +150,7 @@ def _load_from_gym(gym: ModuleType, name: str, config: EnvConfig, render: bool) 
     spec = gym.envs.registry[name]
     entry = spec.entry_point
     factory = entry if callable(entry) else gym.envs.registration.load(entry)
-    env = _call(factory, spec.kwargs | config.kwargs, render)
+    env = _call(factory, config.id, spec.kwargs | config.kwargs, render)
     return TimeLimit(env, spec.max_episode_steps) if spec.max_episode_steps else env
 
 

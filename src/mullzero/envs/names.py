@@ -18,4 +18,4 @@ def unknown_id(env_id: str, known: Iterable[str]) -> UsageError:
 
 
 def _bare_name(env_id: str) -> str:
-    return re.sub(r"^.*[/:]|(NoFrameskip|Deterministic)?-v\d+$", "", env_id).lower()
+    return re.sub(r"^.*[/:]|(NoFrameskip|Deterministic)?[-_]v\d+$", "", env_id).lower()

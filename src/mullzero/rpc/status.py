@@ -1,7 +1,7 @@
 """The state of a run, for whoever watches it."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Iterable
 from datetime import timedelta
 
@@ -14,6 +14,11 @@ from mullzero.v1.param_server_pb2_grpc import ParamServerServiceStub
 
 STRIDE_STEPS = 100
 """Whoever follows the steps hears of each multiple of this, and not only once a second."""
+
+_MATCHES = (
+    "won {eval_wins:.0%} drew {eval_draws:.0%} lost {eval_losses:.0%}  "
+    "rating {rating:.0f} ±{rating_margin:.0f}"
+)
 
 
 async def watch_status(
@@ -52,6 +57,8 @@ def headline(status: pb.WatchStatusResponse) -> str:
         parts.append(f"training return {status.train_return:.4g}")
     if status.HasField("score"):
         parts.append(f"score {status.score:.4g}")
+    elif status.matches:
+        parts.append(_MATCHES.format_map(defaultdict(float, status.matches)))
     elif status.HasField("eval_return"):
         parts.append(f"eval {status.eval_return:.4g} (best {status.best_return:.4g})")
     return "  ".join(parts)

@@ -1,6 +1,7 @@
 """Draws learning curves: a panel for each environment, a line and a band for each group."""
 
 import io
+import itertools
 import math
 import textwrap
 from collections import defaultdict
@@ -21,6 +22,9 @@ _MOST_IN_ONE_ROW = 3
 _AXIS_LABELS = {
     "env_steps": "environment steps",
     "eval_return": "evaluation return",
+    "eval_wins": "share won",
+    "eval_draws": "share drawn",
+    "eval_losses": "share lost",
     "train_return": "training return",
 }
 _STYLE: dict[Any, object] = {
@@ -36,23 +40,28 @@ _STYLE: dict[Any, object] = {
 
 
 def plot(
-    runs: Sequence[Logged], groups: Groups, *, x: str, y: str, title: str | None, kind: str
+    runs: Sequence[Logged], groups: Groups, *, x: str, y: str, title: str | None, kind: str, beside: Sequence[str] = ()
 ) -> bytes:
-    """A `png` or `svg` file. `runs` are grouped by their settings, and `groups` as they are."""
+    """A `png` or `svg` file. `runs` are grouped by their settings, and `groups` as they are.
+
+    The scalars `beside` `y` get panels of their own.
+    """
     panels = _panels(runs, groups)
     labels = dict.fromkeys(label for panel in panels.values() for label in panel)
     numbers = {label: number for number, label in enumerate(labels)}
     lines = {}
-    columns = len(panels) if len(panels) <= _MOST_IN_ONE_ROW else math.ceil(math.sqrt(len(panels)))
-    rows = math.ceil(len(panels) / columns)
+    cells = list(itertools.product(panels, (y, *beside)))
+    columns = len(cells) if len(cells) <= _MOST_IN_ONE_ROW else math.ceil(math.sqrt(len(cells)))
+    rows = math.ceil(len(cells) / columns)
     with matplotlib.rc_context(_STYLE):
         figure = Figure((3 + 3.4 * columns, 0.8 + 2.8 * rows), layout="constrained")
-        for number, (environment, panel) in enumerate(panels.items(), 1):
+        for number, (environment, scalar) in enumerate(cells, 1):
             axes = figure.add_subplot(rows, columns, number)
-            for label, group in panel.items():
-                lines[label] = _draw(axes, group, x, y, numbers[label])
+            for label, group in panels[environment].items():
+                lines[label] = _draw(axes, group, x, scalar, numbers[label])
             axes.set_title(title if title and len(panels) == 1 else environment)
-            axes.set(xlabel=_AXIS_LABELS.get(x, x), ylabel=_AXIS_LABELS.get(y, y), xlim=(0, None))
+            axes.set(xlabel=_AXIS_LABELS.get(x, x), ylabel=_AXIS_LABELS.get(scalar, scalar))
+            axes.set_xlim(0, None)
             if x != "seconds":
                 axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         if title and len(panels) > 1:
@@ -82,6 +91,9 @@ def _draw(axes: Axes, group: Sequence[Logged], x: str, y: str, number: int) -> L
     curves = [run.curve(x, y) for run in group]
     band = Band.over(curves)
     axes.fill_between(band.x, band.low, band.high, color=colour, alpha=0.2, linewidth=0)
+    if len(group) == 1 and group[0].has(margin := f"{y}_margin"):
+        (xs, ys), (_, margins) = curves[0], group[0].curve(x, margin)
+        axes.fill_between(xs, ys - margins, ys + margins, color=colour, alpha=0.2, linewidth=0)
     axes.scatter([xs[-1] for xs, _ in curves], [ys[-1] for _, ys in curves], 14, colour)
     return axes.plot(band.x, band.mean, color=colour, linestyle=dashes)[0]
 

@@ -72,6 +72,7 @@ class RunRecord(BaseModel):
     reward_offset: float = 0.0
     eval_return: float | None = None
     best_return: float | None = None
+    matches: dict[str, float] = {}  # of a game's latest evaluation
     fresh_returns: list[float] = []  # of the best weights, at the end
     fresh_info: dict[str, float] = {}  # of the same episodes
     wall_seconds: float = 0.0
@@ -161,6 +162,7 @@ class RunRecord(BaseModel):
             eval_return=self.eval_return,
             best_return=self.best_return,
             score=self.score,
+            matches=self.matches,
         )
 
     def has_more_to_do(self, config: Config) -> bool:

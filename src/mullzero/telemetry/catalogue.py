@@ -17,6 +17,20 @@ SHARED_METRICS = {
 }
 """Those that more than one role has."""
 
+MATCH_METRICS = {
+    "eval_wins": "In a game, the share that the latest weights won against evaluator.opponent.",
+    "eval_draws": "The share that they drew.",
+    "eval_losses": "The share that they lost.",
+    "champion_wins": "The share that they won against the best weights before them.",
+    "champion_draws": "The share that they drew.",
+    "champion_losses": "The share that they lost.",
+    "rating": "Their Elo rating, where that opponent has 0.",
+    "rating_margin": "Half the width of its 95% interval.",
+    "best_rating": "That of the best weights.",
+    "best_rating_margin": "Half the width of its 95% interval.",
+}
+"""The evaluator reports them to the parameter server."""
+
 METRICS = SHARED_METRICS | {
     # Parameter server
     "phase": "1 warm-up, 2 training, 3 draining, 4 final evaluation, 5 done.",
@@ -57,6 +71,7 @@ METRICS = SHARED_METRICS | {
     "policy_loss": "Its policy term.",
     "reward_loss": "Its reward term.",
     "consistency_loss": "Its consistency term.",
+    "rules_loss": "In a game, its term for who moves next and which moves are legal.",
     "policy_entropy": "Mean entropy of the policy, in nats.",
     "value_error": "Mean absolute error of the value, after the reward scale.",
     "latent_spread": "The standard deviation of a latent state's numbers over a batch.",
@@ -73,4 +88,4 @@ METRICS = SHARED_METRICS | {
     "evaluations_total": "Evaluations finished.",
     "cut_episodes_total": "Evaluation episodes cut at the default limit, or by repeated crashes.",
 }
-METRICS |= GRADIENT_METRICS
+METRICS |= MATCH_METRICS | GRADIENT_METRICS

@@ -1,0 +1,54 @@
+"""Who acts in each environment of an arena. With one player, that is always the agent."""
+
+import numpy as np
+
+from mullzero.agent.rivals import Positions, Rival
+from mullzero.data.records import Array
+from mullzero.data.views import Views
+from mullzero.envs import Transition
+from mullzero.envs.fleet import Fleet
+from mullzero.planner import Planner
+from mullzero.spec import EnvSpec
+
+_LONGEST_OPENING = 4
+
+
+class Seats:
+    """Against a rival that does not vary its play, games open with a few random moves."""
+
+    def __init__(self, count: int, spec: EnvSpec, rival: Rival, fleet: Fleet) -> None:
+        self._spec, self._rival, self._fleet = spec, rival, fleet
+        self._is_own = np.ones(count, bool)
+        self._openings: list[list[float]] = [[] for _ in range(count)]  # a draw for each move
+
+    def begin(self, index: int, side: int, mover: int, seed: int) -> None:
+        """The agent is the player `side`. One seed gives one opening."""
+        self._is_own[index] = side == mover
+        if not self._rival.varies:
+            rng = np.random.default_rng(seed)
+            self._openings[index] = rng.random(1 + rng.integers(_LONGEST_OPENING)).tolist()
+
+    def actions(
+        self, planner: Planner, indices: Array, views: Views, rng: np.random.Generator
+    ) -> Array:
+        inputs, legal = views.inputs(indices), views.legal(indices)
+        if not self._spec.is_game:
+            return planner.plan(inputs, legal, rng, explore=False).action
+        legal = np.ones((len(indices), self._spec.action_size), bool) if legal is None else legal
+        actions = np.empty(len(indices), np.int64)
+        opens = np.array([bool(self._openings[index]) for index in indices])
+        for row in np.flatnonzero(opens):
+            moves = np.flatnonzero(legal[row])
+            actions[row] = moves[int(self._openings[indices[row]].pop() * len(moves))]
+        if (own := self._is_own[indices] & ~opens).any():
+            actions[own] = planner.plan(inputs[own], legal[own], rng, explore=False).action
+        if (other := ~(own | opens)).any():
+            positions = Positions(self._fleet, indices[other], inputs[other], legal[other])
+            actions[other] = self._rival.moves(positions, rng)
+        return actions
+
+    def settle(self, index: int, transition: Transition) -> float:
+        """Pass the turn on. Returns what the step has earned the agent."""
+        was_own = self._is_own[index]
+        self._is_own[index] ^= transition.turn < 0
+        return transition.raw_reward if was_own else -transition.raw_reward

@@ -1,0 +1,96 @@
+"""`mullzero play`"""
+
+import secrets
+from argparse import Namespace
+
+import numpy as np
+
+from mullzero.agent.agent import load_planner
+from mullzero.agent.sparring import Sparring
+from mullzero.envs import Environment
+from mullzero.errors import UsageError
+from mullzero.runs.stored_agent import StoredAgent
+
+_HELP = "Type a move's number or name, hint, undo or quit."
+_THOUGHTS_SHOWN = 3
+
+
+def run(arguments: Namespace) -> int:
+    stored = StoredAgent.find(arguments.path, arguments.weights)
+    if not stored.spec.is_game:
+        raise UsageError(
+            f"{stored.config.env.id} is no game of two players. Watch its agent with "
+            "`mullzero eval --video`."
+        )
+    planner = load_planner(stored, arguments.simulations, "cpu")
+    seed = secrets.randbits(31) if arguments.seed is None else arguments.seed
+    with Environment(stored.config.env, seed=seed, training=False) as env:
+        if env.spec != stored.spec:
+            raise UsageError(
+                f"The spaces of {stored.config.env.id} have changed since this agent was trained."
+            )
+        sparring = Sparring(stored, planner, env, seed=seed, begins=arguments.side == "first")
+        print(_HELP)
+        while _take_turn(sparring):
+            pass
+    return 0
+
+
+def _take_turn(sparring: Sparring) -> bool:
+    """Returns whether to go on."""
+    print(f"\n{sparring.game.board()}\n")
+    if sparring.is_over:
+        outcome = ("A draw.", "You win.", "The agent wins.")[int(np.sign(sparring.earned))]
+        print(f"{outcome} Type undo, or anything else to leave.")
+        return _ask() == "undo" and sparring.undo()
+    moves = sparring.moves()
+    if not sparring.is_persons_turn:
+        sparring.play(_think_aloud(sparring, "The agent plays", "itself"))
+        return True
+    print("Your moves:", ", ".join(_label(move, moves) for move in moves))
+    while (typed := _ask()) not in ("quit", "exit", "q"):
+        if typed == "hint":
+            _think_aloud(sparring, "The agent would play", "you")
+        elif typed == "undo":
+            if sparring.undo():
+                return True
+            print("You have made no move yet.")
+        elif (move := _meant(typed, moves)) is not None:
+            sparring.play(move)
+            return True
+        else:
+            print(f"{typed!r} is no legal move. {_HELP}")
+    return False
+
+
+def _ask() -> str:
+    """The end of the input means `quit`."""
+    try:
+        return input("> ").strip().lower()
+    except EOFError:
+        return "quit"
+
+
+def _meant(typed: str, moves: dict[int, str]) -> int | None:
+    """A number comes first. A name counts only if it is that of one move."""
+    if typed in map(str, moves):
+        return int(typed)
+    named = [move for move, name in moves.items() if _plain(name) == _plain(typed)]
+    return named[0] if len(named) == 1 else None
+
+
+def _plain(name: str) -> str:
+    return "".join(name.lower().split())
+
+
+def _label(move: int, moves: dict[int, str]) -> str:
+    return str(move) if moves[move] == str(move) else f"{move} [{moves[move]}]"
+
+
+def _think_aloud(sparring: Sparring, opening: str, mover: str) -> int:
+    thought, moves = sparring.think(), sparring.moves()
+    likeliest = sorted(moves, key=lambda move: -thought.policy[move])[:_THOUGHTS_SHOWN]
+    weighed = ", ".join(f"{_label(move, moves)} {thought.policy[move]:.0%}" for move in likeliest)
+    print(f"{opening} {_label(thought.action, moves)}, and expects {thought.value:+.2f} for {mover}.")
+    print(f"It weighed {weighed}.")
+    return int(thought.action)

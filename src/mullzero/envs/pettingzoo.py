@@ -1,0 +1,64 @@
+"""PettingZoo's turn-based (AEC) environments. Known by their attributes, so it is not imported."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mullzero.envs.game import Game, Look, unfit_game
+
+PREFIX = "pettingzoo/"
+"""Before the name of one of its classic games."""
+
+_PIECES = ".XO"
+
+
+def has_agents(env: Any) -> bool:
+    return hasattr(env, "possible_agents")
+
+
+class PettingZoo(Game):
+    def __init__(self, env: Any, name: str) -> None:
+        super().__init__(name)
+        self.env, self._agents = env, list(env.possible_agents)
+        if len(self._agents) != 2:
+            raise unfit_game(name, f"its number of players is {len(self._agents)}")
+        if not hasattr(env, "observe") or getattr(env, "metadata", {}).get("is_parallelizable"):
+            raise unfit_game(name, "its moves are simultaneous")
+        first, second = ((env.observation_space(a), env.action_space(a)) for a in self._agents)
+        if first != second:
+            raise unfit_game(name, "its players have different spaces, where one network plays both")
+        self.observation_space, self.action_space = first
+
+    def render(self) -> Any:
+        return self.env.render() if getattr(self.env, "render_mode", None) else None
+
+    def close(self) -> None:
+        self.env.close()
+
+    def board(self) -> str:
+        """Its own text if it has any. Or else what the first player sees, with X for its pieces."""
+        if "ansi" in getattr(self.env, "metadata", {}).get("render_modes", ()):
+            self.env.unwrapped.render_mode = "ansi"
+            return str(self.env.unwrapped.render()).rstrip()
+        seen = self.env.observe(self._agents[0])
+        seen = seen.get("observation", seen) if isinstance(seen, Mapping) else seen
+        if np.ndim(seen) != 3 or seen.shape[2] < 2:
+            return str(seen)
+        cells = np.where(seen[..., 0], 1, np.where(seen[..., 1], 2, 0))
+        return "\n".join(" ".join(_PIECES[cell] for cell in row) for row in cells)
+
+    def _begin(self, seed: int | None) -> int:
+        self.env.reset(seed=seed)
+        return self._agents.index(self.env.agent_selection)
+
+    def _move(self, action: Any) -> tuple[list[float], bool, bool, int]:
+        env = self.env
+        env.step(action)
+        rewards = [float(env.rewards.get(agent, 0)) for agent in self._agents]
+        endings = any(env.terminations.values()), any(env.truncations.values())
+        return rewards, *endings, self._agents.index(env.agent_selection)
+
+    def _look(self, *, is_over: bool) -> Look:
+        agent = self._agents[self.mover]
+        return self.env.observe(agent), dict(self.env.infos.get(agent, {}))
