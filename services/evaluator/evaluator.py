@@ -112,7 +112,12 @@ class Evaluator:
         return replace(judgement, matches=matches, holds_title=wins)
 
     def _play(
-        self, weights: Published, episodes: int, purpose: str, number: int, rival: Rival | None = None
+        self,
+        weights: Published,
+        episodes: int,
+        purpose: str,
+        number: int,
+        rival: Rival | None = None,
     ) -> Generator[None, None, Score]:
         self._player.use(weights)
         returns, rng = [0.0] * episodes, generator(self._config.seed, purpose, number)

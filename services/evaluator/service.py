@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Generator
-from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 
 from mullzero.base.waiting import first_of
@@ -117,8 +117,7 @@ class EvaluatorService(Service):
 
 
 async def _best(peer: Peer) -> Published:
-    async with aclosing(watch(peer, pb.SLOT_BEST)) as versions:
-        return await anext(versions)
+    return await anext(watch(peer, pb.SLOT_BEST))
 
 
 def _is_news(version: int, judged: int) -> bool:

@@ -126,7 +126,11 @@ class Arena(ExitStack):
                 yield self.fleet.render(0)
 
     def play(
-        self, planner: Planner, returns: list[float], rng: np.random.Generator, rival: Rival | None = None
+        self,
+        planner: Planner,
+        returns: list[float],
+        rng: np.random.Generator,
+        rival: Rival | None = None,
     ) -> Iterator[None]:
         """Put an episode's return in each entry of `returns`, pausing after every step.
 

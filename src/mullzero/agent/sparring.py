@@ -38,7 +38,9 @@ class Sparring:
         views, row = Views(1, self._env.spec), np.zeros(1, int)
         views.start(0, self._observation.frame, self._observation.legal)
         rng = np.random.default_rng(self._seed)
-        found, values = self._planner.search(views.inputs(row), views.legal(row), rng, explore=False)
+        found, values = self._planner.search(
+            views.inputs(row), views.legal(row), rng, explore=False
+        )
         return explain_root(
             found,
             0,

@@ -91,6 +91,8 @@ def _think_aloud(sparring: Sparring, opening: str, mover: str) -> int:
     thought, moves = sparring.think(), sparring.moves()
     likeliest = sorted(moves, key=lambda move: -thought.policy[move])[:_THOUGHTS_SHOWN]
     weighed = ", ".join(f"{_label(move, moves)} {thought.policy[move]:.0%}" for move in likeliest)
-    print(f"{opening} {_label(thought.action, moves)}, and expects {thought.value:+.2f} for {mover}.")
+    print(
+        f"{opening} {_label(thought.action, moves)}, and expects {thought.value:+.2f} for {mover}."
+    )
     print(f"It weighed {weighed}.")
     return int(thought.action)

@@ -10,6 +10,8 @@ from mullzero.config.pace import BudgetConfig
 Keys = dict[str, Any]
 
 _SHORT_RUN_STEPS = 30_000
+_SMALL_GAME_STEPS = 300_000
+_GAME_EVALUATIONS = 20
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ def recipe_keys(budget: BudgetConfig, traits: Traits, given: Mapping[str, Any]) 
         *_network(traits, is_long=is_long),
         *_targets(traits, is_long=is_long),
         *_training(traits, is_long=is_long),
+        *(_game(traits, budget) if traits.is_game else ()),
     ]
     kept = [part for part in parts if not part.is_declined(given)]
     return {key: value for part in kept for key, value in part.keys.items()}
@@ -143,6 +146,47 @@ def _training(traits: Traits, *, is_long: bool) -> Iterator[Part]:
         },
         ["learner.optimizer"],
     )
+
+
+def _game(traits: Traits, budget: BudgetConfig) -> Iterator[Part]:
+    """Over the other parts. Moves cost little and say little, so many go into each update."""
+    steps = max(budget.env_steps, 1)
+    is_large = steps > _SMALL_GAME_STEPS
+    ratio = min(0.25, round(0.05 * (100_000 / steps) ** 0.3, 3))
+    yield Part(
+        {
+            "search.simulations": 32,
+            "search.candidates": 16,
+            "search.q_range_floor": 0.5,
+            "actor.environments": min(128, max(8, steps // 1000)),
+            "actor.exploration": 0.1,
+            "reanalyzer.ratio": 0.1,
+            "reanalyzer.weights_interval": 50,
+            "budget.updates_per_step": ratio,
+            "budget.warmup_steps": min(2000, max(100, steps // 10)),
+            "learner.batch_size": 256,
+            "replay.capacity": max(100_000, steps // 3),
+            "evaluator.episodes": 100,
+            "evaluator.weights_interval": max(100, round(ratio * steps / _GAME_EVALUATIONS)),
+            "targets.discount": 1.0,
+            "model.hidden_size": 256 if is_large else 128,
+            "model.latent_size": 128 if is_large else 64,
+            "model.channels": 32,
+            "model.downsample": 0,
+            "model.normalize_observations": not traits.has_pictures,
+            "loss.value_weight": 2,
+            **{f"model.{name}_layers": 1 for name in ("encoder", "dynamics", "head")},
+        }
+    )
+    yield Part({"learner.learning_rate": 3e-3}, ["learner.optimizer"])
+    yield Part({"targets.unroll_steps": 3}, ["model.value_prefix"])
+    yield Part(
+        {"targets.gae_lambda": 0.9, "targets.final_lambda": None, "targets.td_steps": 4},
+        ["targets.returns", "targets.aging_steps"],
+    )
+    # Rewards are scaled to about 1, and a game's seldom add up to much more.
+    atoms = {"model.value_atoms": 32, "model.reward_atoms": 16}
+    yield Part({"model.value_limit": 100, "model.reward_limit": 20, **atoms}, ["model.scalar_head"])
 
 
 def _is_brisk(traits: Traits, *, is_long: bool) -> bool:

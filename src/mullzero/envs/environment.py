@@ -71,7 +71,9 @@ def describe(config: EnvConfig) -> EnvSpec:
 def _play_at_random(env: "Environment") -> None:
     observation, rng = env.reset(), np.random.default_rng(0)
     while True:
-        legal = np.ones(env.spec.action_size, bool) if observation.legal is None else observation.legal
+        legal = (
+            np.ones(env.spec.action_size, bool) if observation.legal is None else observation.legal
+        )
         transition = env.step(random_actions(env.spec, legal[None], rng)[0])
         if transition.game_over:
             return

@@ -67,7 +67,9 @@ class Fleet(ExitStack):
 
     def suggest(self, seeds: Mapping[int, int], simulations: int) -> list[int]:
         """The moves of OpenSpiel's MCTS bot."""
-        calls = [self._instances[i].begin("suggest", simulations, seed) for i, seed in seeds.items()]
+        calls = [
+            self._instances[i].begin("suggest", simulations, seed) for i, seed in seeds.items()
+        ]
         return [call() for call in calls]
 
     def render(self, index: int) -> Array:

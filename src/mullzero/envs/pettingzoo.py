@@ -27,7 +27,9 @@ class PettingZoo(Game):
             raise unfit_game(name, "its moves are simultaneous")
         first, second = ((env.observation_space(a), env.action_space(a)) for a in self._agents)
         if first != second:
-            raise unfit_game(name, "its players have different spaces, where one network plays both")
+            raise unfit_game(
+                name, "its players have different spaces, where one network plays both"
+            )
         self.observation_space, self.action_space = first
 
     def render(self) -> Any:

@@ -133,7 +133,9 @@ def _returns(
     if config.returns == "n_step":
         return n_step_returns(reward, value, length, td_steps(drawn.age, config), discount)
     if config.returns == "gae":
-        return gae_returns(reward, value, length, gae_lambda(drawn.age, config), discount)[:, :width]
+        return gae_returns(reward, value, length, gae_lambda(drawn.age, config), discount)[
+            :, :width
+        ]
     lam = np.full(reward.shape, q_lambda(update, config))
     if drawn.approval is not None:  # An outcome says nothing of the position before a blunder.
         lam *= drawn.approval

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import grpc
 
@@ -23,6 +23,8 @@ from mullzero.v1 import param_server_pb2 as pb
 from mullzero.v1.param_server_pb2_grpc import ParamServerServiceStub
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 HEARTBEAT_SECONDS = 1.0
 PARAM_SERVER = "param_server"
@@ -125,15 +127,16 @@ class Membership:
                     self._note_waiting(role)
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def once(self, session: Callable[..., Awaitable[None]], *roles: str) -> None:
-        """As `with_peers`, until the session has run to its end."""
-        done = asyncio.Event()
+    async def once(self, session: Callable[..., Awaitable[T]], *roles: str) -> T:
+        """As `with_peers`, until the session has run to its end. Returns its result."""
+        done, results = asyncio.Event(), list[T]()
 
         async def to_the_end(*peers: Peer) -> None:
-            await session(*peers)
+            results.append(await session(*peers))
             done.set()
 
         await first_of(self.with_peers(to_the_end, *roles), done.wait())
+        return results[0]
 
     async def _hold_session(
         self, session: Callable[..., Awaitable[None]], roles: tuple[str, ...]

@@ -40,7 +40,14 @@ _STYLE: dict[Any, object] = {
 
 
 def plot(
-    runs: Sequence[Logged], groups: Groups, *, x: str, y: str, title: str | None, kind: str, beside: Sequence[str] = ()
+    runs: Sequence[Logged],
+    groups: Groups,
+    *,
+    x: str,
+    y: str,
+    title: str | None,
+    kind: str,
+    beside: Sequence[str] = (),
 ) -> bytes:
     """A `png` or `svg` file. `runs` are grouped by their settings, and `groups` as they are.
 

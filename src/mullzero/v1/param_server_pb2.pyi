@@ -281,6 +281,26 @@ class AttendResponse(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class MatchesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     RUN_ID_FIELD_NUMBER: _builtins.int
     CONFIG_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
@@ -290,6 +310,7 @@ class AttendResponse(_message.Message):
     BEST_RETURN_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
     ENV_STEPS_FIELD_NUMBER: _builtins.int
+    MATCHES_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     config: _builtins.str
     """The resolved config and the environment's spec, as JSON."""
@@ -307,6 +328,10 @@ class AttendResponse(_message.Message):
     def addresses(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Where replay and the learner are, by role. An absent one is not attending."""
 
+    @_builtins.property
+    def matches(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """In a game, those of the latest evaluation."""
+
     def __init__(
         self,
         *,
@@ -319,10 +344,11 @@ class AttendResponse(_message.Message):
         best_return: _builtins.float | None = ...,
         epoch: _builtins.int | None = ...,
         env_steps: _builtins.int = ...,
+        matches: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_best_return", b"_best_return", "_epoch", b"_epoch", "best_return", b"best_return", "epoch", b"epoch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_return", b"_best_return", "_epoch", b"_epoch", "addresses", b"addresses", "best_return", b"best_return", "config", b"config", "env_steps", b"env_steps", "epoch", b"epoch", "number", b"number", "phase", b"phase", "run_id", b"run_id", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_return", b"_best_return", "_epoch", b"_epoch", "addresses", b"addresses", "best_return", b"best_return", "config", b"config", "env_steps", b"env_steps", "epoch", b"epoch", "matches", b"matches", "number", b"number", "phase", b"phase", "run_id", b"run_id", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__best_return: _TypeAlias = _typing.Literal["best_return"]  # noqa: Y015
     _WhichOneofArgType__best_return: _TypeAlias = _typing.Literal["_best_return", b"_best_return"]  # noqa: Y015
@@ -363,6 +389,26 @@ class WatchStatusResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class MatchesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     RUN_ID_FIELD_NUMBER: _builtins.int
     PHASE_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
@@ -377,6 +423,7 @@ class WatchStatusResponse(_message.Message):
     WORKERS_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
+    MATCHES_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     phase: Global___Phase.ValueType
     outcome: _builtins.str
@@ -399,6 +446,10 @@ class WatchStatusResponse(_message.Message):
     def workers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Worker]:
         """The parameter server itself comes first."""
 
+    @_builtins.property
+    def matches(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """In a game, those of the latest evaluation."""
+
     def __init__(
         self,
         *,
@@ -416,10 +467,11 @@ class WatchStatusResponse(_message.Message):
         workers: _abc.Iterable[Global___Worker] | None = ...,
         verdict: _builtins.str = ...,
         score: _builtins.float | None = ...,
+        matches: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_best_return", b"_best_return", "_eval_return", b"_eval_return", "_score", b"_score", "_train_return", b"_train_return", "best_return", b"best_return", "eval_return", b"eval_return", "score", b"score", "train_return", b"train_return"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_return", b"_best_return", "_eval_return", b"_eval_return", "_score", b"_score", "_train_return", b"_train_return", "best_return", b"best_return", "cause", b"cause", "env_steps", b"env_steps", "env_steps_budget", b"env_steps_budget", "eval_return", b"eval_return", "outcome", b"outcome", "phase", b"phase", "run_id", b"run_id", "score", b"score", "train_return", b"train_return", "updates", b"updates", "updates_budget", b"updates_budget", "verdict", b"verdict", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_return", b"_best_return", "_eval_return", b"_eval_return", "_score", b"_score", "_train_return", b"_train_return", "best_return", b"best_return", "cause", b"cause", "env_steps", b"env_steps", "env_steps_budget", b"env_steps_budget", "eval_return", b"eval_return", "matches", b"matches", "outcome", b"outcome", "phase", b"phase", "run_id", b"run_id", "score", b"score", "train_return", b"train_return", "updates", b"updates", "updates_budget", b"updates_budget", "verdict", b"verdict", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__best_return: _TypeAlias = _typing.Literal["best_return"]  # noqa: Y015
     _WhichOneofArgType__best_return: _TypeAlias = _typing.Literal["_best_return", b"_best_return"]  # noqa: Y015
@@ -641,12 +693,33 @@ class ReportEvaluationRequest(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class MatchesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     VERSION_FIELD_NUMBER: _builtins.int
     RETURNS_FIELD_NUMBER: _builtins.int
     TARGET_REACHED_FIELD_NUMBER: _builtins.int
     FRESH_RETURNS_FIELD_NUMBER: _builtins.int
     INFO_FIELD_NUMBER: _builtins.int
     FRESH_INFO_FIELD_NUMBER: _builtins.int
+    MATCHES_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     target_reached: _builtins.bool
     """Whether a second, larger set of episodes confirmed the target."""
@@ -666,6 +739,12 @@ class ReportEvaluationRequest(_message.Message):
 
     @_builtins.property
     def fresh_info(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+    @_builtins.property
+    def matches(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """In a game, by the names of their metrics: the shares of wins, draws and losses against the
+        opponent and against the best weights, and the ratings of these weights and of the best.
+        """
+
     def __init__(
         self,
         *,
@@ -675,10 +754,11 @@ class ReportEvaluationRequest(_message.Message):
         fresh_returns: _abc.Iterable[_builtins.float] | None = ...,
         info: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         fresh_info: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        matches: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fresh_info", b"fresh_info", "fresh_returns", b"fresh_returns", "info", b"info", "returns", b"returns", "target_reached", b"target_reached", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fresh_info", b"fresh_info", "fresh_returns", b"fresh_returns", "info", b"info", "matches", b"matches", "returns", b"returns", "target_reached", b"target_reached", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -117,6 +117,7 @@ class ParamServerServiceServicer(object):
         Safe to repeat. Weights of an earlier epoch get ABORTED, except in the `best` slot. Those that
         are not finite, or whose arrays differ in shape from the run's, get INVALID_ARGUMENT. Those
         older than the slot's are ignored, and so are `best` ones that score below both it and the target.
+        In a game, matches choose the `best` ones, so there only their age counts.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -56,6 +56,7 @@ class ParamServerServiceStub:
     Safe to repeat. Weights of an earlier epoch get ABORTED, except in the `best` slot. Those that
     are not finite, or whose arrays differ in shape from the run's, get INVALID_ARGUMENT. Those
     older than the slot's are ignored, and so are `best` ones that score below both it and the target.
+    In a game, matches choose the `best` ones, so there only their age counts.
     """
     WatchWeights: _grpc.UnaryStreamMultiCallable[_param_server_pb2.WatchWeightsRequest, _param_server_pb2.WatchWeightsResponse]
     """Sends a slot's weights as soon as there are any, then each replacement, with no deadline.
@@ -96,6 +97,7 @@ class ParamServerServiceAsyncStub(ParamServerServiceStub):
     Safe to repeat. Weights of an earlier epoch get ABORTED, except in the `best` slot. Those that
     are not finite, or whose arrays differ in shape from the run's, get INVALID_ARGUMENT. Those
     older than the slot's are ignored, and so are `best` ones that score below both it and the target.
+    In a game, matches choose the `best` ones, so there only their age counts.
     """
     WatchWeights: _aio.UnaryStreamMultiCallable[_param_server_pb2.WatchWeightsRequest, _param_server_pb2.WatchWeightsResponse]  # type: ignore[assignment]
     """Sends a slot's weights as soon as there are any, then each replacement, with no deadline.
@@ -157,6 +159,7 @@ class ParamServerServiceServicer(metaclass=_abc_1.ABCMeta):
         Safe to repeat. Weights of an earlier epoch get ABORTED, except in the `best` slot. Those that
         are not finite, or whose arrays differ in shape from the run's, get INVALID_ARGUMENT. Those
         older than the slot's are ignored, and so are `best` ones that score below both it and the target.
+        In a game, matches choose the `best` ones, so there only their age counts.
         """
 
     @_abc_1.abstractmethod

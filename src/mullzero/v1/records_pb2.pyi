@@ -168,6 +168,7 @@ class Steps(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
     SEARCHES_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def episode(self) -> Global___Tensor: ...
     @_builtins.property
@@ -188,6 +189,12 @@ class Steps(_message.Message):
     def values(self) -> Global___Values: ...
     @_builtins.property
     def searches(self) -> Global___Searches: ...
+    @_builtins.property
+    def turn(self) -> Global___Tensor:
+        """In games, who moves next: 1 the same player, -1 the other, 0 nobody. A reward is that of the
+        player who moved, and a frame or a value that of the player to move.
+        """
+
     def __init__(
         self,
         *,
@@ -201,10 +208,11 @@ class Steps(_message.Message):
         version: Global___Tensor | None = ...,
         values: Global___Values | None = ...,
         searches: Global___Searches | None = ...,
+        turn: Global___Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "episode", b"episode", "legal", b"legal", "next_frame", b"next_frame", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "truncated", b"truncated", "values", b"values", "version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "episode", b"episode", "legal", b"legal", "next_frame", b"next_frame", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "truncated", b"truncated", "turn", b"turn", "values", b"values", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "episode", b"episode", "legal", b"legal", "next_frame", b"next_frame", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "truncated", b"truncated", "values", b"values", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "episode", b"episode", "legal", b"legal", "next_frame", b"next_frame", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "truncated", b"truncated", "turn", b"turn", "values", b"values", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -257,6 +265,9 @@ class Context(_message.Message):
     LEGAL_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
     SEARCHES_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
+    APPROVAL_FIELD_NUMBER: _builtins.int
+    NEXT_LEGAL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def weight(self) -> Global___Tensor: ...
     @_builtins.property
@@ -279,6 +290,16 @@ class Context(_message.Message):
     def values(self) -> Global___Values: ...
     @_builtins.property
     def searches(self) -> Global___Searches: ...
+    @_builtins.property
+    def turn(self) -> Global___Tensor:
+        """In games: as in Steps; how far the newest search agrees with each move, from 0 to 1; and the
+        legal moves after each step of the unroll.
+        """
+
+    @_builtins.property
+    def approval(self) -> Global___Tensor: ...
+    @_builtins.property
+    def next_legal(self) -> Global___Tensor: ...
     def __init__(
         self,
         *,
@@ -293,10 +314,13 @@ class Context(_message.Message):
         legal: Global___Tensor | None = ...,
         values: Global___Values | None = ...,
         searches: Global___Searches | None = ...,
+        turn: Global___Tensor | None = ...,
+        approval: Global___Tensor | None = ...,
+        next_legal: Global___Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "frames", b"frames", "legal", b"legal", "length", b"length", "position", b"position", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "values", b"values", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "approval", b"approval", "frames", b"frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "turn", b"turn", "values", b"values", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "frames", b"frames", "legal", b"legal", "length", b"length", "position", b"position", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "values", b"values", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "approval", b"approval", "frames", b"frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "turn", b"turn", "values", b"values", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -327,6 +351,9 @@ class Assignment(_message.Message):
     SEARCH_AT_FIELD_NUMBER: _builtins.int
     VALUE_AT_FIELD_NUMBER: _builtins.int
     WANTED_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
+    APPROVAL_FIELD_NUMBER: _builtins.int
+    NEXT_LEGAL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def weight(self) -> Global___Tensor: ...
     @_builtins.property
@@ -375,6 +402,14 @@ class Assignment(_message.Message):
     def wanted(self) -> Global___Tensor:
         """The searches there would be without reuse."""
 
+    @_builtins.property
+    def turn(self) -> Global___Tensor:
+        """As in Context."""
+
+    @_builtins.property
+    def approval(self) -> Global___Tensor: ...
+    @_builtins.property
+    def next_legal(self) -> Global___Tensor: ...
     def __init__(
         self,
         *,
@@ -395,10 +430,13 @@ class Assignment(_message.Message):
         search_at: Global___Tensor | None = ...,
         value_at: Global___Tensor | None = ...,
         wanted: Global___Tensor | None = ...,
+        turn: Global___Tensor | None = ...,
+        approval: Global___Tensor | None = ...,
+        next_legal: Global___Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "position", b"position", "reward", b"reward", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "step_id", b"step_id", "terminated", b"terminated", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "approval", b"approval", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "step_id", b"step_id", "terminated", b"terminated", "turn", b"turn", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "position", b"position", "reward", b"reward", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "step_id", b"step_id", "terminated", b"terminated", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "approval", b"approval", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "step_id", b"step_id", "terminated", b"terminated", "turn", b"turn", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -454,6 +492,8 @@ class Targets(_message.Message):
     CONSISTENCY_MASK_FIELD_NUMBER: _builtins.int
     VALUE_MASK_FIELD_NUMBER: _builtins.int
     POLICY_MASK_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
+    LEGAL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def action(self) -> Global___Tensor: ...
     @_builtins.property
@@ -474,6 +514,12 @@ class Targets(_message.Message):
     def value_mask(self) -> Global___Tensor: ...
     @_builtins.property
     def policy_mask(self) -> Global___Tensor: ...
+    @_builtins.property
+    def turn(self) -> Global___Tensor:
+        """In games: who moves after each step, and which moves are then legal."""
+
+    @_builtins.property
+    def legal(self) -> Global___Tensor: ...
     def __init__(
         self,
         *,
@@ -487,10 +533,12 @@ class Targets(_message.Message):
         consistency_mask: Global___Tensor | None = ...,
         value_mask: Global___Tensor | None = ...,
         policy_mask: Global___Tensor | None = ...,
+        turn: Global___Tensor | None = ...,
+        legal: Global___Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "candidates", b"candidates", "chosen", b"chosen", "consistency_mask", b"consistency_mask", "policy", b"policy", "policy_mask", b"policy_mask", "reward", b"reward", "reward_mask", b"reward_mask", "value", b"value", "value_mask", b"value_mask"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "candidates", b"candidates", "chosen", b"chosen", "consistency_mask", b"consistency_mask", "legal", b"legal", "policy", b"policy", "policy_mask", b"policy_mask", "reward", b"reward", "reward_mask", b"reward_mask", "turn", b"turn", "value", b"value", "value_mask", b"value_mask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "candidates", b"candidates", "chosen", b"chosen", "consistency_mask", b"consistency_mask", "policy", b"policy", "policy_mask", b"policy_mask", "reward", b"reward", "reward_mask", b"reward_mask", "value", b"value", "value_mask", b"value_mask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "candidates", b"candidates", "chosen", b"chosen", "consistency_mask", b"consistency_mask", "legal", b"legal", "policy", b"policy", "policy_mask", b"policy_mask", "reward", b"reward", "reward_mask", b"reward_mask", "turn", b"turn", "value", b"value", "value_mask", b"value_mask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
