@@ -34,6 +34,7 @@ def recipe_keys(budget: BudgetConfig, traits: Traits, given: Mapping[str, Any]) 
         *_network(traits, is_long=is_long),
         *_targets(traits, is_long=is_long),
         *_training(traits, is_long=is_long),
+        *(_brisk() if _is_brisk(traits, is_long=is_long) else ()),
     ]
     kept = [part for part in parts if not part.is_declined(given)]
     return {key: value for part in kept for key, value in part.keys.items()}
@@ -113,10 +114,6 @@ def _targets(traits: Traits, *, is_long: bool) -> Iterator[Part]:
         {"targets.returns": "q_lambda", "targets.gae_lambda": first, "targets.td_steps": steps},
         returns,
     )
-    if _is_brisk(traits, is_long=is_long):
-        # A small replay, or a short round, would have no room for such a look-ahead.
-        room = ["replay.capacity", "replay.window", "pace.scheme"]
-        yield Part({"targets.gae_lambda": 0.95, "targets.td_steps": 30}, returns + room)
     yield Part({"targets.final_lambda": last}, ["targets.gae_lambda"])
 
 
@@ -137,12 +134,24 @@ def _training(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     yield Part(
         {
             "learner.optimizer": "adamw",
-            "learner.learning_rate": 3e-3 if _is_brisk(traits, is_long=is_long) else 1e-3,
+            "learner.learning_rate": 1e-3,
             "learner.weight_decay": 0.05,
             "learner.decay_matrices_only": True,
         },
         ["learner.optimizer"],
     )
+
+
+def _brisk() -> Iterator[Part]:
+    """Over the other parts. Such a run ends before its values are exact, so it trusts them less."""
+    # A small replay, or a short round, would have no room for such a look-ahead.
+    room = ["replay.capacity", "replay.window", "pace.scheme"]
+    yield Part(
+        {"targets.returns": "n_step", "targets.td_steps": 30, "targets.value": "max"},
+        ["targets.returns", "targets.aging_steps", "targets.gae_lambda", *room],
+    )
+    yield Part({"targets.discount": 0.997, "search.q_range_floor": 1, "actor.exploration": 0.02})
+    yield Part({"learner.learning_rate": 2e-3}, ["learner.optimizer"])
 
 
 def _is_brisk(traits: Traits, *, is_long: bool) -> bool:
