@@ -26,7 +26,7 @@ from mullzero.envs.instance import Instance
 from mullzero.planner.player import Player
 from mullzero.spec import EnvSpec
 
-from .exploration import Bursts, Openings, exploring_share
+from .exploration import Bursts, Openings
 from .interference import disturb_each_other
 
 log = logging.getLogger(__name__)
@@ -144,7 +144,7 @@ class Actor(ExitStack):
             share = (
                 self._explorer.blind_shares(indices)
                 if is_random
-                else exploring_share(config.exploration, lease.progress)
+                else self._explorer.share(config.exploration, lease.progress)
             )
             fresh = random_actions(self._spec, rows.legal, self._rng)
             exploring, held = self._explorer.step(indices, share, fresh, legal)

@@ -26,6 +26,8 @@ def exploring_share(first: float, progress: float) -> float:
 class Bursts:
     """Random actions that are held for a while, and so get further than a fresh one each step."""
 
+    share = staticmethod(exploring_share)
+
     def __init__(self, actions: Array, rng: np.random.Generator) -> None:
         self._held, self._left, self._rng = actions, np.zeros(len(actions), np.int64), rng
         self._roams = np.ones(len(actions), bool)
@@ -66,6 +68,11 @@ class Openings:
         self._moves, self._opening = np.zeros((2, count), np.int64)
         self._lengths: deque[int] = deque(maxlen=_GAMES_AVERAGED)
         self._rng = rng
+
+    @staticmethod
+    def share(first: float, progress: float) -> float:
+        """It stays, since an opponent may lead anywhere."""
+        return first
 
     def blind_shares(self, indices: Array) -> Array:
         return np.ones(len(indices))

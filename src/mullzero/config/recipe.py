@@ -164,11 +164,11 @@ def _game(traits: Traits, budget: BudgetConfig) -> Iterator[Part]:
     ratio = min(0.25, round(0.05 * (100_000 / steps) ** 0.3, 3))
     yield Part(
         {
-            "search.simulations": 32,
+            "search.simulations": 16,
             "search.candidates": 16,
             "search.q_range_floor": 0.5,
             "actor.environments": min(128, max(8, steps // 1000)),
-            "actor.exploration": 0.1,
+            "actor.exploration": 0.15,
             "reanalyzer.ratio": 0.1,
             "reanalyzer.weights_interval": 50,
             "budget.updates_per_step": ratio,
@@ -183,7 +183,8 @@ def _game(traits: Traits, budget: BudgetConfig) -> Iterator[Part]:
             "model.channels": 32,
             "model.downsample": 0,
             "model.normalize_observations": not traits.has_pictures,
-            "loss.value_weight": 2,
+            "loss.value_weight": 4,
+            "loss.reward_weight": 4,
             **{f"model.{name}_layers": 1 for name in ("encoder", "dynamics", "head")},
         }
     )
@@ -194,8 +195,17 @@ def _game(traits: Traits, budget: BudgetConfig) -> Iterator[Part]:
         ["targets.returns", "targets.aging_steps"],
     )
     # Rewards are scaled to about 1, and a game's seldom add up to much more.
-    atoms = {"model.value_atoms": 32, "model.reward_atoms": 16}
-    yield Part({"model.value_limit": 100, "model.reward_limit": 20, **atoms}, ["model.scalar_head"])
+    yield Part(
+        {
+            "model.scalar_head": "categorical",
+            "model.value_limit": 30,
+            "model.reward_limit": 10,
+            "model.value_atoms": 21,
+            "model.reward_atoms": 11,
+        },
+        ["model.scalar_head"],
+    )
+    yield Part({"loss.consistency_weight": 0.5}, ["model.state_norm", "model.consistency"])
 
 
 def _is_brisk(traits: Traits, *, is_long: bool) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mullzero.config.env import EnvConfig
+from mullzero.envs import openspiel
 from mullzero.envs.frames import Space, entries
 from mullzero.errors import UsageError
 from mullzero.spec import LEAST_CAMERA_SIDE, LONE_NAME, MOST_CODES, ArraySpec, EnvSpec
@@ -24,7 +25,7 @@ def box_of(space: Any, config: EnvConfig) -> Space:
     shape = [int(side) for side in space.shape]
     low = np.asarray(getattr(space, "low", 0), float).min(initial=math.inf).item()
     high = np.asarray(getattr(space, "high", 1), float).max(initial=-math.inf).item()
-    is_float, image = space.dtype.kind == "f", _axes(shape)
+    is_float, image = space.dtype.kind == "f", _axes(shape, config)
     fits_a_byte = (low, high) in _FLOAT_IMAGE_BOUNDS if is_float else 0 < high - low <= 255
     image = image and image | ({"low": low, "high": high} if fits_a_byte else {})
     if config.observations == "flat":
@@ -93,11 +94,12 @@ def _texts(space: Space) -> list[str]:
     return [*map(str, space.get(LEFT_OUT, ())), *nested]
 
 
-def _axes(shape: list[int]) -> Space | None:
+def _axes(shape: list[int], config: EnvConfig) -> Space | None:
     """Where the channels and the sides are, if it is large enough for a picture."""
     if len(shape) not in (2, 3):
         return None
-    channels_last = len(shape) == 3 and _has_channels_last(*shape)
+    is_known_first = config.id.startswith(openspiel.PREFIX)
+    channels_last = len(shape) == 3 and not is_known_first and _has_channels_last(*shape)
     sides = shape[:2] if channels_last else shape[-2:]
     if min(sides) < MIN_IMAGE_SIDE:
         return None

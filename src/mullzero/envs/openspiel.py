@@ -22,11 +22,11 @@ def is_state(observation: Any) -> bool:
 
 
 def view(state: Any, player: int) -> Array:
-    """The game's tensor and one more plane, or number, for the player: many do not show that."""
+    """The game's tensor in the player's half, beside zeros: many do not show who is to move."""
     shape = state.get_game().observation_tensor_shape()
     tensor = np.array(state.observation_tensor(player), np.float32)
     planes = tensor.reshape(shape) if len(shape) == 3 else tensor
-    return np.concatenate([planes, np.full_like(planes[:1], player)])
+    return np.concatenate([planes * (player == 0), planes * (player == 1)])
 
 
 def read_state(state: Any) -> tuple[Array, Array]:

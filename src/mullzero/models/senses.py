@@ -39,7 +39,7 @@ def array_features(
         return [], math.prod(shape)
     if config.flatten_images or (array.kind == "floats" and not (array.is_camera or is_board)):
         return [Flatten()], math.prod(shape)
-    return image_features(shape, config)
+    return image_features(shape, config, 1 + config.conv_blocks * is_board)
 
 
 class _Joined(ByName):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -132,7 +132,10 @@ class Planner:
         with torch.inference_mode():
             model, root = self._root(inputs, rng)
             value = self._value(model, root)  # first: a GPU's search may reuse the root's memory
-            return grow(model, root), value
+            found = grow(model, root)
+        if self._spec.is_game:  # A mean over all simulations would count the blunders tried.
+            found = replace(found, root_value=(found.policy * found.q_values).sum(1))
+        return found, value
 
     def _root(self, inputs: Array, rng: np.random.Generator, *, valued: bool = True) -> Start:
         frames = self._frames(inputs)
