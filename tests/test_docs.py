@@ -1,6 +1,7 @@
 """Follows the guides from top to bottom, with every run cut down to a few updates."""
 
 import importlib
+import io
 import re
 import runpy
 import shlex
@@ -22,7 +23,7 @@ from mullzero.services.launcher.launch import launch
 pytestmark = pytest.mark.usefixtures("empty_folder")
 
 GUIDES = ("../README", "tutorial", "using", "data", "configuration", "environments")
-GUIDES += ("networks", "search", "tracking")
+GUIDES += ("networks", "search", "tracking", "games")
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 
 
@@ -57,6 +58,8 @@ def short_runs(monkeypatch):
 
 @pytest.fixture
 def shell(command, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO())
+
     def run(line):
         match shlex.split(line, comments=True):
             case ["cd", folder]:

@@ -164,7 +164,8 @@ class Turns(ExitStack):
         self._judged = weights.version
         self._publish(pb.SLOT_LATEST, weights)
         best = self.run.slots.get(pb.SLOT_BEST)
-        judging = self._evaluator.judge(weights, best and Champion(best, self.run.record.matches))
+        champion = Champion(best, self.run.record.matches) if best else None
+        judging = self._evaluator.judge(weights, champion)
         if not (judgement := advance(judging, lambda: interrupts.happened)):
             return
         if judgement.beats(self.run.record.best_return):

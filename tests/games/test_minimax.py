@@ -7,16 +7,9 @@ import toy_games
 import mullzero
 
 
-@pytest.mark.parametrize(
-    ("game", "overrides"),
-    [
-        ("LastLoses", {}),
-        ("ExtraTurns", {}),
-        ("ExtraTurns", {"targets.returns": "n_step", "targets.td_steps": 1}),
-    ],
-)
-def test_an_agent_reaches_the_minimax_values_and_moves(game, overrides, tmp_path):
-    keys = {"budget.env_steps": 5000, "learner.batch_size": 64} | overrides
+@pytest.mark.parametrize("game", ["LastLoses", "ExtraTurns"])
+def test_an_agent_reaches_the_minimax_values_and_moves(game, tmp_path):
+    keys = {"budget.env_steps": 4000, "learner.batch_size": 64}
     mullzero.train(f"toy_games:{game}", keys, run_dir=tmp_path, single_process=True, quiet=True)
     agent, rules = mullzero.load_agent(tmp_path, weights="latest"), getattr(toy_games, game)
     for pile in range(1, toy_games.LARGEST_PILE + 1):

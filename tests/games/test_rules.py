@@ -1,16 +1,19 @@
 """A game as an environment: whose turn, whose reward, and which games are refused."""
 
 from dataclasses import fields
+from types import SimpleNamespace
 
 import numpy as np
 import pyspiel
 import pytest
 
 from mullzero.config import load_config
+from mullzero.config.targets import TargetsConfig
 from mullzero.data.records import Targets
 from mullzero.envs import Environment, describe
 from mullzero.envs.openspiel import read_state
 from mullzero.errors import UsageError
+from mullzero.planner.targets import _game_returns
 from mullzero.training.symmetry import Symmetries
 
 TIC_TAC_TOE = "openspiel/tic_tac_toe"
@@ -35,6 +38,26 @@ def test_a_player_who_closes_a_box_moves_again():
     top, bottom, left, right = 0, 2, 4, 5
     steps = play("openspiel/dots_and_boxes(num_rows=1,num_cols=2)", [top, bottom, left, right])
     assert [step.turn for step in steps] == [-1, -1, -1, 1]
+
+
+@pytest.mark.parametrize(
+    ("keys", "values", "approval", "expected"),
+    [
+        ({"returns": "n_step", "td_steps": 2}, [5, 7, 0], [1, 1, 1, 1], [-2, 5, -3]),
+        ({"returns": "gae", "gae_lambda": 0}, [9, 3, 5, 7, 0], [1, 1, 1, 1], [4, -3, -3]),
+        ({"returns": "q_lambda", "gae_lambda": 0.5}, [9, 3, 5, 7, 0], [1, 1, 1, 1], [6, 2, 1]),
+        ({"returns": "q_lambda", "gae_lambda": 0.5}, [9, 3, 5, 7, 0], [1, 0, 1, 1], [6.5, 3, 1]),
+    ],
+)
+def test_worked_returns_are_the_movers(keys, values, approval, expected):
+    """A moves twice, then B, and then A ends the game."""
+    turn, reward = np.array([[1, -1, -1, 0]]), np.array([[1, 2, 4, 7]], np.float32)
+    drawn = SimpleNamespace(
+        reward=reward, length=np.array([4]), age=np.array([0]), approval=np.array([approval])
+    )
+    config = TargetsConfig(discount=1, unroll_steps=2, **keys)
+    found = _game_returns(drawn, turn, np.array([values], np.float32), config, 0)
+    assert found[0] == pytest.approx(expected)
 
 
 def test_parameters_go_in_the_name_or_in_kwargs():
@@ -86,7 +109,7 @@ def test_a_sample_under_a_symmetry_still_follows_the_rules():
 
     moves, seen = np.array([[0, 1, 5]]), set()
     frames, legal, policy = (each[None] for each in sample(moves[0]))
-    blank = dict.fromkeys(field.name for field in fields(Targets))
+    blank = {field.name: moves for field in fields(Targets)}
     known = {"action": moves, "chosen": moves, "policy": policy, "legal": legal}
     for number in range(8):
         images, turned = symmetries.apply(np.array([number]), frames, Targets(**blank | known))

@@ -10,6 +10,9 @@ import pytest
 
 import mullzero
 from mullzero.agent.matches import Rating, Tally
+from mullzero.config import load_config
+from mullzero.datasets.reading import DataSet
+from mullzero.envs import describe
 from mullzero.envs.openspiel import read_state
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
@@ -20,7 +23,7 @@ GAME = "openspiel/tic_tac_toe"
 @pytest.fixture(scope="module")
 def run(train_tiny):
     symmetries = "env.symmetries=toy_games:turns_and_mirrors"
-    return train_tiny(GAME, symmetries, "evaluator.weights_interval=10").run_dir
+    return train_tiny(GAME, symmetries, "budget.env_steps=400", "evaluator.weights_interval=10").run_dir
 
 
 @pytest.fixture
@@ -63,7 +66,8 @@ def test_eval_plays_a_match_against_each_kind_of_opponent(run, command):
 def test_an_agent_takes_a_state_of_openspiel(run):
     state, agent = pyspiel.load_game("tic_tac_toe").new_initial_state(), mullzero.load_agent(run)
     while not state.is_terminal():
-        assert (move := agent.act(state)) in state.legal_actions()
+        move = agent.act(state)
+        assert move in state.legal_actions()
         state.apply_action(move)
     with pytest.raises(ValueError, match="No player is to move"):
         agent.act(state)
@@ -93,20 +97,16 @@ def test_the_onnx_step_says_who_moves_next_and_what_is_legal(run, command):
     command("export", run, "-o", "agent.onnx")
     root, step = map(onnxruntime.InferenceSession, ("agent.onnx", "agent.step.onnx"))
     board, _ = read_state(pyspiel.load_game("tic_tac_toe").new_initial_state())
-    (state,) = root.run(["state"], {"observation": board[None]})
+    (state,) = root.run(["state"], {"observation": board.reshape(1, -1)})
     turn, legal = step.run(["turn", "legal"], {"state": state, "action": np.array([4])})
     assert turn[0] < 0
     assert legal.shape == (1, 9)
 
 
 def test_exported_games_keep_their_turns(train_tiny, command, tmp_path):
-    from mullzero.config import load_config
-    from mullzero.datasets.reading import DataSet
-    from mullzero.envs import describe
-
     command("export", train_tiny("toy_games:ExtraTurns").run_dir, "--data", "games")
     env = load_config("toy_games:ExtraTurns").env
-    episodes = list(DataSet(str(tmp_path / "games"), env, describe(env)))
+    episodes = list(DataSet(str(tmp_path / "games"), env, describe(env)).episodes())
     assert len(episodes) > 20
     for episode in episodes:
         expected = np.where(episode.action == 1, 1, -1)

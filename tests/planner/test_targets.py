@@ -46,7 +46,7 @@ def test_worked_returns(returns, setting, last_value, expected):
 )
 def test_worked_q_lambda_returns(lam, length, expected):
     values = np.array([[3, 2.5, 2, 1.5, 4]])
-    found = q_lambda_returns(REWARDS, values, np.array([length]), float(lam), 0.9)
+    found = q_lambda_returns(REWARDS, values, np.array([length]), np.full((1, 4), lam / 1), 0.9)
     assert found[0] == pytest.approx(expected)
 
 

@@ -35,7 +35,7 @@ class Case:
         rng = np.random.default_rng(seed)
         self.arrays = {column.path: self._random(column, length, rng) for column in self.columns}
         self.message = getattr(records_pb2, kind.__name__)()
-        encode(assemble(kind, self.arrays.__getitem__), self.message)
+        encode(assemble(kind, self.arrays.get), self.message)
 
     def tensor(self, column):
         return reduce(getattr, column.path, self.message)

@@ -24,8 +24,8 @@ from mullzero.errors import UsageError
 from mullzero.runs.stored_agent import StoredAgent
 
 _MATCH = (
-    "Against {opponent}: won {wins}, drew {draws} and lost {losses}, for {points:.1%} of the points "
-    "and a rating of {rating:+.0f} ±{rating_margin:.0f} beside it."
+    "Against {opponent}: won {wins}, drew {draws} and lost {losses}, for {points:.1%} of the "
+    "points and a rating of {rating:+.0f} ±{rating_margin:.0f} beside it."
 )
 
 

@@ -43,7 +43,8 @@ class ActorConfig(InferenceConfig):
     """Act at random during the warm-up, in place of searching with untrained weights."""
     exploration: Fraction = 0.0
     """The share of steps in which a random action is held for a random while. It falls to a tenth
-    of this by the middle of the run. Above 0, all steps are random until rewards differ."""
+    of this by the middle of the run. Above 0, all steps are random until rewards differ.
+    In a game it stays, each move is drawn anew, and above 0 games open with random moves."""
     temperatures: Annotated[tuple[tuple[Fraction, PositiveFloat], ...], Field(min_length=1)] = (
         (0.0, 1.0),
         (0.5, 0.5),

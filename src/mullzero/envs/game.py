@@ -70,7 +70,7 @@ class Game(gymnasium.Env[Any, Any], ABC):
 
     @abstractmethod
     def _move(self, action: Any) -> tuple[list[float], bool, bool, int]:
-        """Returns both players' rewards, whether it terminated or was truncated, and who is next."""
+        """Returns both players' rewards, whether it terminated or was cut off, and who is next."""
 
     @abstractmethod
     def _look(self, *, is_over: bool) -> Look:

@@ -114,7 +114,7 @@ def _value_targets(
 def _game_returns(
     drawn: Assignment, turn: Array, value: Array, config: TargetsConfig, update: int
 ) -> Array:
-    """Seen from one side a game is like any task, so all is turned to the first mover's and back."""
+    """Seen from one side a game is like any task, so all turns to the first mover's and back."""
     side = np.ones((len(turn), turn.shape[1] + 1), np.float32)
     side[:, 1:] = np.where(turn < 0, -1, 1).cumprod(1)
     valued = side

@@ -31,8 +31,8 @@ class Prediction:
             return self.policy
         if self.legal.shape != self.policy.shape:
             raise ValueError(
-                f"The model's legal has shape {tuple(self.legal.shape)}. It needs discrete actions, "
-                f"and the shape of their logits, {tuple(self.policy.shape)}."
+                f"The model's legal has shape {tuple(self.legal.shape)}. It needs discrete "
+                f"actions, and the shape of their logits, {tuple(self.policy.shape)}."
             )
         return self.policy.float() + (self.legal.float() - 0.5).clamp_max(0) * 3e38
 

@@ -22,7 +22,7 @@ def train(learner, updates):
     """On batches that depend on the update's number alone."""
     columns = Layout(small_config(), CARTPOLE).columns(Batch)
     ones = {column.path: np.ones(column.shape, column.dtype) for column in columns}
-    batch = assemble(Batch, ones.__getitem__)
+    batch = assemble(Batch, ones.get)
     while learner.updates < updates:
         rng = np.random.default_rng(learner.updates)
         learner.update(batch, rng.normal(3, 2, (*batch.frames.shape, 4)).astype(np.float32))
