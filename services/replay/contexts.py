@@ -60,7 +60,7 @@ class Contexts:
         )  # fmt: skip
         count, values = _list_values(
             path, length, terminated, first, ring.values.version, ring.values.value, *reused,
-            self._listed, stale, searched, value_at,
+            ring.steps.turn is not None, self._listed, stale, searched, value_at,
         )  # fmt: skip
         trained = frames.shape[1]
         stacks, later = _list_frames(path, stale[:count], trained - targets.unroll_steps, trained)
@@ -180,6 +180,7 @@ def _list_values(
     values: Array,
     reuse: bool,
     version: int,
+    any_age: bool,
     listed: Array,
     stale: Array,
     count: int,
@@ -187,6 +188,7 @@ def _list_values(
 ) -> tuple[int, Array]:
     """The same for the values from column `first` on, after the `count` that searches give.
 
+    A game's are those of searches, and serve at `any_age` unless one is made anyway.
     Returns the new count and the values kept, and leaves `listed` blank again.
     """
     kept, keeping = np.zeros(at.size + 1, np.float32), 1  # the last is that of a terminal state
@@ -194,9 +196,10 @@ def _list_values(
         for j in range(at.shape[1]):
             column = min(first[row] + j, length[row])
             place = path[row, column]
+            serves = any_age and versions[place] != ABSENT and not listed[place]
             if terminated[row] and column == length[row]:
                 at[row, j] = -1
-            elif reuse and versions[place] == version:
+            elif reuse and (serves or versions[place] == version):
                 keeping += 1
                 at[row, j], kept[-keeping] = -keeping, values[place]
             else:

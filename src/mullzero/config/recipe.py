@@ -181,17 +181,21 @@ def _game(traits: Traits, budget: BudgetConfig) -> Iterator[Part]:
             "model.hidden_size": 256 if is_large else 128,
             "model.latent_size": 128 if is_large else 64,
             "model.channels": 32,
-            "model.downsample": 0,
+            "model.conv_blocks": 0,
+            "model.head_channels": 8,
+            "model.head_size": 64,
             "model.normalize_observations": not traits.has_pictures,
             "loss.value_weight": 4,
             "loss.reward_weight": 4,
-            **{f"model.{name}_layers": 1 for name in ("encoder", "dynamics", "head")},
+            "model.encoder_layers": 0 if traits.has_pictures else 1,
+            "model.dynamics_layers": 1,
+            "model.head_layers": 1,
         }
     )
     yield Part({"learner.learning_rate": 3e-3}, ["learner.optimizer"])
     yield Part({"targets.unroll_steps": 3}, ["model.value_prefix"])
     yield Part(
-        {"targets.gae_lambda": 0.9, "targets.final_lambda": None, "targets.td_steps": 4},
+        {"targets.gae_lambda": 0.8, "targets.final_lambda": None, "targets.td_steps": 8},
         ["targets.returns", "targets.aging_steps"],
     )
     # Rewards are scaled to about 1, and a game's seldom add up to much more.
@@ -205,7 +209,7 @@ def _game(traits: Traits, budget: BudgetConfig) -> Iterator[Part]:
         },
         ["model.scalar_head"],
     )
-    yield Part({"loss.consistency_weight": 0.5}, ["model.state_norm", "model.consistency"])
+    yield Part({"loss.consistency_weight": 0}, ["model.state_norm", "model.consistency"])
 
 
 def _is_brisk(traits: Traits, *, is_long: bool) -> bool:

@@ -1,5 +1,6 @@
 """OpenSpiel's games, by ids such as `openspiel/go(board_size=5)`."""
 
+import functools
 from typing import Any
 
 import gymnasium
@@ -15,6 +16,7 @@ from mullzero.errors import UsageError
 PREFIX = "openspiel/"
 
 _UCT_CONSTANT, _ROLLOUTS, _BOT_MEGABYTES = 2.0, 1, 1000
+_GAMES_WATCHED, _MOVES_WATCHED = 20, 200
 
 
 def is_state(observation: Any) -> bool:
@@ -22,11 +24,45 @@ def is_state(observation: Any) -> bool:
 
 
 def view(state: Any, player: int) -> Array:
-    """The game's tensor in the player's half, beside zeros: many do not show who is to move."""
-    shape = state.get_game().observation_tensor_shape()
-    tensor = np.array(state.observation_tensor(player), np.float32)
-    planes = tensor.reshape(shape) if len(shape) == 3 else tensor
-    return np.concatenate([planes * (player == 0), planes * (player == 1)])
+    """The game's tensor from the player's side, and one more plane, or number, that says which."""
+    game = state.get_game()
+    shape, tensor = game.observation_tensor_shape(), state.observation_tensor(player)
+    planes = np.array(tensor, np.float32).reshape(shape if len(shape) == 3 else -1)
+    if player and len(shape) == 3:
+        planes = planes[_colours_swapped(str(game))]
+    return np.concatenate([planes, np.full_like(planes[:1], player)])
+
+
+@functools.cache
+def _colours_swapped(name: str) -> Array:
+    """An order of the planes in which the second player's pieces stand where the first's do.
+
+    So what one side learns serves the other. A plane is a player's if, in random games, it grows
+    by that player's moves or shrinks by the other's. A wrong guess would lose no information.
+    """
+    import pyspiel
+
+    game, rng, changes = pyspiel.load_game(name), np.random.RandomState(0), []
+    depth = game.observation_tensor_shape()[0]
+    has_pieces, is_turned = np.zeros(depth, bool), False
+    for _ in range(_GAMES_WATCHED):
+        state = game.new_initial_state()
+        while not state.is_terminal() and len(state.history()) < _MOVES_WATCHED:
+            mover, before = state.current_player(), state
+            state = state.child(rng.choice(state.legal_actions()))
+            if mover >= 0 and state.current_player() >= 0:
+                views = [each.observation_tensor(1) for each in (before, state)]
+                old, new = np.reshape(views, (2, depth, -1))
+                changes.append((new - old).sum(1) * (1 - 2 * mover))
+                is_turned |= state.observation_tensor(0) != views[1]  # by the game itself
+                has_pieces |= np.ptp(new, axis=1) > 0
+    found = np.reshape(changes, (-1, depth))
+    lean = has_pieces * found.sum(0) / np.abs(found).sum(0).clip(min=1)
+    firsts, seconds = np.flatnonzero(lean > 0.5), np.flatnonzero(lean < -0.5)
+    order = np.arange(depth)
+    if len(firsts) == len(seconds) and not is_turned:
+        order[firsts], order[seconds] = seconds, firsts
+    return order
 
 
 def read_state(state: Any) -> tuple[Array, Array]:

@@ -38,18 +38,26 @@ def convolutional_body(spec: EnvSpec, config: ModelConfig) -> Body:
     )
 
 
-def image_features(
-    shape: tuple[int, ...], config: ModelConfig, least_layers: int = 1
-) -> tuple[list[nn.Module], int]:
+def image_features(shape: tuple[int, ...], config: ModelConfig) -> tuple[list[nn.Module], int]:
     """Plain convolutions that end in a vector, and its size. Each halves the image, if any must."""
     depth, *grid = shape
     layers: list[nn.Module] = []
     halvings = _halvings(grid, config)
-    for done in range(max(least_layers, halvings)):
-        stride, channels = 1 + (done < halvings), config.channels * (2 if done and halvings else 1)
+    for done in range(max(1, halvings)):
+        stride, channels = 2 if halvings else 1, config.channels * (2 if done else 1)
         layers += [nn.Conv2d(depth, channels, 3, stride, padding=1), relu()]
         depth, grid = channels, [math.ceil(side / stride) for side in grid]
     return [*layers, Flatten()], depth * math.prod(grid)
+
+
+def board_features(shape: tuple[int, ...], config: ModelConfig) -> tuple[list[nn.Module], int]:
+    """The same for a game. Each cell sees lines of five, and passes on a few numbers."""
+    (depth, *grid), wide = shape, config.channels
+    layers = [nn.Conv2d(depth, wide, 5, padding=2), relu()]
+    for _ in range(config.conv_blocks):
+        layers += [nn.Conv2d(wide, wide, 3, padding=1), relu()]
+    layers += [nn.Conv2d(wide, config.head_channels, 3, padding=1), relu()]
+    return [*layers, Flatten()], config.head_channels * math.prod(grid)
 
 
 def _halvings(sides: list[int], config: ModelConfig) -> int:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mullzero.config.model import ModelConfig
-from mullzero.models.convolutional import image_features
+from mullzero.models.convolutional import board_features, image_features
 from mullzero.models.layers import Composite, Flatten, relu
 from mullzero.models.named import ByName, Named
 from mullzero.spec import ArraySpec, EnvSpec
@@ -39,7 +39,7 @@ def array_features(
         return [], math.prod(shape)
     if config.flatten_images or (array.kind == "floats" and not (array.is_camera or is_board)):
         return [Flatten()], math.prod(shape)
-    return image_features(shape, config, 1 + config.conv_blocks * is_board)
+    return (board_features if is_board else image_features)(shape, config)
 
 
 class _Joined(ByName):

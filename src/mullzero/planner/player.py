@@ -45,7 +45,8 @@ class Player(Planner):
             root_value=plan.root_value,
             version=version,
         )
-        return searches, Values(value=plan.network_value, version=version)
+        value = plan.root_value if self._spec.is_game else plan.network_value
+        return searches, Values(value=value, version=version)
 
     def figures(self) -> dict[str, float]:
         return {"weights_updates": update_of(self.version), **gpu_figures(self._device)}
