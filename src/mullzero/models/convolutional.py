@@ -52,12 +52,9 @@ def image_features(shape: tuple[int, ...], config: ModelConfig) -> tuple[list[nn
 
 def board_features(shape: tuple[int, ...], config: ModelConfig) -> tuple[list[nn.Module], int]:
     """The same for a game. Each cell sees lines of five, and passes on a few numbers."""
-    (depth, *grid), wide = shape, config.channels
-    layers = [nn.Conv2d(depth, wide, 5, padding=2), relu()]
-    for _ in range(config.conv_blocks):
-        layers += [nn.Conv2d(wide, wide, 3, padding=1), relu()]
-    layers += [nn.Conv2d(wide, config.head_channels, 3, padding=1), relu()]
-    return [*layers, Flatten()], config.head_channels * math.prod(grid)
+    (depth, *grid), wide, narrow = shape, config.channels, math.ceil(config.channels / 4)
+    layers = [nn.Conv2d(depth, wide, 5, padding=2), relu(), nn.Conv2d(wide, narrow, 3, padding=1)]
+    return [*layers, relu(), Flatten()], narrow * math.prod(grid)
 
 
 def _halvings(sides: list[int], config: ModelConfig) -> int:
