@@ -19,6 +19,7 @@ ON_ALL_CORES = (
     "precision",
     "replay",
     "scaling",
+    "weights",
     "first_run",
     "stages",
     "full_size",

@@ -12,9 +12,8 @@ from mullzero.data.records import Lease
 from mullzero.data.versions import update_of
 from mullzero.rpc.channels import DEADLINE_SECONDS, Peer
 from mullzero.rpc.codec import encode
-from mullzero.rpc.membership import PARAM_SERVER
+from mullzero.rpc.receiver import Receiver
 from mullzero.rpc.station import Station
-from mullzero.rpc.weights import Subscription
 from mullzero.rpc.worker import Service, Worker
 from mullzero.v1 import param_server_pb2 as run_pb
 from mullzero.v1 import replay_pb2 as pb
@@ -38,17 +37,14 @@ class ActorService(Service):
         self._station = worker.station or Station()
         first = worker.station.instance if worker.station else None
         self._actor = Actor(worker.config, worker.spec, worker.number, first)
-        self._weights = Subscription(run_pb.SLOT_SELF_PLAY)
+        self._weights = Receiver(run_pb.SLOT_SELF_PLAY, worker, self._actor.player.device)
         self._id, self._sequence = uuid.uuid4().hex, 0
         # Outlasts a broken connection, so that its chunk is sent again and never skipped.
         self._playing: asyncio.Task[pb.AppendRequest] | None = None
 
     async def run(self) -> None:
         self._station.has_actor.set()
-        with_peers = self.worker.membership.with_peers
-        await first_of(
-            with_peers(self._weights.follow, PARAM_SERVER), with_peers(self._act, "replay")
-        )
+        await first_of(self._weights.run(), self.worker.membership.with_peers(self._act, "replay"))
 
     async def close(self) -> None:
         if self._playing:

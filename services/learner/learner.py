@@ -29,11 +29,11 @@ class Learner:
 
     def __init__(self, config: Config, spec: EnvSpec, folder: Path, run_id: str) -> None:
         self._config, own = config, config.learner
-        self._device = choose_device(own.device, spec, config.model, own.batch_size)
+        self.device = choose_device(own.device, spec, config.model, own.batch_size)
         ranks = count_ranks(config)
         self._lock = claim_folder(folder, run_id)
         self.total_updates = make_pace(config.budget, config.pace).total_updates
-        self.trainer = Trainer.of_run(config, spec, self._device, generator(config.seed, "learner"))
+        self.trainer = Trainer.of_run(config, spec, self.device, generator(config.seed, "learner"))
         self._checkpoints = Checkpoints(folder, config.learner.checkpoints_kept)
         state = self._checkpoints.load()
         if not state and (start := start_weights(config, self.trainer.network)):
@@ -98,7 +98,7 @@ class Learner:
             or now - self._saved_at >= config.checkpoint_seconds
         ):
             self.save()
-        return gpu_figures(self._device) | {"updates": self.updates}
+        return gpu_figures(self.device) | {"updates": self.updates}
 
     def _snapshot(self) -> Snapshot:
         return Snapshot(self.updates, pack_weights(self._finite(self.trainer.weights())))

@@ -3,9 +3,11 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
+from types import SimpleNamespace
 
 from mullzero.base.waiting import Changes, drain, first_of
 from mullzero.data.versions import version_of
+from mullzero.data.weights import Published
 from mullzero.rpc.channels import DEADLINE_SECONDS, Peer
 from mullzero.rpc.codec import encode
 from mullzero.rpc.membership import BROKEN, PARAM_SERVER
@@ -18,6 +20,7 @@ from mullzero.v1.param_server_pb2_grpc import ParamServerServiceStub
 from mullzero.v1.replay_pb2 import TrainRequest
 from mullzero.v1.replay_pb2_grpc import ReplayServiceStub
 
+from .broadcaster import Broadcaster
 from .intake import BatchIntake, GradientIntake
 from .learner import Learner
 from .processes import is_under_torchrun
@@ -43,14 +46,15 @@ class LearnerService(Service):
         counters = ("starved_seconds_total", "paced_seconds_total", "clipped_targets_total")
         self._meter.record(dict.fromkeys(counters, 0) | {"updates": self._learner.updates})
         worker.standing.updates = self._learner.updates
-        self.api = Api(
-            "mullzero.v1.LearnerService", self._intake, add_LearnerServiceServicer_to_server
-        )
+        self._broadcaster = Broadcaster(worker, self._learner.device, self._weights, self._changes)
+        servicer = SimpleNamespace(Feed=self._intake.Feed, Broadcast=self._broadcaster.Broadcast)
+        self.api = Api("mullzero.v1.LearnerService", servicer, add_LearnerServiceServicer_to_server)
 
     async def run(self) -> None:
         with_peers = self.worker.membership.with_peers
         await first_of(
             self._train(),
+            self._broadcast(),
             with_peers(self._keep_publishing, PARAM_SERVER),
             with_peers(self._keep_pace, "replay"),
         )
@@ -72,6 +76,10 @@ class LearnerService(Service):
             encode(priorities, request.priorities)
             self._to_replay.put_nowait(request)
             self._changes.notify()
+
+    async def _broadcast(self) -> None:
+        await self._changes.until(lambda: self._epoch)
+        await self._broadcaster.run()
 
     async def _keep_pace(self, replay: Peer) -> None:
         await self._changes.until(lambda: self._epoch)
@@ -110,9 +118,12 @@ class LearnerService(Service):
                 sent[slot] = await self._publish(peer, slot)
 
     async def _publish(self, peer: Peer, slot: str) -> int:
-        weights = self._learner.slots[slot].published(self._epoch)
+        weights = self._weights(slot)
         await publish(peer, run_pb.Slot.Value(f"SLOT_{slot.upper()}"), weights)
         return weights.version
+
+    def _weights(self, slot: str) -> Published:
+        return self._learner.slots[slot].published(self._epoch)
 
     def _version(self, slot: str) -> int:
         return version_of(self._epoch, self._learner.slots[slot].update)

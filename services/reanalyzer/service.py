@@ -9,8 +9,7 @@ from mullzero.data.records import Assignment, Batch
 from mullzero.data.weights import Published
 from mullzero.rpc.channels import Peer
 from mullzero.rpc.codec import decode, encode
-from mullzero.rpc.membership import PARAM_SERVER
-from mullzero.rpc.weights import Subscription
+from mullzero.rpc.receiver import Receiver
 from mullzero.rpc.worker import Service, Worker
 from mullzero.v1 import param_server_pb2 as run_pb
 from mullzero.v1.learner_pb2 import FeedRequest, FeedResponse
@@ -38,14 +37,11 @@ class ReanalyzerService(Service):
         self._reanalyzer = Reanalyzer(*run)
         sends_gradients = worker.config.learner.async_gradients
         self._differentiator = Differentiator(*run) if sends_gradients else None
-        self._weights = Subscription(run_pb.SLOT_REANALYZE)
+        self._weights = Receiver(run_pb.SLOT_REANALYZE, worker, self._reanalyzer.player.device)
 
     async def run(self) -> None:
         with_peers = self.worker.membership.with_peers
-        await first_of(
-            with_peers(self._weights.follow, PARAM_SERVER),
-            with_peers(self._feed, "replay", "learner"),
-        )
+        await first_of(self._weights.run(), with_peers(self._feed, "replay", "learner"))
 
     async def close(self) -> None:
         """There is nothing to save."""

@@ -26,6 +26,6 @@ PREDATED: dict[str, Any] = {
     "loss": {"value_trains_dynamics": True},
     "search": {"uniform_prior": 0.0},
     "actor": {"exploration": 0.0},
-    "learner": {"decay_matrices_only": False, "average_updates": 1},
+    "learner": {"decay_matrices_only": False, "average_updates": 1, "direct_weights": False},
 }
 """For each key that is newer than release 0.1, nested: the value that behaves as before."""

@@ -107,6 +107,15 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_direct_weights(self) -> Self:
+        if self.learner.direct_weights and self.tls:
+            raise ValueError(
+                "learner.direct_weights would send the weights unencrypted, since "
+                "torch.distributed does not use tls. Drop either."
+            )
+        return self
+
+    @model_validator(mode="after")
     def _check_prefix(self) -> Self:
         if (horizon := self.model.reward_horizon) > self.targets.unroll_steps:
             raise ValueError(

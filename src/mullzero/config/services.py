@@ -102,6 +102,9 @@ class LearnerConfig(OptimizerConfig):
     """Have reanalyzers send the gradients of their batches, and apply each as it arrives."""
     max_staleness: NonNegativeInt = 8
     """With `async_gradients`: drop a gradient whose model is more updates behind than this."""
+    direct_weights: bool = False
+    """Broadcast weights to actors and reanalyzers through `torch.distributed`. The parameter server
+    then serves only those that are in no group."""
 
     def check_ranks(self, ranks: int) -> None:
         """Raise a ValueError if so many ranks make no sense, whoever starts them."""

@@ -17,13 +17,13 @@ class Player(Planner):
     """A planner that knows which version of the weights it holds."""
 
     def __init__(self, config: Config, spec: EnvSpec, service: InferenceConfig) -> None:
-        self._device = choose_device(service.device, spec, config.model, _roots(config, service))
+        self.device = choose_device(service.device, spec, config.model, _roots(config, service))
         super().__init__(
             spec,
             config.model,
             config.search,
             discount=config.targets.discount,
-            device=self._device,
+            device=self.device,
             precision=service.precision,
             batch_limit=service.batch_limit,
             imagines=isinstance(service, ReanalyzerConfig) and config.targets.returns == "q_lambda",
@@ -48,7 +48,7 @@ class Player(Planner):
         return searches, Values(value=plan.network_value, version=version)
 
     def figures(self) -> dict[str, float]:
-        return {"weights_updates": update_of(self.version), **gpu_figures(self._device)}
+        return {"weights_updates": update_of(self.version), **gpu_figures(self.device)}
 
 
 def _roots(config: Config, service: InferenceConfig) -> int:

@@ -1,6 +1,8 @@
 """HOST:PORT, where an IPv6 host stands in brackets."""
 
+import asyncio
 import ipaddress
+import socket
 
 from mullzero.errors import InvalidMessageError, UsageError
 
@@ -24,6 +26,19 @@ def reachable(address: str, host: str) -> str:
         raise InvalidMessageError(str(error)) from None
     everywhere = (ip := _ip(own_host)) and ip.is_unspecified
     return join_address(host, port) if everywhere else address
+
+
+async def own_host(listen: str, towards: str) -> str:
+    """The IP address of the host `listen`, or for every interface, of the one facing `towards`."""
+    everywhere = (ip := _ip(listen)) and ip.is_unspecified
+    resolve = asyncio.get_running_loop().getaddrinfo
+    found = await resolve(towards if everywhere else listen, 1, type=socket.SOCK_DGRAM)
+    family, kind, _, _, address = min(found)  # IPv4 first, so that all choose alike
+    if not everywhere:
+        return str(address[0])
+    with socket.socket(family, kind) as probe:
+        probe.connect(address)  # sends nothing, and only chooses the route
+        return str(probe.getsockname()[0])
 
 
 def is_loopback(host: str) -> bool:

@@ -53,6 +53,7 @@ class Peer:
 
     channel: grpc.aio.Channel
     metadata: tuple[tuple[str, str], ...]
+    address: str = ""
 
 
 @asynccontextmanager
@@ -65,4 +66,4 @@ async def connect(address: str, access: Access) -> AsyncIterator[Peer]:
     else:
         channel = grpc.aio.insecure_channel(address, _CLIENT_OPTIONS)
     async with channel:
-        yield Peer(channel, access.metadata)
+        yield Peer(channel, access.metadata, address)

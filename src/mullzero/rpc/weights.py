@@ -70,11 +70,14 @@ class Subscription:
     async def follow(self, peer: Peer) -> None:
         """Keep `newest` up to date for as long as the connection lasts."""
         async for weights in watch(peer, self._slot):
-            self.newest = weights
-            self._changes.notify()
+            self._take(weights)
 
     async def wait_for(self, acceptable: Callable[[int], bool]) -> Published:
         """The newest weights, once their version is acceptable."""
         await self._changes.until(lambda: self.newest and acceptable(self.newest.version))
         assert self.newest
         return self.newest
+
+    def _take(self, weights: Published) -> None:
+        self.newest = weights
+        self._changes.notify()

@@ -28,7 +28,7 @@ _OPERATIONAL = (
     *("budget.env_steps", "budget.offline_updates", "budget.target_return", "evaluator.*"),
     *("*.replicas", "*.device", "*.batch_limit", "learner.credits", "learner.checkpoint*"),
     *("replay.lease_seconds", "watchdog.*", "tls*", "tracking.*"),
-    *("env.subprocesses", "env.crash_rate", "env.replace_non_finite"),
+    *("env.subprocesses", "env.crash_rate", "env.replace_non_finite", "learner.direct_weights"),
 )
 """They say how long a run lasts and where, not what it learns from each step."""
 _MAY_CHANGE = (

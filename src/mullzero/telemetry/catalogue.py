@@ -14,6 +14,8 @@ SHARED_METRICS = {
     "gpu_memory_bytes": "GPU memory that torch has reserved.",
     "simulations_total": "Search simulations.",
     "weights_updates": "The updates behind the weights in use.",
+    "direct_weights_total": "Versions of the weights that came first by the learner's broadcast.",
+    "served_weights_total": "Versions of the weights that came first from the parameter server.",
 }
 """Those that more than one role has."""
 
@@ -69,6 +71,9 @@ METRICS = SHARED_METRICS | {
     "reanalyze_staleness_updates": "Updates since the weights behind the latest batch.",
     "starved_seconds_total": "Time that the learner waited for reanalyzers.",
     "paced_seconds_total": "Time that the learner waited for actors.",
+    "broadcast_members": "Workers in the groups to which the learner broadcasts weights.",
+    "broadcast_seconds": "Time until all members of its group had the latest broadcast.",
+    "broken_groups_total": "Groups that failed while they formed, or in a broadcast.",
     # Evaluator
     "evaluations_total": "Evaluations finished.",
     "cut_episodes_total": "Evaluation episodes cut at the default limit, or by repeated crashes.",

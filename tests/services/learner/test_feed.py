@@ -112,7 +112,8 @@ async def serving(folder, *overrides, updates_allowed=100):
         kind = GradientIntake if config.learner.async_gradients else BatchIntake
         intake = kind(worker, learner, lambda: VERSION)
         intake.allow(updates_allowed)
-        api = Api("mullzero.v1.LearnerService", intake, add_LearnerServiceServicer_to_server)
+        servicer = SimpleNamespace(Feed=intake.Feed, Broadcast=None)
+        api = Api("mullzero.v1.LearnerService", servicer, add_LearnerServiceServicer_to_server)
         async with (
             serve_grpc("127.0.0.1:0", api, Guard(access, meter), None) as address,
             connect(address, access) as peer,

@@ -1,0 +1,1 @@
+"""Runs under random faults, each checked for steps that were lost or doubled."""
