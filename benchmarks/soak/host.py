@@ -18,11 +18,11 @@ _RESTART_SECONDS = 0.5  # after an exit of its own
 
 class Host:
     def __init__(
-        self, disk: Path, words: list[str], namespace: Path, ledger: Ledger, changes: Changes
+        self, disk: Path, words: list[str], proxy: tuple[str, int], ledger: Ledger, changes: Changes
     ) -> None:
         self.disk, self._log = disk, disk.with_suffix(".log")
         self._words = [*words, "--run-dir", str(disk)]
-        self._namespace, self._ledger, self._changes = namespace, ledger, changes
+        self._proxy, self._ledger, self._changes = proxy, ledger, changes
         self._holds_replay = disk.name in ("replay", "train")
         self.pid: int | None = None
         self.has_left = False
@@ -68,7 +68,7 @@ class Host:
                     os.kill(self.pid, signal.SIGCONT)
 
     async def _live(self) -> int:
-        arguments = (self._words, self._namespace, self._log, self._ledger)
+        arguments = (self._words, self._proxy, self._log, self._ledger)
         process = _FORKING.Process(target=_run_command, args=arguments)
         process.start()
         self.pid, ended, loop = process.pid, asyncio.Event(), asyncio.get_running_loop()
@@ -102,10 +102,10 @@ class Host:
             self._ledger.note("wiped")
 
 
-def _run_command(words: list[str], namespace: Path, log: Path, ledger: Ledger) -> None:
+def _run_command(words: list[str], proxy: tuple[str, int], log: Path, ledger: Ledger) -> None:
     from soak.inside import run_command  # Only the processes that fork need torch.
 
-    run_command(words, namespace, log, ledger)
+    run_command(words, proxy, log, ledger)
 
 
 def _last_words(output: str) -> str:

@@ -3,19 +3,22 @@
 Every process is forked from one that has imported this, so that a restart costs little.
 """
 
-import ctypes
 import gc
+import multiprocessing
 import os
 import sys
+import tempfile
 import time
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 import grpc
 import numpy as np
 
+import mullzero
 from mullzero import cli
-from mullzero.models.interpreted import load_kernels
+from mullzero.rpc import channels
 from mullzero.services.actor import service as actor
 from mullzero.services.launcher import single_process
 from mullzero.services.launcher.roles import service_of
@@ -25,28 +28,44 @@ from mullzero.services.replay.replay import Replay
 from mullzero.v1.replay_pb2 import AppendRequest
 from mullzero.v1.replay_pb2_grpc import ReplayServiceStub
 from soak.ledger import Ledger
+from soak.plan import TINY
 
-_CLONE_NEWNET = 0x40000000
-_BATCH_SECONDS = 0.3  # or a learner that waits for no actor would end the run at once
-
-for _role in ROLES:
-    service_of(_role)
-load_kernels()
-gc.freeze()
+_BATCH_SECONDS = 1.5  # in a free run, or the learner would end it before most of its faults
 
 
-def run_command(words: list[str], namespace: Path, log: Path, ledger: Ledger) -> None:
-    with namespace.open() as network, log.open("ab") as output:
-        if ctypes.CDLL(None).setns(network.fileno(), _CLONE_NEWNET):
-            raise OSError(f"Cannot enter {namespace}.")
+def run_command(words: list[str], proxy: tuple[str, int], log: Path, ledger: Ledger) -> None:
+    with log.open("ab") as output:
         for stream in (1, 2):
             os.dup2(output.fileno(), stream)
+    Thread(target=_end_with_the_soak, daemon=True).start()
+    _call_through(*proxy)
     _note_calls(ledger)
     _note_turns(ledger)
-    if "reanalyzer" in words:
-        _slow_reanalysis()
+    _slow_free_runs()
     sys.argv = ["mullzero", *words]
     cli.main()
+
+
+def _warm_up() -> None:
+    """Load the modules and kernels that each start would."""
+    for role in ROLES:
+        service_of(role)
+    with tempfile.TemporaryDirectory() as folder:
+        words = [*TINY[1:], "budget.env_steps=64"]
+        mullzero.train(TINY[0], words, run_dir=folder, single_process=True, quiet=True)
+    gc.freeze()
+
+
+def _end_with_the_soak() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _call_through(host: str, port: int) -> None:
+    os.environ["no_grpc_proxy"] = ""  # noqa: SIM112 - or gRPC would exempt those of no_proxy
+    proxy = {"grpc.enable_http_proxy": 1, "grpc.http_proxy": f"http://{host}:{port}"}
+    channels._CLIENT_OPTIONS[:] = (dict(channels._CLIENT_OPTIONS) | proxy).items()
 
 
 def _note_calls(ledger: Ledger) -> None:
@@ -55,7 +74,8 @@ def _note_calls(ledger: Ledger) -> None:
         append = stub.Append
 
         async def noting(request: AppendRequest, **options: Any) -> None:
-            frames = [row.tobytes() for row in _rows(request)]
+            packed = request.chunk.steps.next_frame
+            frames = np.frombuffer(b"".join(packed.data), "V16").tolist()
             sent_at = ledger.note("sent", frames)
             try:
                 await append(request, **options)
@@ -71,10 +91,6 @@ def _note_calls(ledger: Ledger) -> None:
     vars(actor)["ReplayServiceStub"] = noting_stub
 
 
-def _rows(request: AppendRequest) -> Any:
-    return np.frombuffer(b"".join(request.chunk.steps.next_frame.data), np.float32).reshape(-1, 2)
-
-
 def _note_turns(ledger: Ledger) -> None:
     """In a single process, the actor calls replay itself."""
 
@@ -88,11 +104,14 @@ def _note_turns(ledger: Ledger) -> None:
     vars(single_process)["Replay"] = NotingReplay
 
 
-def _slow_reanalysis() -> None:
+def _slow_free_runs() -> None:
     reanalyze = Reanalyzer.reanalyze
 
-    def slowly(*arguments: Any) -> Any:
-        time.sleep(_BATCH_SECONDS)
-        return reanalyze(*arguments)
+    def slowly(reanalyzer: Reanalyzer, *arguments: Any) -> Any:
+        time.sleep(_BATCH_SECONDS * (reanalyzer._config.pace.scheme == "free"))
+        return reanalyze(reanalyzer, *arguments)
 
     Reanalyzer.reanalyze = slowly  # type: ignore[method-assign,assignment]
+
+
+_warm_up()

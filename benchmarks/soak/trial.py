@@ -1,9 +1,7 @@
-"""One run under its faults, and what came of it. It needs namespaces of its own."""
+"""One run under its faults, and what came of it."""
 
 import asyncio
 import json
-import math
-import sys
 import time
 from collections import Counter
 from dataclasses import asdict
@@ -16,8 +14,8 @@ from mullzero.runs.folder import RunFolder
 from soak.checker import check, stored_steps
 from soak.host import Host
 from soak.ledger import Ledger
-from soak.network import Network
-from soak.plan import EVERYONE, STEPS, STORE_SECONDS, UPDATES, Fault, Plan
+from soak.network import EVERYONE, Network
+from soak.plan import STORE_SECONDS, Fault, Plan
 
 _HANG_SECONDS = 90.0
 _UPLOAD_SECONDS = 1.0
@@ -25,29 +23,22 @@ _UPLOAD_SECONDS = 1.0
 
 
 class Trial:
-    def __init__(self, plan: Plan, folder: Path) -> None:
-        self._plan, self._folder, self._changes = plan, folder, Changes()
-        self._network, self._ledger = Network(plan.hosts), Ledger(folder / "ledger.jsonl")
+    def __init__(self, plan: Plan, folder: Path, network: Network) -> None:
+        self._plan, self._folder, self._network = plan, folder, network
+        self._ledger, self._changes = Ledger(folder / "ledger.jsonl"), Changes()
         ensure_token(folder / "token")
         self._hosts = {
-            name: Host(
-                folder / name,
-                self._command(name),
-                self._network.namespace(name),
-                self._ledger,
-                self._changes,
-            )
-            for name in plan.hosts
+            name: Host(folder / name, self._command(name), proxy, self._ledger, self._changes)
+            for name, proxy in network.proxies.items()
         }
-        self._acknowledged = self._outages = 0
-        self._faults = Counter[str]()
-        self._has_hung = False
+        self._sent, self._faults = set[str](), Counter[str]()
+        self._outages, self._has_hung = 0, False
 
-    async def run(self, faults: int) -> dict[str, Any]:
+    async def run(self) -> dict[str, Any]:
         started = time.monotonic()
         await first_of(
             *(host.serve() for host in self._hosts.values()),
-            self._disturb(self._plan.faults(faults)),
+            self._disturb(),
             self._count_steps(),
             self._notice_a_hang(),
             self._changes.until(lambda: self._is_over() or self._crashes()),
@@ -55,29 +46,34 @@ class Trial:
         return self._judge() | {"seconds": round(time.monotonic() - started)}
 
     def _command(self, name: str) -> list[str]:
-        source = self._plan.source(self._folder / "store")
+        source, addresses = self._plan.source(self._folder / "store"), self._network.addresses
         if name == "train":
             return ["train", *source, "--single-process"]
-        server = f"{self._network.address('param_server')}:7070"
+        server = f"{addresses['param_server']}:7070"
         words = ["serve", name.partition("-")[0]]
         if name == "param_server":
             words += [*source, "--listen", server]
         else:  # Replay comes back at its old address, and the learner at a new one.
-            words += ["--join", server, "--listen", f"0.0.0.0:{7070 * (name == 'replay')}"]
+            words += ["--join", server, "--listen", f"{addresses[name]}:{7070 * (name == 'replay')}"]
         return [*words, "--token-file", str(self._folder / "token"), "--threads", "1"]
 
-    async def _disturb(self, faults: list[Fault]) -> None:
+    async def _disturb(self) -> None:
         async with asyncio.TaskGroup() as outages:
-            for fault in faults:
-                await self._changes.until(lambda due=fault.step: self._acknowledged >= due)  # type: ignore[misc]
-                await asyncio.sleep(fault.delay)
-                hosts = self._victims(fault)
-                await self._changes.until(lambda all_=hosts: all(h.pid or h.has_left for h in all_))  # type: ignore[misc]
-                if any(host.pid for host in hosts):
+            for fault in self._plan.faults():
+                if await self._until_due(fault):
                     self._faults[fault.kind] += 1
-                    print(time.strftime("%X"), fault, file=sys.stderr, flush=True)
+                    with (self._folder / "faults.log").open("a") as log:
+                        print(time.strftime("%X"), fault, file=log)
                     outages.create_task(self._inflict(fault))
         await asyncio.Future()
+
+    async def _until_due(self, fault: Fault) -> bool:
+        """Whether a process is there to meet it. No other fault counts."""
+        await self._changes.until(lambda: len(self._sent) >= fault.step)
+        await asyncio.sleep(fault.delay)
+        hosts = self._victims(fault)
+        await self._changes.until(lambda: all(host.pid or host.has_left for host in hosts))
+        return any(host.pid for host in hosts)
 
     def _victims(self, fault: Fault) -> list[Host]:
         return [host for name, host in self._hosts.items() if fault.host in (name, EVERYONE)]
@@ -102,13 +98,13 @@ class Trial:
         offset = 0
         while True:
             entries, offset = self._ledger.read(offset)
-            self._acknowledged += sum(len(e.steps) for e in entries if e.kind == "acknowledged")
+            self._sent.update(step for entry in entries for step in entry.steps)
             self._changes.notify()
             await asyncio.sleep(0.1)
 
     async def _notice_a_hang(self) -> None:
         def mark() -> tuple[int, int] | None:
-            return None if self._outages else (self._acknowledged, self._faults.total())
+            return None if self._outages else (len(self._sent), self._faults.total())
 
         await standstill(mark, _HANG_SECONDS)
         self._has_hung = True
@@ -131,29 +127,24 @@ class Trial:
         server, replay = (disks.get(name) or disks["train"] for name in ("param_server", "replay"))
         journal = replay.of("replay") / "steps.sqlite"
         stored = stored_steps(journal) if journal.exists() else []
-        allowed = STORE_SECONDS + _UPLOAD_SECONDS if plan.store else math.inf
-        tally = check(self._ledger.read()[0], stored, allowed)
+        tally = check(self._ledger.read()[0], stored, STORE_SECONDS + _UPLOAD_SECONDS)
         summary = json.loads(server.summary.read_text()) if server.summary.exists() else {}
         ending = summary.get("status"), summary.get("updates")
         # A free run ends with its last update, and a disk that is lost after that is not refilled.
-        least = 0 if plan.scheme == "free" else STEPS - tally.excused
+        least = 0 if plan.scheme == "free" else plan.steps - tally.excused
         problems = {
             "It hung.": self._has_hung,
             "Steps are lost, doubled or unasked.": not tally.is_sound,
-            f"It ended as {ending}.": ending != ("completed", UPDATES),
-            "The steps miss the budget.": not least <= tally.stored <= STEPS,
+            f"It ended as {ending}.": ending != ("completed", plan.updates),
+            "The steps miss the budget.": not least <= tally.stored <= plan.steps,
         }
         learner = self._folder / "learner.log"
         return {
             **{name: getattr(plan, name) for name in ("seed", "scheme", "direct", "store")},
             "faults": dict(self._faults),
             **asdict(tally),
+            "held_back": self._network.held_back,
             "groups": learner.read_text().count("Broadcasting") if learner.exists() else 0,
             "restarts": [words for _, words in self._exits()],
             "problems": [*self._crashes(), *(text for text, holds in problems.items() if holds)],
         }
-
-
-if __name__ == "__main__":
-    seed, count, path = sys.argv[1:]
-    print(json.dumps(asyncio.run(Trial(Plan(int(seed)), Path(path)).run(int(count)))))

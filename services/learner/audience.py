@@ -5,12 +5,12 @@ and whoever is alive applies for the next. Training never waits for any of this.
 """
 
 import asyncio
-import hashlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from zlib import crc32
 
 import torch
 
@@ -144,8 +144,8 @@ class Audience:
 
     async def _ship(self, group: Collective) -> None:
         weights, started = self._weights(), time.monotonic()
-        digest = (await asyncio.to_thread(hashlib.sha256, weights.data)).digest()
-        shipment = pb.Shipment(version=weights.version, size=len(weights.data), sha256=digest)
+        checksum = await asyncio.to_thread(crc32, weights.data)
+        shipment = pb.Shipment(version=weights.version, size=len(weights.data), crc32=checksum)
         _tell(self._members, pb.BroadcastResponse(shipment=shipment))
         seconds = shipping_seconds(shipment.size, len(self._members) + 1)
         await self._together(group.send(weights.data), seconds)

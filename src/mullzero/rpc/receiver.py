@@ -1,9 +1,9 @@
 """A worker's weights: by the learner's broadcasts while in a group, else from the server."""
 
 import asyncio
-import hashlib
 import logging
 from contextlib import closing
+from zlib import crc32
 
 import torch
 
@@ -86,7 +86,8 @@ class Receiver(Subscription):
 
     async def _choose_host(self, learner: Peer) -> str | None:
         """Where to listen for the group. None if there is no route to the learner for now."""
-        (listen, _), (theirs, _) = map(split_address, (self._worker.options.listen, learner.address))
+        listen, _ = split_address(self._worker.options.listen)
+        theirs, _ = split_address(learner.address)
         try:
             host, theirs = await own_host(listen, theirs), await own_host(theirs, theirs)
         except OSError:
@@ -104,7 +105,7 @@ class Receiver(Subscription):
         if not 0 < shipment.size <= MAX_WEIGHTS_BYTES:
             raise BrokenGroupError(f"No weights have {shipment.size:,} bytes.")
         data = await group.receive(shipment.size)
-        if (await asyncio.to_thread(hashlib.sha256, data)).digest() != shipment.sha256:
+        if await asyncio.to_thread(crc32, data) != shipment.crc32:
             raise BrokenGroupError("The bytes are not those that the learner announced.")
         if epoch_of(shipment.version) < self._worker.membership.run.epoch:
             raise BrokenGroupError("Another learner has replaced this one.")
