@@ -17,6 +17,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from rig import row
 
@@ -86,7 +87,7 @@ class Run(ExitStack):
             async def _train(self) -> None:
                 first = unpack_weights(self._learner.slots[REANALYZE].data)
                 for update in count(1):
-                    data = pack_weights({name: array + update for name, array in first.items()})
+                    data = pack_weights({name: np.asarray(a + update) for name, a in first.items()})
                     await asyncio.to_thread(meeting.wait)
                     made.put(time.monotonic())
                     self._learner.slots.advance(update, 0, partial(Snapshot, update, data))

@@ -54,7 +54,12 @@ class Trial:
         if name == "param_server":
             words += [*source, "--listen", server]
         else:  # Replay comes back at its old address, and the learner at a new one.
-            words += ["--join", server, "--listen", f"{addresses[name]}:{7070 * (name == 'replay')}"]
+            words += [
+                "--join",
+                server,
+                "--listen",
+                f"{addresses[name]}:{7070 * (name == 'replay')}",
+            ]
         return [*words, "--token-file", str(self._folder / "token"), "--threads", "1"]
 
     async def _disturb(self) -> None:

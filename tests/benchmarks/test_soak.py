@@ -65,7 +65,9 @@ async def line(network, host, peer):
     listening = asyncio.start_server(lambda *end: accepted.put_nowait(end), network.addresses[peer])
     async with await listening as server:
         reader, writer = await asyncio.open_connection(*network.proxies[host])
-        writer.write("CONNECT {}:{} HTTP/1.0\r\n\r\n".format(*server.sockets[0].getsockname()).encode())
+        writer.write(
+            "CONNECT {}:{} HTTP/1.0\r\n\r\n".format(*server.sockets[0].getsockname()).encode()
+        )
         await reader.readuntil(b"\r\n\r\n")
         far_reader, far_writer = await accepted.get()
         with closing(writer), closing(far_writer):

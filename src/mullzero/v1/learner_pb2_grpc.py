@@ -40,6 +40,11 @@ class LearnerServiceStub(object):
                 request_serializer=mullzero_dot_v1_dot_learner__pb2.FeedRequest.SerializeToString,
                 response_deserializer=mullzero_dot_v1_dot_learner__pb2.FeedResponse.FromString,
                 _registered_method=True)
+        self.Broadcast = channel.stream_stream(
+                '/mullzero.v1.LearnerService/Broadcast',
+                request_serializer=mullzero_dot_v1_dot_learner__pb2.BroadcastRequest.SerializeToString,
+                response_deserializer=mullzero_dot_v1_dot_learner__pb2.BroadcastResponse.FromString,
+                _registered_method=True)
 
 
 class LearnerServiceServicer(object):
@@ -62,6 +67,19 @@ class LearnerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Broadcast(self, request_iterator, context):
+        """With `learner.direct_weights`, keeps a worker in one torch.distributed group, to which the
+        learner broadcasts a slot's weights: first the current ones, and then each replacement that the
+        group is free for. Without it, the call gets FAILED_PRECONDITION.
+
+        The worker applies, is given its place, trades notes until the group has formed, and reports
+        that. Then it receives each shipment that is announced, and reports that. The learner ends the
+        streams of a group when a member leaves or is late, and to let others in. Call again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_LearnerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -69,6 +87,11 @@ def add_LearnerServiceServicer_to_server(servicer, server):
                     servicer.Feed,
                     request_deserializer=mullzero_dot_v1_dot_learner__pb2.FeedRequest.FromString,
                     response_serializer=mullzero_dot_v1_dot_learner__pb2.FeedResponse.SerializeToString,
+            ),
+            'Broadcast': grpc.stream_stream_rpc_method_handler(
+                    servicer.Broadcast,
+                    request_deserializer=mullzero_dot_v1_dot_learner__pb2.BroadcastRequest.FromString,
+                    response_serializer=mullzero_dot_v1_dot_learner__pb2.BroadcastResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -99,6 +122,33 @@ class LearnerService(object):
             '/mullzero.v1.LearnerService/Feed',
             mullzero_dot_v1_dot_learner__pb2.FeedRequest.SerializeToString,
             mullzero_dot_v1_dot_learner__pb2.FeedResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Broadcast(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/mullzero.v1.LearnerService/Broadcast',
+            mullzero_dot_v1_dot_learner__pb2.BroadcastRequest.SerializeToString,
+            mullzero_dot_v1_dot_learner__pb2.BroadcastResponse.FromString,
             options,
             channel_credentials,
             insecure,

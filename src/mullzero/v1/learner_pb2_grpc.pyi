@@ -45,6 +45,15 @@ class LearnerServiceStub:
     gradient: any other ends the stream with INVALID_ARGUMENT. A gradient that is too stale is
     answered but not applied, and its ticket goes out again.
     """
+    Broadcast: _grpc.StreamStreamMultiCallable[_learner_pb2.BroadcastRequest, _learner_pb2.BroadcastResponse]
+    """With `learner.direct_weights`, keeps a worker in one torch.distributed group, to which the
+    learner broadcasts a slot's weights: first the current ones, and then each replacement that the
+    group is free for. Without it, the call gets FAILED_PRECONDITION.
+
+    The worker applies, is given its place, trades notes until the group has formed, and reports
+    that. Then it receives each shipment that is announced, and reports that. The learner ends the
+    streams of a group when a member leaves or is late, and to let others in. Call again.
+    """
 
 @_typing.type_check_only
 class LearnerServiceAsyncStub(LearnerServiceStub):
@@ -62,6 +71,15 @@ class LearnerServiceAsyncStub(LearnerServiceStub):
     its model when the stream opens and in answer to each gradient, and each model serves for one
     gradient: any other ends the stream with INVALID_ARGUMENT. A gradient that is too stale is
     answered but not applied, and its ticket goes out again.
+    """
+    Broadcast: _aio.StreamStreamMultiCallable[_learner_pb2.BroadcastRequest, _learner_pb2.BroadcastResponse]  # type: ignore[assignment]
+    """With `learner.direct_weights`, keeps a worker in one torch.distributed group, to which the
+    learner broadcasts a slot's weights: first the current ones, and then each replacement that the
+    group is free for. Without it, the call gets FAILED_PRECONDITION.
+
+    The worker applies, is given its place, trades notes until the group has formed, and reports
+    that. Then it receives each shipment that is announced, and reports that. The learner ends the
+    streams of a group when a member leaves or is late, and to let others in. Call again.
     """
 
 class LearnerServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -83,6 +101,21 @@ class LearnerServiceServicer(metaclass=_abc_1.ABCMeta):
         its model when the stream opens and in answer to each gradient, and each model serves for one
         gradient: any other ends the stream with INVALID_ARGUMENT. A gradient that is too stale is
         answered but not applied, and its ticket goes out again.
+        """
+
+    @_abc_1.abstractmethod
+    def Broadcast(
+        self,
+        request_iterator: _MaybeAsyncIterator[_learner_pb2.BroadcastRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_learner_pb2.BroadcastResponse], _abc.AsyncIterator[_learner_pb2.BroadcastResponse]]:
+        """With `learner.direct_weights`, keeps a worker in one torch.distributed group, to which the
+        learner broadcasts a slot's weights: first the current ones, and then each replacement that the
+        group is free for. Without it, the call gets FAILED_PRECONDITION.
+
+        The worker applies, is given its place, trades notes until the group has formed, and reports
+        that. Then it receives each shipment that is announced, and reports that. The learner ends the
+        streams of a group when a member leaves or is late, and to let others in. Call again.
         """
 
 def add_LearnerServiceServicer_to_server(servicer: LearnerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

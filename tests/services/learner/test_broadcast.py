@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import grpc
+import numpy as np
 import pytest
 import torch
 from rpc.rig import eventually, in_loop, param_server, refusal, small_config
@@ -29,7 +30,8 @@ class Scripted(LearnerService):
     def update(self):
         slots = self._learner.slots
         old = slots[SELF_PLAY]
-        data = pack_weights({name: each + 1 for name, each in unpack_weights(old.data).items()})
+        arrays = unpack_weights(old.data).items()
+        data = pack_weights({name: np.asarray(array + 1) for name, array in arrays})
         slots.advance(old.update + 1, 0, lambda: Snapshot(old.update + 1, data))
         self._changes.notify()
         return self._weights(SELF_PLAY)
