@@ -20,7 +20,7 @@ SETTINGS = (
     *("model.hidden_size=2240", "model.dynamics_layers=3", "model.head_size=64"),
     # In rounds, no step is played until its actor has the weights of the last update.
     *("pace.scheme=rounds", "pace.round_steps=4", "budget.updates_per_step=0.25"),
-    *("budget.warmup_steps=20", "budget.env_steps=4020", "replay.lease_seconds=2"),
+    *("budget.warmup_steps=80", "budget.env_steps=4080", "replay.lease_seconds=2"),
     *("learner.batch_size=2", "learner.checkpoint_seconds=3600", "search.simulations=2"),
     *("targets.unroll_steps=1", "actor.device=cpu", "learner.device=cpu"),
 )
