@@ -51,7 +51,7 @@ def main() -> None:
     )
     every = f"default: 0 to {SETTINGS - 1}, one for each scheme and choice of options"
     parser.add_argument("seeds", nargs="*", type=int, default=range(SETTINGS), help=every)
-    parser.add_argument("--faults", type=int, default=50, help="for each run; default: 50")
+    parser.add_argument("--faults", type=int, default=60, help="for each run; default: 60")
     parser.add_argument("--jobs", type=int, default=4, help="runs at a time; default: 4")
     parser.add_argument("--out", type=Path, default=os.devnull, help="gets a line for each run")
     arguments = parser.parse_args()
