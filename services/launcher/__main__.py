@@ -40,11 +40,13 @@ def main() -> None:
     from setproctitle import setproctitle
 
     from mullzero.config.env import EnvConfig
+    from mullzero.config.text import read_yaml
     from mullzero.errors import MullZeroError, UsageError
     from mullzero.models.interpreted import load_kernels
     from mullzero.rpc.station import Station
     from mullzero.rpc.worker import ServeOptions
     from mullzero.runs.folder import RunFolder
+    from mullzero.runs.in_store import find_record
     from mullzero.runs.record import RunRecord
 
     from ..param_server.roster import ROLES
@@ -63,7 +65,9 @@ def main() -> None:
     async def serve_the_run(options: ServeOptions, stop: asyncio.Event) -> None:
         assert options.run_dir
         folder = RunFolder(options.run_dir)
-        record = RunRecord.load(folder.record)
+        # Its own folder may have been lost since the launcher wrote the run's config.
+        url = None if folder.record.exists() else read_yaml(folder.config)["store"]["url"]
+        record = find_record(folder, url) or RunRecord.load(folder.record)
         await run_param_server(
             record.config, folder, options, stop, spec=record.spec, tracked=False
         )

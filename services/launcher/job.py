@@ -72,7 +72,8 @@ def _carry_out(
     from mullzero.agent.scoring import score_run
     from mullzero.config import Config
     from mullzero.runs.folder import RunFolder
-    from mullzero.runs.record import Origin, RunRecord
+    from mullzero.runs.in_store import find_record
+    from mullzero.runs.record import Origin
 
     from .callbacks import Callbacks, Event
     from .launch import launch
@@ -87,8 +88,9 @@ def _carry_out(
     with (folder.logs / "launcher.log").open("ab") as log:
         for stream in (1, 2):
             os.dup2(log.fileno(), stream)
-    if folder.record.exists():  # a run owns its config
-        config, origin = RunRecord.load(folder.record).config, None
+    store = order["config"].get("store", {})
+    if record := find_record(folder, store.get("url")):  # a run owns its config
+        config, origin = record.config, None
     else:
         config, origin = Config(**order["config"]), Origin(**order["origin"])
     with Callbacks([pass_on]) as callbacks:

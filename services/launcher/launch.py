@@ -1,6 +1,7 @@
 """What `train` does: check, claim the folder, run, and say how it ended."""
 
 import asyncio
+import math
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
@@ -18,6 +19,7 @@ from mullzero.rpc.status import merged_metrics
 from mullzero.rpc.tls import check_tls
 from mullzero.runs.command import Command
 from mullzero.runs.folder import RunFolder
+from mullzero.runs.in_store import check_store, restore_run
 from mullzero.runs.record import Origin, RunRecord
 from mullzero.runs.sizing import check_memory
 from mullzero.runs.starting import start_data, start_weights
@@ -30,11 +32,13 @@ from ..replay.sizing import ring_capacity
 from .callbacks import Callbacks
 from .interrupts import Interrupts
 from .keeper import Keeper
+from .last_upload import upload_the_rest
 from .nursery import Nursery
 from .progress import Progress
 from .supervisor import Listener, Supervisor, reserved_address
 
 _CLAIM_SECONDS = 1.0  # in which whoever came first has stored its record
+_LAST_UPLOAD_SECONDS = 15.0
 
 
 def launch_command(
@@ -104,9 +108,11 @@ def _launch(
         Trackers(lambda: interrupts.signalled) as trackers,
     ):
         callbacks.follow(folder, interrupts)
+        restore_run(config, spec, folder)
         record = RunRecord.open(folder.record, config, spec, origin)
         if record.outcome:
             trackers.follow(record, folder)
+            upload_the_rest(folder, record, math.inf, lambda: interrupts.signalled)
             progress.tell(f"{folder.path} holds a finished run. Raise its budget to go on.")
             return end(record.summary(record.outcome).save(folder.summary))
         verb = "Resuming" if folder.record.exists() else "Training"
@@ -132,6 +138,7 @@ def _launch(
             raise
         # The parameter server has written the same, unless it was down at the end.
         record = RunRecord.load(folder.record)
+        upload_the_rest(folder, record, _LAST_UPLOAD_SECONDS, lambda: interrupts.signalled)
         return end(record.summary(record.outcome or "interrupted").save(folder.summary))
 
 
@@ -139,7 +146,7 @@ def check_run(
     config: Config, spec: EnvSpec, folder: RunFolder, *, single_process: bool = False
 ) -> None:
     """Refuse now what a service would refuse later, when the folder already holds this config."""
-    is_new = not folder.record.exists()
+    is_new = check_store(config, spec, folder) is None
     check_trackers(config)
     check_memory(config, spec)
     ring_capacity(config, Layout(config, spec))

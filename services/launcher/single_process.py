@@ -108,6 +108,7 @@ class Turns(ExitStack):
         self.run.observe(
             pb.Standing(env_steps=self._replay.env_steps, updates=self._learner.updates)
         )
+        self._upload()
         # Evaluation waits for the end of the game in a shared instance, while that can come.
         plays_on = (played or learned) and self.run.phase < pb.PHASE_DRAINING
         must_wait = self._is_shared and plays_on and not self._actor.can_lend
@@ -128,6 +129,13 @@ class Turns(ExitStack):
         self._learner.finish()
         self._publish(pb.SLOT_LATEST, self._weights(LATEST))
         self.report()
+
+    def _upload(self) -> None:
+        """In the background, if it is due. The metrics are the worst lag and all the bytes."""
+        owners = (self.run, self._replay, self._learner)
+        ticks = [owner.backup.tick() for owner in owners if owner.backup]
+        for figures in sorted(ticks, key=lambda figures: figures["store_lag_seconds"]):
+            self._meter.record(figures)
 
     def _has_news(self) -> bool:
         return self._weights(LATEST).version != self._judged
@@ -161,16 +169,20 @@ class Turns(ExitStack):
         return True
 
     def _judge(self, weights: Published, interrupts: Interrupts) -> None:
+        def must_stop() -> bool:
+            self._upload()
+            return interrupts.happened
+
         self._judged = weights.version
         self._publish(pb.SLOT_LATEST, weights)
-        if not (judgement := advance(self._evaluator.judge(weights), lambda: interrupts.happened)):
+        if not (judgement := advance(self._evaluator.judge(weights), must_stop)):
             return
         if judgement.beats(self.run.record.best_return):
             self._publish(pb.SLOT_BEST, weights, judgement.score.mean)
         fresh: Score | None = Score([])
         if judgement.ends_run:
             scoring = self._evaluator.score(self.run.slots[pb.SLOT_BEST])
-            fresh = advance(scoring, lambda: interrupts.happened)
+            fresh = advance(scoring, must_stop)
         if fresh:
             self.run.report_evaluation(
                 weights.version,

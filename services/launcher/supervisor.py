@@ -19,6 +19,7 @@ from mullzero.errors import FatalError
 from mullzero.rpc.access import client_access, ensure_token
 from mullzero.rpc.status import watch_status
 from mullzero.runs.folder import RunFolder
+from mullzero.store.backup import LAST_UPLOAD_SECONDS
 from mullzero.v1 import param_server_pb2 as pb
 
 from .child import Child
@@ -85,7 +86,8 @@ class Supervisor:
         finally:
             self._server.retire()  # A signal to the whole group stops it too, and that is no crash.
             await self._stop(list(self._workers), _WORKERS_STOP_SECONDS)
-            await self._stop([self._server], _SERVER_STOP_SECONDS)
+            uploading = LAST_UPLOAD_SECONDS + 1 if self._config.store.url else 0
+            await self._stop([self._server], _SERVER_STOP_SECONDS + uploading)
             watching.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
         if self.status.cause:

@@ -8,8 +8,12 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from mullzero.base.files import check_format, write_atomically
+from mullzero.config import Config
 from mullzero.data.weights import Weights
 from mullzero.errors import FatalError
+from mullzero.store.backup import Backup
+from mullzero.store.snapshots import Shelf
+from mullzero.store.writer import Capture
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +32,13 @@ class Checkpoints:
         metadata = {"mullzero_format": str(FORMAT), "sha256": _checksum(arrays)}
         path = self._folder / f"checkpoint-{updates:012d}.safetensors"
         write_atomically(path, safetensors.numpy.save(arrays, metadata))
-        for old in self._newest_first()[self._kept :]:
+        for old in newest_first(self._folder)[self._kept :]:
             old.unlink()
 
     def load(self) -> Weights | None:
         """The newest checkpoint that is whole. None if there has never been one."""
         damaged: list[Path] = []
-        for path in self._newest_first():
+        for path in newest_first(self._folder):
             if (arrays := _read(path)) is None:
                 log.warning("The checkpoint %s is damaged. Trying the one before it.", path)
                 damaged.append(path)
@@ -49,8 +53,23 @@ class Checkpoints:
             )
         return None
 
-    def _newest_first(self) -> list[Path]:
-        return sorted(self._folder.glob("checkpoint-*.safetensors"), reverse=True)
+    def restore(self, shelf: Shelf) -> None:
+        """Fetch the one in the object store, if it has one."""
+        found = shelf.read()
+        for name, data in found[1].items() if found else ():
+            write_atomically(self._folder / name, data)
+            log.warning("Restored %s from %s.", name, shelf.bucket.url)
+
+
+def newest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("checkpoint-*.safetensors"), reverse=True)
+
+
+def learner_backup(config: Config, folder: Path, run_id: str) -> Backup:
+    def capture(*_: int) -> Capture:
+        return Capture(files={path.name: path.read_bytes() for path in newest_first(folder)[:1]})
+
+    return Backup(config, "learner", folder, run_id, capture)
 
 
 def _read(path: Path) -> Weights | None:

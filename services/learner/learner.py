@@ -17,7 +17,7 @@ from mullzero.runs.starting import start_weights
 from mullzero.spec import EnvSpec
 from mullzero.training import Trainer
 
-from .checkpoints import Checkpoints
+from .checkpoints import Checkpoints, learner_backup, newest_first
 from .ranks import Leader, count_ranks
 from .slots import Slots, Snapshot
 
@@ -35,6 +35,9 @@ class Learner:
         self.total_updates = make_pace(config.budget, config.pace).total_updates
         self.trainer = Trainer.of_run(config, spec, self._device, generator(config.seed, "learner"))
         self._checkpoints = Checkpoints(folder, config.learner.checkpoints_kept)
+        self.backup = learner_backup(config, folder, run_id) if config.store.url else None
+        if self.backup and not newest_first(folder):
+            self.backup.restore(self._checkpoints.restore)
         state = self._checkpoints.load()
         if not state and (start := start_weights(config, self.trainer.network)):
             self.trainer.load_weights(start.weights)
@@ -88,6 +91,8 @@ class Learner:
     def close(self) -> None:
         if self._leader:
             self._leader.close()
+        if self.backup:
+            self.backup.close()
         self._lock.release()
 
     def _after_step(self) -> dict[str, float]:

@@ -12,6 +12,7 @@ from mullzero.rpc.membership import BROKEN, PARAM_SERVER
 from mullzero.rpc.server import Api
 from mullzero.rpc.weights import publish
 from mullzero.rpc.worker import Service, Worker
+from mullzero.store.backup import keep_ticking
 from mullzero.v1 import param_server_pb2 as run_pb
 from mullzero.v1.learner_pb2_grpc import add_LearnerServiceServicer_to_server
 from mullzero.v1.param_server_pb2_grpc import ParamServerServiceStub
@@ -51,6 +52,7 @@ class LearnerService(Service):
         with_peers = self.worker.membership.with_peers
         await first_of(
             self._train(),
+            keep_ticking(self._learner.backup, self._meter),
             with_peers(self._keep_publishing, PARAM_SERVER),
             with_peers(self._keep_pace, "replay"),
         )

@@ -19,6 +19,7 @@ from mullzero.envs.info import checked_info
 from mullzero.errors import DamagedAgentError, InvalidMessageError, StaleError
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.history import History
+from mullzero.runs.in_store import RunBackup, restore_run
 from mullzero.runs.record import Origin, RunRecord
 from mullzero.runs.scalars import under
 from mullzero.runs.stored_agent import StoredAgent
@@ -45,8 +46,12 @@ class Run:
         self._lock = own_folder(folder.of("param_server"), patience=HANDOVER_SECONDS)
         self._place = folder.path.stat()
         try:
+            restore_run(config, spec, folder)
             self.record = RunRecord.open(folder.record, config, spec, origin)
             self._history = History(folder, config)
+            self.backup = RunBackup(folder, self.record) if config.store.url else None
+            if self.backup:
+                self.backup.open()
         except BaseException:
             self._lock.release()
             raise
@@ -83,13 +88,13 @@ class Run:
 
     def admit(self, role: str) -> int:
         """A number that no other attendance of this role gets."""
-        number = self.record.attendances.get(role, 0)
+        number = max(self.record.attendances.get(role, 0), self.record.spent_attendances)
         self.record.attendances[role] = number + 1
         self.save()
         return number
 
     def begin_epoch(self) -> int:
-        self.record.epoch += 1
+        self.record.epoch = max(self.record.epoch, self.record.spent_epochs) + 1
         if not self.record.updates:  # until it has trained, a user's network may yet be mended
             self._shapes = {}
         self.save()
@@ -213,6 +218,9 @@ class Run:
             self.save()
             if not self.outcome:
                 self.record.summary("interrupted").save(self.folder.summary)
+            if self.backup:
+                self.backup.close()
+                self.backup.fall_silent()
         finally:
             self._lock.release()
 

@@ -24,6 +24,7 @@ from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import Origin
 from mullzero.runs.tracking.processes import Trackers, check_trackers
 from mullzero.spec import EnvSpec
+from mullzero.store.backup import keep_ticking
 from mullzero.telemetry import Meter
 from mullzero.v1 import param_server_pb2 as pb
 from mullzero.v1.param_server_pb2_grpc import add_ParamServerServiceServicer_to_server
@@ -85,6 +86,7 @@ async def run_param_server(
                     _keep_noticing_standstills(servicer, config.watchdog.stall_seconds),
                     _keep_discoverable(servicer, folder),
                     _keep_history(run, servicer),
+                    keep_ticking(run.backup, meter),
                     _tell_the_end(run, servicer, trackers),
                 )
             except FatalError as error:

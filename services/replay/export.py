@@ -15,10 +15,14 @@ from mullzero.data.records import Chunk, Steps
 from mullzero.datasets import Episode, write_data_set
 from mullzero.errors import UsageError
 from mullzero.runs.folder import RunFolder
+from mullzero.runs.in_store import PATIENCE_SECONDS, borrowed
 from mullzero.runs.record import RunRecord
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.spec import EnvSpec
+from mullzero.store.bucket import Bucket, patiently
+from mullzero.store.snapshots import Shelf
 
+from .increments import restore_journal
 from .journal import JOURNAL_NAME, Journal
 from .mending import copy_journal, mend
 
@@ -48,6 +52,20 @@ def export_replay(folder: RunFolder, destination: Path) -> tuple[int, int]:
     except OSError as error:
         raise unwritable(destination, error.strerror) from error
     return counts
+
+
+def export_stored_replay(url: str, destination: Path) -> tuple[int, int]:
+    """The same from an object store."""
+    with borrowed(url) as folder:
+        record, path = RunRecord.load(folder.record), folder.of("replay") / JOURNAL_NAME
+        folder.of("replay").mkdir()
+        layout, shelf = Layout(record.config, record.spec), Shelf(Bucket(url), "replay")
+        steps = patiently(lambda: restore_journal(shelf, path, layout), PATIENCE_SECONDS)
+        if loss := mend(path, record.config, record.spec, steps, aside=False):
+            log.warning(f"{shelf} is damaged: {loss}")
+        record.env_steps = 0  # What the store lacks has been told, or is still to be uploaded.
+        record.save(folder.record)
+        return export_replay(folder, destination)
 
 
 def _episodes(chunks: Iterable[Chunk], spec: EnvSpec) -> Iterator[Episode]:

@@ -54,7 +54,7 @@ class Row(NamedTuple):
         return crc32(self.frame, crc32(ids + self.fields)) + crc32(self.stack or b"")
 
 
-def _pack_stack(stack: list[bytes]) -> bytes:
+def pack_stack(stack: list[bytes]) -> bytes:
     """A lone frame stands for a whole stack of itself, as an episode's first does."""
     return Frames(data=stack if len(set(stack)) > 1 else stack[:1]).SerializeToString()
 
@@ -117,7 +117,7 @@ class Journal:
         """Drop the steps before `first_id`, and give `heads` the frames that they stack."""
         self._db.execute("DELETE FROM steps WHERE id < ?", (first_id,))
         self.set_facts(first_id=first_id)
-        packed = list(map(_pack_stack, stacks.tolist()))
+        packed = list(map(pack_stack, stacks.tolist()))
         self._db.executemany(
             "UPDATE steps SET stack = ?, checksum = checksum + ? WHERE id = ? AND stack IS NULL",
             zip(packed, map(crc32, packed), heads.tolist(), strict=True),

@@ -82,6 +82,16 @@ def mend(path: Path, config: Config, spec: EnvSpec, acknowledged: int, *, aside:
     return report
 
 
+def write_journal(path: Path, layout: Layout, rows: Iterable[Row], facts: dict[str, Any]) -> None:
+    """A whole new one, which the next `mend` puts in place."""
+    partial = path.with_suffix(".partial")
+    partial.unlink(missing_ok=True)
+    with closing(Journal(partial, layout)) as journal, journal.transaction():
+        journal.insert(rows)
+        journal.set_facts(**facts)
+    partial.replace(path.with_suffix(".ready"))
+
+
 def copy_journal(path: Path, folder: Path) -> None:
     """As it is, damage and all. It changes nothing, and a live run never waits for it."""
     with _reading(path, "&readonly_shm=1" if wal_of(path).exists() else "&immutable=1"):
@@ -181,12 +191,7 @@ class _Mender:
             self._ready.replace(self._path)
 
     def _write(self, rows: Iterable[Row], facts: dict[str, Any]) -> None:
-        partial = self._path.with_suffix(".partial")
-        partial.unlink(missing_ok=True)
-        with closing(Journal(partial, self._layout)) as journal, journal.transaction():
-            journal.insert(rows)
-            journal.set_facts(**facts)
-        partial.replace(self._ready)
+        write_journal(self._path, self._layout, rows, facts)
 
     def _usable(self, steps: Iterable[Stored]) -> Iterator[Row]:
         """The intact steps whose observations are known. A hole cuts its episode in two.

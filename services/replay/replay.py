@@ -1,6 +1,5 @@
 """Replay, with no sockets and no clock of its own."""
 
-import logging
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -34,16 +33,15 @@ from mullzero.spec import EnvSpec
 from .contexts import Contexts, Draw
 from .hindsight import Hindsight
 from .imported import imported_chunks
+from .increments import replay_backup
 from .journal import JOURNAL_NAME, UNDERWAY, Journal
 from .leases import Leases
-from .mending import mend
+from .recovery import recover
 from .rewards import Rewards
 from .ring import Episode, Insertion, StepRing
 from .sampler import Sampler
 from .sizing import ring_capacity
 from .variety import Variety
-
-log = logging.getLogger(__name__)
 
 
 class Replay:
@@ -57,8 +55,8 @@ class Replay:
         layout, path = Layout(config, spec), folder / JOURNAL_NAME
         with ExitStack() as opened:
             opened.callback(claim_folder(folder, run_id).release)
-            if loss := mend(path, config, spec, acknowledged, aside=True):
-                log.warning(f"{path} is damaged: {loss} Actors will make up for played steps.")
+            self.backup = replay_backup(config, spec, folder, run_id) if config.store.url else None
+            recover(path, config, layout, acknowledged, self.backup)
             self._journal = Journal(path, layout)
             opened.callback(self._journal.close)
             self._load(layout)
@@ -178,6 +176,11 @@ class Replay:
     def can_sample(self) -> bool:
         return self._sampler.can_draw
 
+    def awaits_steps(self, ticket: int) -> bool:
+        """Whether the ticket's round must be played again, since a disk was lost."""
+        sweep = self._pace.sweep(ticket)
+        return bool(sweep and self.env_steps < sweep.steps.stop)
+
     def assign(self, ticket: int, version: int) -> Assignment:
         """What the weights of `version` need to make the batch for update number `ticket`."""
         return self._contexts.lean(self._draw(ticket), version)
@@ -239,6 +242,8 @@ class Replay:
     def close(self) -> None:
         with self._opened:
             self.save()
+            if self.backup:
+                self.backup.close()
 
     def _start(self, layout: Layout) -> None:
         """Take in what the run starts from. One transaction, so it is stored once and whole."""

@@ -16,6 +16,7 @@ from mullzero.rpc.codec import decode, encode
 from mullzero.rpc.guard import Call
 from mullzero.rpc.server import Api
 from mullzero.rpc.worker import Service, Worker
+from mullzero.store.backup import keep_ticking
 from mullzero.v1 import replay_pb2 as pb
 from mullzero.v1.replay_pb2_grpc import add_ReplayServiceServicer_to_server
 
@@ -48,7 +49,8 @@ class ReplayService(Service):
         self.api = Api("mullzero.v1.ReplayService", self, add_ReplayServiceServicer_to_server)
 
     async def run(self) -> None:
-        await first_of(self._keep_time(), self._keep_saving())
+        uploading = keep_ticking(self._replay.backup, self._meter)
+        await first_of(self._keep_time(), self._keep_saving(), uploading)
 
     async def close(self) -> None:
         await self._do(self._replay.close, heavy=True)
@@ -87,6 +89,7 @@ class ReplayService(Service):
                 continue
             if not self._replay.can_sample:
                 await self._changes.until(lambda: self._replay.can_sample)
+            await self._until_played(request.ticket or request.claim.ticket)
             await call.write(await self._do(partial(self._answer, request), self._large_batches))
 
     async def Train(self, requests: AsyncIterator[pb.TrainRequest], call: Call) -> None:
@@ -106,6 +109,11 @@ class ReplayService(Service):
         async with self._turn:
             with self._meter.timing("busy_seconds_total"):
                 return work()
+
+    async def _until_played(self, ticket: int) -> None:
+        """The learner's credits outlive a replay that has lost steps."""
+        if self._replay.awaits_steps(ticket):
+            await self._changes.until(lambda: not self._replay.awaits_steps(ticket))
 
     def _refresh(self, message: Message) -> None:
         self._replay.refresh(decode(message, Refresh, self._layout))

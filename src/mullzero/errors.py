@@ -19,6 +19,19 @@ class BusyError(UsageError):
     """A live run holds the folder."""
 
 
+class FencedError(UsageError):
+    """The object store belongs to another run, or to another copy of this one."""
+
+
+class StoreError(MullZeroError):
+    """The object store has failed a request, which may yet have taken effect."""
+
+    def __init__(self, message: str, *, is_refusal: bool = False) -> None:
+        super().__init__(message)
+        self.is_refusal = is_refusal
+        """Whether asking again is of no use, as with wrong credentials."""
+
+
 class DamagedAgentError(UsageError):
     """A file of weights cannot be read."""
 

@@ -26,13 +26,13 @@ def load_agent(
     simulations: int | None = None,
     device: str = "cpu",
 ) -> "Agent":
-    """Load an exported file or a run's folder.
+    """Load an exported file, a run's folder, or the run at a `store.url`.
 
     weights: which of a folder's weights.
     simulations: for each decision, in place of the run's. With 0 the policy acts alone.
     device: `cpu`, `cuda`, `cuda:N` or `auto`.
     """
-    stored = StoredAgent.find(Path(path), weights)
+    stored = StoredAgent.find(path, weights)
     return Agent(stored, load_planner(stored, simulations, device))
 
 

@@ -89,7 +89,7 @@ def claim_folder(folder: Path, run_id: str) -> BaseFileLock:
     return lock
 
 
-def check_format(path: Path, found: object, known: int) -> None:
+def check_format(path: Path | str, found: object, known: int) -> None:
     """Every earlier format opens too."""
     if str(found) not in map(str, range(1, known + 1)):
         raise UsageError(

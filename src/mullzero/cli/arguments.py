@@ -163,9 +163,8 @@ def _source(parser: argparse.ArgumentParser) -> None:
 
 
 def _agent(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "path", metavar="DIR", type=_path, help="a run's folder or an exported file"
-    )
+    places = "a run's folder, its store.url, or an exported file"
+    parser.add_argument("path", metavar="DIR", type=os.path.expanduser, help=places)
     _weights(parser)
 
 

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from mullzero.base.files import write_atomically
 from mullzero.base.output import check_free
+from mullzero.config.store import is_url
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.stored_agent import StoredAgent
 
 
 def run(arguments: Namespace) -> int:
     if arguments.data:
-        _data(RunFolder(arguments.path), arguments.data)
+        _data(arguments.path, arguments.data)
         return 0
     stored, output = StoredAgent.find(arguments.path, arguments.weights), arguments.output
     check_free(output, overwrite=arguments.overwrite)
@@ -33,8 +34,11 @@ def _onnx(stored: StoredAgent, root: Path, *, overwrite: bool) -> None:
     print(f"Wrote {root} and {step}. ONNX Runtime gives the same outputs as torch.")
 
 
-def _data(folder: RunFolder, destination: Path) -> None:
-    from mullzero.services.replay.export import export_replay  # an extra
+def _data(place: str, destination: Path) -> None:
+    from mullzero.services.replay.export import export_replay, export_stored_replay  # an extra
 
-    episodes, steps = export_replay(folder, destination)
+    if is_url(place):
+        episodes, steps = export_stored_replay(place, destination)
+    else:
+        episodes, steps = export_replay(RunFolder(Path(place)), destination)
     print(f"Wrote {steps:,} steps in {episodes:,} episodes to {destination}")

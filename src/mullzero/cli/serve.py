@@ -1,6 +1,7 @@
 """`mullzero serve`"""
 
 import gc
+import os
 from argparse import Namespace
 from dataclasses import fields
 from functools import partial
@@ -34,16 +35,17 @@ def run(arguments: Namespace) -> NoReturn:
         gc.enable()
         serve(partial(runner, options), STOP_SIGNALS)
     from mullzero.runs.command import Command
-    from mullzero.runs.record import RunRecord
+    from mullzero.runs.in_store import find_record
     from mullzero.services.launcher.keeper import Keeper
     from mullzero.services.launcher.launch import check_run
     from mullzero.services.param_server.service import run_param_server
 
-    command = Command(arguments.source, arguments.overrides)
+    store = [f"store.url={url}"] if (url := os.environ.get("MULLZERO_STORE_URL")) else []
+    command = Command(arguments.source, [*store, *arguments.overrides])
     with Keeper(None) as keeper:
         config, folder = keeper.find_run(command, arguments.run_dir)
-        if config.env.instances and folder.record.exists():  # the workers may hold them all
-            spec = RunRecord.load(folder.record).spec
+        if config.env.instances and (record := find_record(folder, config.store.url)):
+            spec = record.spec  # the workers may hold every instance
         else:
             spec = keeper.describe(config.env)
     if deployment() == "compose":  # where the workers have this host and these files too

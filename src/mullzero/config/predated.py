@@ -3,6 +3,7 @@
 from typing import Any
 
 PREDATED: dict[str, Any] = {
+    "store": {"url": None, "seconds": 30.0},
     "tracking": {"wandb": False, "mlflow": False, "project": "mullzero", "wait_seconds": 30.0},
     "model": {
         "image_state": "grid",

@@ -19,6 +19,7 @@ from mullzero.config.services import (
     WatchdogConfig,
 )
 from mullzero.config.start import StartConfig
+from mullzero.config.store import StoreConfig
 from mullzero.config.targets import TargetsConfig
 from mullzero.config.tracking import TrackingConfig
 from mullzero.config.training import LossConfig
@@ -43,6 +44,7 @@ class Config(Section):
     learner: LearnerConfig = LearnerConfig()
     evaluator: EvaluatorConfig = EvaluatorConfig()
     watchdog: WatchdogConfig = WatchdogConfig()
+    store: StoreConfig = StoreConfig()
     tracking: TrackingConfig = TrackingConfig()
     tls: TlsConfig | None = None
 

@@ -14,6 +14,6 @@ class StartConfig(Section):
     """What a new run starts from. A resumed run has it already."""
 
     weights: PathText | None = None
-    """A run's folder, whose best weights to start from, or an exported agent."""
+    """A run's folder or store, whose best weights to start from, or an exported agent."""
     data: PathText | None = None
     """A Minari data set, by id or folder, that replay starts with, on top of `budget.env_steps`."""

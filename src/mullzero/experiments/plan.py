@@ -23,6 +23,9 @@ from mullzero.runs.record import Origin
 
 Grid = dict[str, list[Any]]
 
+OUTLETS = ("tracking", "store")
+"""The sections that only say where a run is sent."""
+
 _MOST_RUNS = 10_000
 
 log = logging.getLogger(__name__)
@@ -94,14 +97,17 @@ class Plan:
         task = re.sub(r"[^A-Za-z0-9]+", "-", config.env.id).strip("-")[:60]
         stem = f"{task}-{digest([asked, trial and trial.model_dump()])}"
         for seed in range(config.seed, config.seed + self.seeds):
+            name, whole = f"{stem}-seed{seed}", config.model_dump(mode="json") | {"seed": seed}
+            if config.store.url:  # each run needs a place of its own
+                whole["store"]["url"] += f"/{name}"
             entry = Entry(
-                name=f"{stem}-seed{seed}",
+                name=name,
                 env=config.env.id,
                 seed=seed,
                 source=source.name,
                 overrides=settings(overrides),
                 trial=trial,
-                config=config.model_dump(mode="json") | {"seed": seed},
+                config=whole,
             )
             yield Planned(entry, Origin.of(source.keys, keys | {"seed": seed}))
 
@@ -136,10 +142,8 @@ def by_key(given: Iterable[str] | Mapping[str, Any], form: str) -> Keys:
 
 
 def settings(keys: Keys) -> Keys:
-    """Those that set a run apart from other seeds. Where it is tracked does not."""
-    return {
-        k: value for k, value in keys.items() if k.partition(".")[0] not in ("seed", "tracking")
-    }
+    """Those that set a run apart from other seeds. Where it is tracked or stored does not."""
+    return {k: value for k, value in keys.items() if k.partition(".")[0] not in ("seed", *OUTLETS)}
 
 
 def spoken(source: str, keys: Keys) -> str:

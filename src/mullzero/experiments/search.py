@@ -84,8 +84,8 @@ class Search(Agenda):
         ends = [{key: end} for key, span in ranges.items() for end in span[:2]]
         ends += [{key: value} for key, values in choices.items() for value in values]
         self._ends = [run.entry for point in ends for run in plan.at(point)]
-        sources = [  # Where a file has its runs tracked makes no new search.
-            ({k: v for k, v in source.keys.items() if k != "tracking"}, source.simulator_steps)
+        sources = [  # Where a file has its runs sent makes no new search.
+            ({k: v for k, v in source.keys.items() if k not in OUTLETS}, source.simulator_steps)
             for source in plan.sources
         ]
         asked = settings(plan.overrides)

@@ -15,6 +15,7 @@ from mullzero.config import Config
 from mullzero.config.loading import Keys, flatten, merge, override_keys, resolve, source_keys
 from mullzero.errors import UsageError
 from mullzero.runs.folder import RunFolder
+from mullzero.runs.in_store import find_record
 from mullzero.runs.record import Origin, RunRecord, differing, flat, is_operational
 
 log = logging.getLogger(__name__)
@@ -35,9 +36,10 @@ class Command:
     def find_run(self, run_dir: Path | None) -> tuple[Config, RunFolder]:
         """Without a folder: that of the run with these settings, or else a new one."""
         folder = RunFolder(run_dir.expanduser()) if run_dir else self._default_folder()
-        if not folder.record.exists():
+        url = self.given("store.url")
+        if not (record := find_record(folder, url if isinstance(url, str) else None)):
             return self._fresh, folder
-        config = self.resumed(record := RunRecord.load(folder.record))
+        config = self.resumed(record)
         unbuilt = described_by(lambda _: record.spec) if config.env.instances else nullcontext()
         with unbuilt, suppress(UsageError):  # the command need not make sense without the run
             if kept := sorted(differing(own := flat(config), flat(self._fresh)) & {*own}):

@@ -27,7 +27,7 @@ FORMAT = 2
 _OPERATIONAL = (
     *("budget.env_steps", "budget.offline_updates", "budget.target_return", "evaluator.*"),
     *("*.replicas", "*.device", "*.batch_limit", "learner.credits", "learner.checkpoint*"),
-    *("replay.lease_seconds", "watchdog.*", "tls*", "tracking.*"),
+    *("replay.lease_seconds", "watchdog.*", "tls*", "tracking.*", "store.*"),
     *("env.subprocesses", "env.crash_rate", "env.replace_non_finite"),
 )
 """They say how long a run lasts and where, not what it learns from each step."""
@@ -65,6 +65,8 @@ class RunRecord(BaseModel):
     outcome: str = ""  # once done: "completed" or "target_reached"
     epoch: int = 0
     attendances: dict[str, int] = {}
+    spent_epochs: int = 0  # after a restore: the most that the lost disk may have given out
+    spent_attendances: int = 0  # the same, for each role
     env_steps: int = 0
     updates: int = 0
     earlier_budget: tuple[int, int] = (0, 0)  # the most steps and updates that one has allowed
@@ -79,13 +81,18 @@ class RunRecord(BaseModel):
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
-            stored = json.loads(path.read_bytes())
-            check_format(path, stored["format"], FORMAT)
+            return cls.parse(path.read_bytes(), path)
+        except OSError as error:
+            raise _unreadable(path, error) from None
+
+    @classmethod
+    def parse(cls, text: bytes, place: Path | str) -> Self:
+        try:
+            stored = json.loads(text)
+            check_format(place, stored["format"], FORMAT)
             return cls.model_validate(stored | {"format": FORMAT})
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise UsageError(
-                f"{path} cannot be read: {error}. Restore it from a copy, or start a new run."
-            ) from None
+        except (ValueError, KeyError, TypeError) as error:
+            raise _unreadable(place, error) from None
 
     @classmethod
     def open(cls, path: Path, config: Config, spec: EnvSpec, origin: Origin | None = None) -> Self:
@@ -93,7 +100,7 @@ class RunRecord(BaseModel):
         if not path.exists():
             return cls(config=config, spec=spec, origin=origin)
         record = cls.load(path)
-        if differences := record._differences(config, spec):
+        if differences := record.differences(config, spec):
             raise UsageError(
                 f"{path.parent.parent} holds a run that this config does not fit:\n"
                 + "".join(f"  {line}\n" for line in differences)
@@ -169,7 +176,8 @@ class RunRecord(BaseModel):
         longer = _pace(config).total_updates > max(_pace(self.config).total_updates, self.updates)
         return longer or (aims_higher and self.outcome == "target_reached")
 
-    def _differences(self, config: Config, spec: EnvSpec) -> list[str]:
+    def differences(self, config: Config, spec: EnvSpec) -> list[str]:
+        """Those that keep the run from resuming under this config."""
         old, new = flat(self.config), flat(config)
         differences = [
             f"{key} is {json.dumps(old.get(key))} there and {json.dumps(new.get(key))} here"
@@ -186,6 +194,12 @@ class RunRecord(BaseModel):
         if not differences and spec != self.spec:
             differences.append("the environment's observation or action space has changed")
         return differences
+
+
+def _unreadable(place: Path | str, error: Exception) -> UsageError:
+    return UsageError(
+        f"{place} cannot be read: {error}. Restore it from a copy, or start a new run."
+    )
 
 
 def _pace(config: Config) -> Pace:

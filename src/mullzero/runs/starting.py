@@ -1,6 +1,5 @@
 """Opens what `start` names, and refuses what the run could not use."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mullzero.config import Config
@@ -34,7 +33,7 @@ def start_data(config: Config, spec: EnvSpec) -> "DataSet | None":
 
 
 def start_agent(config: Config) -> StoredAgent | None:
-    return StoredAgent.find(Path(config.start.weights)) if config.start.weights else None
+    return StoredAgent.find(config.start.weights) if config.start.weights else None
 
 
 def start_weights(config: Config, network: "Network") -> "Transfer | None":

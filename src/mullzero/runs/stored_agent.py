@@ -10,10 +10,12 @@ from safetensors import SafetensorError, safe_open
 
 from mullzero.base.files import check_format, write_atomically
 from mullzero.config import Config
+from mullzero.config.store import is_url
 from mullzero.config.stored import StoredConfig
 from mullzero.data.weights import Weights
 from mullzero.errors import DamagedAgentError, UsageError
 from mullzero.runs.folder import RunFolder
+from mullzero.runs.in_store import borrowed
 from mullzero.spec import EnvSpec
 
 FORMAT = 2
@@ -42,11 +44,14 @@ class StoredAgent:
         write_atomically(path, safetensors.numpy.save(self.weights, metadata))
 
     @classmethod
-    def find(cls, path: Path, slot: str = "best") -> "StoredAgent":
-        """From an exported file, or from a slot of a run's folder."""
+    def find(cls, place: Path | str, slot: str = "best") -> "StoredAgent":
+        """From an exported file, or from a slot of a run's folder or of its object store."""
         if slot not in ("best", "latest"):
             raise UsageError(f"There are no weights called {slot!r}. Ask for best or latest.")
-        if not (path := path.expanduser()).exists():
+        if is_url(place):
+            with borrowed(str(place)) as folder:
+                return cls.load(folder.stored_weights(slot))
+        if not (path := Path(place).expanduser()).exists():
             raise UsageError(f"{path} does not exist. Give a run folder or an exported file.")
         return cls.load(path if path.is_file() else RunFolder(path).stored_weights(slot))
 

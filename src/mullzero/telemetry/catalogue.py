@@ -13,6 +13,8 @@ SHARED_METRICS = {
     "sent_bytes_total": "Bytes of its responses.",
     "gpu_memory_bytes": "GPU memory that torch has reserved.",
     "simulations_total": "Search simulations.",
+    "store_lag_seconds": "How much older than `store.seconds` its state in the object store is.",
+    "store_sent_bytes_total": "Bytes uploaded to the object store.",
     "weights_updates": "The updates behind the weights in use.",
 }
 """Those that more than one role has."""
