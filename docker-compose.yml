@@ -24,6 +24,21 @@ x-environment: &environment
   MULLZERO_DEPLOYMENT: compose
   SOURCE: ${MULLZERO_SOURCE:-/opt/mullzero/default.yaml}
   OVERRIDES: ${MULLZERO_OVERRIDES:-}
+  MULLZERO_STORE_URL: ${MULLZERO_STORE_URL:-}
+
+# For the three services with a state to store. Each is passed on only if it is set.
+x-credentials: &credentials
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_SESSION_TOKEN:
+  AWS_REGION:
+  AWS_DEFAULT_REGION:
+  AWS_ENDPOINT_URL:
+  AWS_ALLOW_HTTP:
+  GOOGLE_SERVICE_ACCOUNT_KEY:
+  AZURE_STORAGE_ACCOUNT_NAME:
+  AZURE_STORAGE_ACCOUNT_KEY:
+  AZURE_STORAGE_SAS_KEY:
 
 x-service: &service
   image: mullzero:cpu
@@ -76,7 +91,7 @@ services:
         PIP_EXTRA_INDEX_URL: ${PIP_EXTRA_INDEX_URL:-}
         PIP_TRUSTED_HOST: ${PIP_TRUSTED_HOST:-}
     environment:
-      <<: *environment
+      <<: [*environment, *credentials]
       MULLZERO_DASHBOARD: http://localhost:${MULLZERO_GRAFANA_PORT:-3000}
     # The check itself waits out a slow start. With a `start_period`, `up` would wait out a mistake.
     healthcheck:
@@ -99,11 +114,15 @@ services:
   replay:
     <<: *worker
     command: [replay, --run-dir=/data]
+    environment:
+      <<: [*environment, *credentials]
     volumes: [*cache, *token, *work, "replay:/data"]
 
   learner:
     <<: *worker
     command: [learner, --run-dir=/data]
+    environment:
+      <<: [*environment, *credentials]
     volumes: [*cache, *token, *work, "learner:/data"]
     cpus: ${MULLZERO_LEARNER_CPUS:-1}
 

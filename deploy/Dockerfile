@@ -32,7 +32,7 @@ ARG EXTRAS=""
 ARG PIP_PACKAGES=""
 COPY . /source
 RUN --mount=type=cache,target=/root/.cache/pip \
-    pip install "/source${EXTRAS:+[$EXTRAS]}" ${PIP_PACKAGES}
+    pip install "/source[store${EXTRAS:+,$EXTRAS}]" ${PIP_PACKAGES}
 
 FROM base
 # A new volume takes its owner from the folder that it covers.

@@ -150,7 +150,13 @@ def services() -> Dashboard:
         graph("Frames in replay", {"compressed": gauge("replay_frame_bytes")}, "bytes"),
         graph("GPU memory", gpu, "bytes").no_value("No GPU is in use"),
     ]
-    return board("services", "Calls and resources", [calls, traffic, memory])
+    lag = {"{{role}}": "max by (role) (mullzero_store_lag_seconds)"}
+    store = [
+        graph("Object store's lag", lag, "s", hint="A lost disk costs this and store.seconds."),
+        graph("Bytes uploaded", by_role("store_sent_bytes_total"), "Bps"),
+    ]
+    store = [panel.no_value("The run has no store.url") for panel in store]
+    return board("services", "Calls and resources", [calls, traffic, memory, store])
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ tests:
       - {series: mullzero_diverged, values: 0x60}
       - {series: mullzero_updates, values: 0+100x60}
       - {series: mullzero_starved_seconds_total, values: 0+4x60}
+      - {series: 'mullzero_store_lag_seconds{role="learner"}', values: 20x60}
       - {series: 'mullzero_weights_updates{role="actor"}', values: 0+100x60}
       - {series: 'mullzero_weights_updates{role="evaluator"}', values: 0x60}
       - {series: 'mullzero_build_info{role="actor"}', values: 1x60}
@@ -136,6 +137,23 @@ tests:
       - {series: 'mullzero_weights_updates{role="reanalyzer"}', values: 0x50}
     alert_rule_test:
       - {alertname: MullZeroStaleWeights, eval_time: 7m}
+
+  - name: a store is behind after two minutes, until it has caught up
+    interval: 10s
+    input_series:
+      - {series: 'mullzero_store_lag_seconds{role="replay"}', values: 0+10x18 0x6}
+      - {series: 'mullzero_store_lag_seconds{role="learner"}', values: 0x25}
+    alert_rule_test:
+      - {alertname: MullZeroStoreBehind, eval_time: 2m}
+      - alertname: MullZeroStoreBehind
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, role: replay}
+            exp_annotations:
+              summary: >-
+                The replay's upload to the object store is over 2 minutes late, so a lost
+                disk would cost that much more. Its log says why.
+      - {alertname: MullZeroStoreBehind, eval_time: 4m}
 
   - name: a failure raises one alert, which names a loss that is not finite
     interval: 1m

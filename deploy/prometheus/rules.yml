@@ -86,6 +86,15 @@ groups:
             The {{ $labels.role }} at {{ $labels.instance }} has had no fresh weights for 5 minutes
             of training. Restart it.
 
+      # The lag leaves out store.seconds, so one threshold fits any interval.
+      - alert: MullZeroStoreBehind
+        expr: max by (role) (mullzero_store_lag_seconds) > 120
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The {{ $labels.role }}'s upload to the object store is over 2 minutes late, so a lost
+            disk would cost that much more. Its log says why.
+
       - alert: MullZeroNonFiniteLoss
         expr: max(mullzero_diverged) == 1
         labels: {severity: critical}

@@ -23,3 +23,5 @@ patches:
     target: {kind: Deployment}
   - path: every-worker.yaml
     target: {kind: Deployment, name: replay|learner|reanalyzer|actor|evaluator}
+  - path: store.yaml
+    target: {kind: Deployment, name: param-server|replay|learner}
