@@ -106,7 +106,8 @@ class Container:
         for target, source in (files | image.files).items():
             words += _bind(source, target, read_only=True)
         for name, value in (image.environment | self.service.get("environment", {})).items():
-            words += ["--setenv", name, value]
+            if value is not None:  # Compose passes on some variables only if they are set
+                words += ["--setenv", name, value]
         user = [f"--reuid={image.user}", f"--regid={image.user}", "--clear-groups"]
         return [*words, "--chdir", image.workdir, "setpriv", *user]
 

@@ -2,7 +2,7 @@
 
 import pytest
 from deploy.image import instructions
-from deploy.tools import ROLES, compose_services, needs, seconds
+from deploy.tools import ROLES, STATEFUL, compose_services, needs, seconds
 
 pytestmark = needs("docker-compose")
 
@@ -35,10 +35,20 @@ def test_a_check_that_waits_ends_before_the_engine_ends_it(services):
     assert int(check["test"][-1]) + 10 < seconds(check["timeout"])
 
 
-@pytest.mark.parametrize("variable", ["MULLZERO_SOURCE", "MULLZERO_OVERRIDES"])
+@pytest.mark.parametrize("variable", ["SOURCE", "OVERRIDES", "STORE_URL"])
 def test_another_config_replaces_the_workers_that_idle(services, variable):
-    changed = compose_services(**{variable: "another"})
+    changed = compose_services(**{f"MULLZERO_{variable}": "another"})
     assert {name for name in services if changed[name] != services[name]} == set(ROLES)
+
+
+@pytest.mark.parametrize("overrides", [(), (GPU,)])
+def test_the_stores_credentials_reach_only_the_services_with_a_state(overrides):
+    given = {"MULLZERO_STORE_URL": "s3://bucket/run", "AWS_SECRET_ACCESS_KEY": "hunter2"}
+    services = compose_services(*overrides, **given)
+    assert {name for name in services if "hunter2" in str(services[name])} == set(STATEFUL)
+    variables = services["param_server"]["environment"]
+    assert given.items() <= variables.items()
+    assert variables.get("AWS_ENDPOINT_URL") is None, "An empty one would be taken for an address."
 
 
 @pytest.mark.parametrize("overrides", [(), (GPU,)])

@@ -8,7 +8,7 @@ import subprocess
 from contextlib import ExitStack
 
 import pytest
-from deploy.tools import DEPLOY, ROLES, needs, run
+from deploy.tools import DEPLOY, ROLES, STATEFUL, needs, run
 from harness import wait_for
 
 from mullzero.cli.arguments import parse
@@ -98,8 +98,9 @@ def test_each_pod_serves_its_role(variants, name, on_gpus):
         assert has_gpu == (arguments.device == "cuda") == (role in on_gpus)
         mounts = {mount["mountPath"] for mount in container["volumeMounts"]}
         assert str(arguments.token_file.parent) in mounts
-        is_stateful = role in ("param_server", "replay", "learner")
-        assert (str(arguments.run_dir) in mounts) == is_stateful
+        assert (str(arguments.run_dir) in mounts) == (role in STATEFUL)
+        store = [{"secretRef": {"name": "mullzero-store", "optional": True}}]
+        assert container.get("envFrom") == (store if role in STATEFUL else None)
 
 
 def test_the_base_fits_a_node_of_two_cores(variants):

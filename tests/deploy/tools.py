@@ -12,6 +12,7 @@ from harness import PATIENCE, ROOT
 DEPLOY = ROOT / "deploy"
 WORKERS = ("replay", "learner", "reanalyzer", "actor", "evaluator")
 ROLES = ("param_server", *WORKERS)
+STATEFUL = ("param_server", "replay", "learner")
 
 
 def needs(*programs):
@@ -30,7 +31,7 @@ def run(*words, check=True, timeout=PATIENCE, **options):
 
 def compose_environment(variables):
     """This process's, without the settings that its user has for a run of their own."""
-    prefixes = ("MULLZERO_", "COMPOSE_")
+    prefixes = ("MULLZERO_", "COMPOSE_", "AWS_", "GOOGLE_", "AZURE_")
     return {k: v for k, v in os.environ.items() if not k.startswith(prefixes)} | variables
 
 

@@ -97,7 +97,7 @@ class Plan:
         task = re.sub(r"[^A-Za-z0-9]+", "-", config.env.id).strip("-")[:60]
         stem = f"{task}-{digest([asked, trial and trial.model_dump()])}"
         for seed in range(config.seed, config.seed + self.seeds):
-            name, whole = f"{stem}-seed{seed}", config.model_dump(mode="json") | {"seed": seed}
+            name, whole = f"{stem}-seed{seed}", config.model_dump(mode="json")
             if config.store.url:  # each run needs a place of its own
                 whole["store"]["url"] += f"/{name}"
             entry = Entry(
@@ -107,7 +107,7 @@ class Plan:
                 source=source.name,
                 overrides=settings(overrides),
                 trial=trial,
-                config=whole,
+                config=whole | {"seed": seed},
             )
             yield Planned(entry, Origin.of(source.keys, keys | {"seed": seed}))
 

@@ -150,7 +150,9 @@ def _restore(writer: Writer, folder: RunFolder) -> None:
     # Epochs and workers' numbers that were given out since the last upload must not be again.
     unseen = _UNSEEN_STARTS * max(newest.takeovers, snapshot.takeovers + 1)
     record.spent_epochs = max(record.epoch, record.spent_epochs) + unseen
-    record.spent_attendances = max([*record.attendances.values(), record.spent_attendances]) + unseen
+    record.spent_attendances = (
+        max([*record.attendances.values(), record.spent_attendances]) + unseen
+    )
     beat = pulse.Pulse.read(shelf.bucket)
     if beat and beat.run_id == record.run_id and not record.outcome:
         record.env_steps = min(max(record.env_steps, beat.env_steps), record.most_counts[0])

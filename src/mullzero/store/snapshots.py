@@ -105,7 +105,9 @@ class Shelf:
         """The newest snapshot whose files are intact, with those that are named, or else all."""
         numbers = self.numbers()
         for snapshot in self.snapshots(numbers):
-            wanted = {name: key for name, key in snapshot.files.items() if name in (names or [name])}
+            wanted = {
+                name: key for name, key in snapshot.files.items() if name in (names or [name])
+            }
             files = {name: data for name, key in wanted.items() if (data := self._fetch(key))}
             if files.keys() == wanted.keys():
                 if snapshot.number != numbers[0]:

@@ -73,7 +73,7 @@ class Writer:
         return self._mark.url == self._bucket.url
 
     def newest(self) -> tuple[int, Snapshot | None]:
-        """The highest number, and the snapshot to go on from. Raises if that is not this folder's."""
+        """The highest number, and the snapshot to go on from. Raises if that is another's."""
         number, snapshot = self._newest_of_the_run()
         # A store that has lost its newest snapshots is merely behind.
         is_behind = snapshot and self.has_met_the_store and snapshot.number < self._mark.number
