@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mullzero.base.importing import needs_extra
 from mullzero.config.store import folder_of, plain_url
@@ -22,6 +22,12 @@ T = TypeVar("T")
 
 _RETRY_SECONDS = 0.5
 _PARTS_AT_ONCE = 4
+# The default of 30 s for a whole request would fail a large checkpoint every time.
+_TIMEOUTS = {"timeout": "30m", "read_timeout": "60s"}
+_CLIENT_OPTIONS = (
+    *(*_TIMEOUTS, "connect_timeout", "allow_http"),
+    *("proxy_url", "proxy_ca_certificate", "proxy_excludes"),
+)
 _SECRET_VARIABLE = re.compile(r"(AWS|GOOGLE|AZURE)_.*(KEY|SECRET|TOKEN|SAS).*", re.IGNORECASE)
 _REFUSAL = re.compile(r"\b40[0134] [A-Z]")  # as in "403 Forbidden"
 
@@ -93,6 +99,9 @@ class Bucket:
         except (BaseError, OSError, ValueError) as error:
             reason = _reason(error)
             refused = self._client is None or bool(_REFUSAL.search(reason))
+            if "BadScheme" in str(error):  # which obstore words as "builder error"
+                variable = f"{_prefix(self.url)}_ALLOW_HTTP"
+                reason, refused = f"an endpoint without TLS needs {variable}=true", True
             raise StoreError(
                 f"The store {self.url} has failed: {reason}.", is_refusal=refused
             ) from None
@@ -104,8 +113,7 @@ class Bucket:
             return LocalStore(self._folder)
         return from_url(
             self.url,
-            # Its default of 30 s for a whole request would fail a large checkpoint every time.
-            client_options={"timeout": "30m", "read_timeout": "60s"},
+            client_options=_client_options(self.url),
             # Callers try again, and say that they do.
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
         )
@@ -132,6 +140,17 @@ def patiently(work: Callable[[], T], seconds: float) -> T:
                 log.warning("%s Trying again for %g s.", error, seconds)
         is_first = False
         time.sleep(_RETRY_SECONDS)
+
+
+def _prefix(url: str) -> str:
+    """That of its provider's variables."""
+    return {"s3": "AWS", "gs": "GOOGLE", "az": "AZURE"}[url.partition(":")[0]]
+
+
+def _client_options(url: str) -> Any:
+    """obstore ignores their variables once it is given any of them, so they are read here."""
+    given = {name: os.environ.get(f"{_prefix(url)}_{name.upper()}") for name in _CLIENT_OPTIONS}
+    return _TIMEOUTS | {name: value for name, value in given.items() if value}
 
 
 def _reason(error: Exception) -> str:

@@ -1,0 +1,128 @@
+"""Against a real S3 server. benchmarks/store.py has the long outage."""
+
+import os
+import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from deploy.tools import needs
+from harness import background, mullzero, summary, wait_for
+from services.resilience.runs import NumberedRun, stored_frames
+from store.losing import kill, lose_the_machine, steps_on_disk, told_of_the_loss
+from store.seaweed import KEY_ID, SECRET, seaweed
+
+from mullzero.errors import StoreError
+from mullzero.services.replay.increments import stored_steps
+from mullzero.store.bucket import Bucket
+from mullzero.store.snapshots import Shelf
+from mullzero.store.writer import Capture, Writer
+
+pytestmark = needs("weed")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def server(tmp_path_factory):
+    with seaweed(tmp_path_factory.mktemp("seaweed")) as server:
+        yield server
+
+
+def test_a_run_that_loses_its_machine_goes_on_and_solves_cartpole(tmp_path):
+    folder, url, interval, an_upload = tmp_path / "run", "s3://runs/cartpole", 1, 3
+    command = ["train", "cartpole", "--single-process", "--run-dir", folder]
+    command += [f"store.url={url}", f"store.seconds={interval}", "learner.checkpoint_seconds=1"]
+    # A restored run is not its seed's, so it gets the budget that an unlucky one needs.
+    command += ["budget.env_steps=30_000", "evaluator.episodes=4", "evaluator.confirm_episodes=10"]
+    with background(*command) as train:
+        wait_for(lambda: train.process.poll() or any(folder.glob("learner/checkpoint-*")))
+        due = steps_on_disk(folder)
+        time.sleep(interval + an_upload)
+        played = lose_the_machine(train, folder)
+
+    output = mullzero(*command).stderr
+    restored, lost = told_of_the_loss(output)
+    print(f"Played {played}, restored {restored}, told of {lost} as lost.", summary(folder))
+    assert 0 < due <= restored <= restored + lost <= played
+    assert "Restored checkpoint-" in output
+    assert summary(folder)["status"] == "target_reached"
+    assert summary(folder)["env_steps"] > restored
+
+    bucket = Bucket(url)
+    kept = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
+    kept += [*map(bucket.get, bucket.keys("")), output.encode()]
+    assert not any(word.encode() in data for word in (KEY_ID, SECRET) for data in kept)
+
+
+def test_services_train_through_an_outage_and_then_outlive_their_disks(server, tmp_path, command):
+    url = "s3://runs/numbered"
+    keys = [f"store.url={url}", "store.seconds=0.2", "learner.checkpoint_seconds=0.2"]
+    run, replay = NumberedRun(tmp_path, *keys, "budget.env_steps=400"), Shelf(Bucket(url), "replay")
+
+    def lagging(status):
+        return {each.role for each in status.workers if each.metrics.get("store_lag_seconds", 0) > 1}
+
+    run.switch("slow")
+    with run.start() as train:
+        run.status_when(lambda status: status.updates, train)
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            run.status_when(lambda now: lagging(now) == {"param_server", "replay", "learner"}, train)
+            before = run.status()
+            after = run.status_when(lambda status: status.updates > before.updates, train)
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        wait_for(lambda: stored_steps(replay) >= after.env_steps)
+        twin = ["train", run.folder / "config.yaml", "--single-process", "--run-dir", tmp_path / "2"]
+        assert "is in use by a live run" in command(*twin, status=2)
+        kill(train)
+    played = stored_frames(run.folder)
+    shutil.rmtree(run.folder)
+
+    run.switch("slow", on=False)
+    done = run.train()
+    assert done.returncode == 0, done.stderr
+    restored, _ = told_of_the_loss(done.stderr)
+    frames = stored_frames(run.folder)
+    assert restored >= after.env_steps
+    assert frames[:restored] == played[:restored]
+    assert len(set(frames)) == len(frames) == summary(run.folder)["env_steps"] == 400
+
+
+def test_a_server_that_is_killed_during_an_upload_keeps_the_snapshot_before(server, tmp_path):
+    def on_disk():
+        return sum(path.stat().st_size for path in server.folder.glob("runs_*.dat"))
+
+    writer = Writer(Shelf(Bucket("s3://runs/killed"), "learner"), tmp_path, "run")
+    old, new = {"weights": b"old"}, {"weights": os.urandom(64 * 2**20)}
+    writer.upload(lambda *_: Capture(files=old))
+    before = on_disk()
+    with ThreadPoolExecutor(1) as thread:
+        upload = thread.submit(writer.upload, lambda *_: Capture(files=new))
+        while on_disk() < before + 2**20 and not upload.done():
+            time.sleep(0.001)
+        server.kill()
+        assert isinstance(upload.exception(), StoreError)
+    server.start()
+    assert writer.shelf.read()[1] == old
+    writer.upload(lambda *_: Capture(files=new))
+    assert writer.shelf.read()[1] == new
+
+
+@pytest.mark.usefixtures("empty_folder")
+@pytest.mark.parametrize(
+    ("bucket", "variables", "cause"),
+    [
+        ("missing", {}, "NoSuchBucket"),
+        ("runs", {"AWS_ACCESS_KEY_ID": "hunter2"}, "InvalidAccessKeyId"),
+        ("runs", {"AWS_SECRET_ACCESS_KEY": "hunter2"}, "SignatureDoesNotMatch"),
+        ("runs", {"AWS_ALLOW_HTTP": ""}, "needs AWS_ALLOW_HTTP=true"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_starts(bucket, variables, cause, command, monkeypatch):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    error = command("train", "cartpole", "--single-process", f"store.url=s3://{bucket}/a", status=2)
+    assert cause in error
+    assert not any(word in error for word in ("hunter2", KEY_ID, SECRET))
+    assert not os.listdir()  # noqa: PTH208
