@@ -40,9 +40,9 @@ class Seaweed:
         }
 
     def start(self):
-        """Returns once the bucket `runs` takes writes. The first write makes it."""
+        """With the bucket `runs`. After a restart, it holds writes back for 15 s."""
+        is_new = not (self.folder / "log").exists()
         command = """weed server -dir=. -ip=127.0.0.1 -master.telemetry=false -master.peers=none
-            -master.electionTimeout=500ms -master.heartbeatInterval=100ms
             -master.volumeSizeLimitMB=512 -volume.max=64 -volume.minFreeSpace=0
             -filer.localSocket=filer.sock -s3 -s3.localSocket=s3.sock -s3.port.iceberg=0"""
         ports = [f"-{flag}={port}" for flag, port in self._ports.items()]
@@ -51,13 +51,14 @@ class Seaweed:
                 [*command.split(), *ports], cwd=self.folder, stdout=log, stderr=log
             )
 
-        def takes_writes():
+        def answers():
             assert self.process.poll() is None, (self.folder / "log").read_text()
             with suppress(StoreError):
-                Bucket("s3://runs").put("probe", b"!")
-                return True
+                if is_new:
+                    Bucket("s3://runs").put("probe", b"!")  # which makes the bucket
+                return Bucket("s3://runs").get("probe")
 
-        wait_for(takes_writes)
+        wait_for(answers)
 
     def kill(self):
         self.process.kill()

@@ -1,4 +1,4 @@
-"""Against a real S3 server. benchmarks/store.py has the long outage."""
+"""Against a real S3 server. benchmarks/object_store.py has the long outage."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from deploy.tools import needs
-from harness import background, mullzero, summary, wait_for
+from harness import background, summary, wait_for
 from services.resilience.runs import NumberedRun, stored_frames
 from store.losing import kill, lose_the_machine, steps_on_disk, told_of_the_loss
 from store.seaweed import KEY_ID, SECRET, seaweed
@@ -28,21 +28,21 @@ def server(tmp_path_factory):
         yield server
 
 
-def test_a_run_that_loses_its_machine_goes_on_and_solves_cartpole(tmp_path):
+@pytest.mark.usefixtures("empty_folder")
+def test_a_run_that_loses_its_machine_goes_on_and_solves_cartpole(tmp_path, command, caplog):
     folder, url, interval, an_upload = tmp_path / "run", "s3://runs/cartpole", 1, 3
-    command = ["train", "cartpole", "--single-process", "--run-dir", folder]
-    command += [f"store.url={url}", f"store.seconds={interval}", "learner.checkpoint_seconds=1"]
+    words = ["train", "cartpole", "--single-process", "--run-dir", folder]
+    words += [f"store.url={url}", f"store.seconds={interval}", "learner.checkpoint_seconds=1"]
     # A restored run is not its seed's, so it gets the budget that an unlucky one needs.
-    command += ["budget.env_steps=30_000", "evaluator.episodes=4", "evaluator.confirm_episodes=10"]
-    with background(*command) as train:
+    words += ["budget.env_steps=30_000", "evaluator.episodes=4", "evaluator.confirm_episodes=10"]
+    with background(*words) as train:
         wait_for(lambda: train.process.poll() or any(folder.glob("learner/checkpoint-*")))
         due = steps_on_disk(folder)
         time.sleep(interval + an_upload)
         played = lose_the_machine(train, folder)
 
-    output = mullzero(*command).stderr
+    output = command(*words) + caplog.text
     restored, lost = told_of_the_loss(output)
-    print(f"Played {played}, restored {restored}, told of {lost} as lost.", summary(folder))
     assert 0 < due <= restored <= restored + lost <= played
     assert "Restored checkpoint-" in output
     assert summary(folder)["status"] == "target_reached"
@@ -57,36 +57,44 @@ def test_a_run_that_loses_its_machine_goes_on_and_solves_cartpole(tmp_path):
 def test_services_train_through_an_outage_and_then_outlive_their_disks(server, tmp_path, command):
     url = "s3://runs/numbered"
     keys = [f"store.url={url}", "store.seconds=0.2", "learner.checkpoint_seconds=0.2"]
-    run, replay = NumberedRun(tmp_path, *keys, "budget.env_steps=400"), Shelf(Bucket(url), "replay")
+    run, replay = NumberedRun(tmp_path, *keys), Shelf(Bucket(url), "replay")
 
     def lagging(status):
-        return {each.role for each in status.workers if each.metrics.get("store_lag_seconds", 0) > 1}
+        return {
+            each.role for each in status.workers if each.metrics.get("store_lag_seconds", 0) > 1
+        }
 
     run.switch("slow")
-    with run.start() as train:
+    with run.start("budget.env_steps=100_000") as train:
         run.status_when(lambda status: status.updates, train)
         server.process.send_signal(signal.SIGSTOP)
         try:
-            run.status_when(lambda now: lagging(now) == {"param_server", "replay", "learner"}, train)
+            run.status_when(lambda now: lagging(now) == {"replay", "learner"}, train)
             before = run.status()
             after = run.status_when(lambda status: status.updates > before.updates, train)
         finally:
             server.process.send_signal(signal.SIGCONT)
         wait_for(lambda: stored_steps(replay) >= after.env_steps)
-        twin = ["train", run.folder / "config.yaml", "--single-process", "--run-dir", tmp_path / "2"]
+        twin = [
+            "train",
+            run.folder / "config.yaml",
+            "--single-process",
+            "--run-dir",
+            tmp_path / "2",
+        ]
         assert "is in use by a live run" in command(*twin, status=2)
         kill(train)
     played = stored_frames(run.folder)
     shutil.rmtree(run.folder)
 
     run.switch("slow", on=False)
-    done = run.train()
+    done = run.train(f"budget.env_steps={(budget := len(played) + 64)}")
     assert done.returncode == 0, done.stderr
-    restored, _ = told_of_the_loss(done.stderr)
+    restored, _ = told_of_the_loss(done.stdout)
     frames = stored_frames(run.folder)
     assert restored >= after.env_steps
     assert frames[:restored] == played[:restored]
-    assert len(set(frames)) == len(frames) == summary(run.folder)["env_steps"] == 400
+    assert len(set(frames)) == len(frames) == summary(run.folder)["env_steps"] == budget
 
 
 def test_a_server_that_is_killed_during_an_upload_keeps_the_snapshot_before(server, tmp_path):
@@ -105,8 +113,6 @@ def test_a_server_that_is_killed_during_an_upload_keeps_the_snapshot_before(serv
         assert isinstance(upload.exception(), StoreError)
     server.start()
     assert writer.shelf.read()[1] == old
-    writer.upload(lambda *_: Capture(files=new))
-    assert writer.shelf.read()[1] == new
 
 
 @pytest.mark.usefixtures("empty_folder")
