@@ -4,10 +4,11 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
-from harness import SMALL, summary
+from harness import SMALL, background, summary, wait_for
 
 import mullzero
 from mullzero.config import load_config
@@ -66,6 +67,13 @@ def test_a_finished_run_is_restored_and_extended(original, train_tiny, caplog):
     assert "Restored 240 steps" in caplog.text
     assert "Restored checkpoint-000000000010" in caplog.text
     assert (summary("new")["env_steps"], summary("new")["updates"]) == (280, 20)
+
+
+def test_a_deployments_parameter_server_finds_its_store_by_a_variable(original, monkeypatch):
+    monkeypatch.setenv("MULLZERO_STORE_URL", URL)
+    with background("serve", "param_server", "cartpole", "--run-dir=volume") as server:
+        wait_for(lambda: server.process.poll() or Path("volume/address").exists())
+    assert summary("volume") == summary(original) | {"wall_seconds": ANY}
 
 
 def test_a_run_that_had_no_store_is_sent_there_whole(cartpole, train_tiny):

@@ -88,7 +88,7 @@ def test_services_train_through_an_outage_and_then_outlive_their_disks(server, t
     shutil.rmtree(run.folder)
 
     run.switch("slow", on=False)
-    done = run.train(f"budget.env_steps={(budget := len(played) + 64)}")
+    done = run.train(f"budget.env_steps={(budget := len(played) + 200)}")
     assert done.returncode == 0, done.stderr
     restored, _ = told_of_the_loss(done.stdout)
     frames = stored_frames(run.folder)
