@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from contextlib import closing
 from pathlib import Path
 from unittest.mock import ANY
 
@@ -109,6 +110,14 @@ def test_a_copy_that_was_only_paused_stops_and_its_numbers_are_not_given_out_aga
     for run in runs:
         run.close()
     assert len({RunRecord.load(run.folder.record).run_id for run in runs}) == 1
+
+
+def test_a_restored_run_knows_of_the_steps_since_its_last_snapshot():
+    """So that replay can say how many are lost."""
+    (lost := open_run("lost")).record.env_steps = 123
+    lost.backup.fall_silent()  # a last pulse, and no snapshot
+    with closing(lost), closing(open_run("restored")) as restored:
+        assert restored.record.env_steps == 123
 
 
 def test_each_run_of_a_sweep_has_a_place_of_its_own_and_keeps_its_name():

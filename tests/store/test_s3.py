@@ -30,15 +30,18 @@ def server(tmp_path_factory):
 
 @pytest.mark.usefixtures("empty_folder")
 def test_a_run_that_loses_its_machine_goes_on_and_solves_cartpole(tmp_path, command, caplog):
-    folder, url, interval, an_upload = tmp_path / "run", "s3://runs/cartpole", 1, 3
+    folder, url, interval, an_upload = tmp_path / "run", "s3://runs/cartpole", 0.5, 3
     words = ["train", "cartpole", "--single-process", "--run-dir", folder]
-    words += [f"store.url={url}", f"store.seconds={interval}", "learner.checkpoint_seconds=1"]
+    words += [f"store.url={url}", f"store.seconds={interval}", "learner.checkpoint_seconds=0.2"]
     # A restored run is not its seed's, so it gets the budget that an unlucky one needs.
     words += ["budget.env_steps=30_000", "evaluator.episodes=4", "evaluator.confirm_episodes=10"]
+    replay, learner = (Shelf(Bucket(url), role) for role in ("replay", "learner"))
     with background(*words) as train:
         wait_for(lambda: train.process.poll() or any(folder.glob("learner/checkpoint-*")))
         due = steps_on_disk(folder)
-        time.sleep(interval + an_upload)
+        # Not a fixed wait, in which a fast machine would solve the task.
+        wait_for(lambda: stored_steps(replay) >= due, interval + an_upload)
+        wait_for(lambda: any(snapshot.files for snapshot in learner.snapshots()))
         played = lose_the_machine(train, folder)
 
     output = command(*words) + caplog.text
