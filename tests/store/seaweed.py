@@ -40,7 +40,7 @@ class Seaweed:
         }
 
     def start(self):
-        """With the bucket `runs`. After a restart, it holds writes back for 15 s."""
+        """With the bucket `runs`. It holds writes back until 15 s after each start."""
         is_new = not (self.folder / "log").exists()
         command = """weed server -dir=. -ip=127.0.0.1 -master.telemetry=false -master.peers=none
             -master.volumeSizeLimitMB=512 -volume.max=64 -volume.minFreeSpace=0
