@@ -121,8 +121,9 @@ class Run(ExitStack):
             time.sleep(0.05)
         address = folder.address.read_text()
         options = ServeOptions(join=address, run_dir=folder.path, token_file=folder.token)
-        for kind in (Learner, *[Listener] * WORKERS):
-            self._start(partial(run_worker, kind, options))
+        self._start(partial(run_worker, Learner, options))
+        for _ in range(WORKERS):
+            self._start(partial(run_worker, Listener, options))
 
     def time(self) -> Arrival:
         time.sleep(1)  # for what is left of the last round

@@ -95,7 +95,7 @@ def _note_turns(ledger: Ledger) -> None:
     """In a single process, the actor calls replay itself."""
 
     class NotingReplay(Replay):
-        def append(self, *request: Any) -> None:  # type: ignore[override]
+        def append(self, *request: Any) -> None:
             frames = request[3].steps.next_frame.tolist()
             sent_at = ledger.note("sent", frames)
             super().append(*request)

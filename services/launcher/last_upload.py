@@ -30,4 +30,5 @@ def upload_the_rest(
     for backup in backups:
         backup.tick()
     for backup in backups:
-        backup.close(deadline - time.monotonic(), give_up)
+        backup.closing_seconds = deadline - time.monotonic()
+        backup.close(give_up)

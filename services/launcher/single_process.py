@@ -33,6 +33,7 @@ from .interrupts import Interrupts
 from .progress import Progress
 
 _REPORT_SECONDS = 1.0
+_LAST_UPLOAD_SECONDS = 2.0  # for each of three in turn, so that a stop takes under 10 s
 
 
 def check_turns(config: Config) -> None:
@@ -97,6 +98,9 @@ class Turns(ExitStack):
             evaluator = Evaluator(config, spec, instance if self._is_shared else None)
             self._evaluator = opened.enter_context(closing(evaluator))
             self.push(opened.pop_all())
+        self._backups = [each.backup for each in (run, self._replay, self._learner) if each.backup]
+        for backup in self._backups:
+            backup.closing_seconds = _LAST_UPLOAD_SECONDS
         self._spec, self._meter = spec, Meter("all")
         self._actor_id, self._sequence = f"in turn {number}", 0
         self._epoch = run.begin_epoch()
@@ -132,8 +136,7 @@ class Turns(ExitStack):
 
     def _upload(self) -> None:
         """In the background, if it is due. The metrics are the worst lag and all the bytes."""
-        owners = (self.run, self._replay, self._learner)
-        ticks = [owner.backup.tick() for owner in owners if owner.backup]
+        ticks = [backup.tick() for backup in self._backups]
         for figures in sorted(ticks, key=lambda figures: figures["store_lag_seconds"]):
             self._meter.record(figures)
 

@@ -114,14 +114,14 @@ class _Link:
 
 class _Gloo(_Link):
     def open(self, board: Noticeboard) -> None:
-        gloo: Any = dist.ProcessGroupGloo  # type: ignore[attr-defined]
+        gloo: Any = dist.ProcessGroupGloo
         options = gloo._Options()  # Nothing public names the address to listen on.
         options._devices = [gloo.create_device(hostname=self._host, lazy_init=False)]
         options._timeout, options._threads = timedelta(seconds=forming_seconds(nccl=False)), 1
         self._backend = gloo(board, self._place.rank, self._place.ranks, options)
 
     def broadcast(self) -> None:
-        options = dist.BroadcastOptions()  # type: ignore[attr-defined]
+        options = dist.BroadcastOptions()
         options.timeout = timedelta(seconds=shipping_seconds(len(self._staged), self._place.ranks))
         self._backend.broadcast([self._staged], options).wait()
 
@@ -140,7 +140,7 @@ class _Nccl(_Link):
         for interface, addresses in psutil.net_if_addrs().items():
             if any(each.address == self._host for each in addresses):
                 os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
-        nccl: Any = dist.ProcessGroupNCCL  # type: ignore[attr-defined]
+        nccl: Any = dist.ProcessGroupNCCL
         # Graphs are captured on the streams of ordinary priority.
         options = nccl.Options(is_high_priority_stream=True)
         options.config.blocking = 0  # or a member that never connects could not be given up
@@ -155,12 +155,12 @@ class _Nccl(_Link):
         on_gpu = torch.empty_like(self._staged, device=self._device)
         if is_sender:
             on_gpu.copy_(self._staged, non_blocking=True)
-        options = dist.BroadcastOptions()  # type: ignore[attr-defined]
+        options = dist.BroadcastOptions()
         self._backend.broadcast([on_gpu], options).wait()
         if not is_sender:
             self._staged.copy_(on_gpu, non_blocking=True)
         # On an event: a capture on another thread would take any other wait for its own.
-        torch.cuda.current_stream().record_event().synchronize()  # type: ignore[no-untyped-call]
+        torch.cuda.current_stream().record_event().synchronize()
 
     def interrupt(self) -> None:
         if backend := self._backend:

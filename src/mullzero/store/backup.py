@@ -37,6 +37,7 @@ class Backup:
         self.writer = Writer(Shelf(Bucket(config.store.url), role), folder, run_id)
         self.shelf, self._config, self._run_id = self.writer.shelf, config, run_id
         self.errand = Errand(partial(self.writer.upload, source), config.store.seconds)
+        self.closing_seconds = LAST_UPLOAD_SECONDS
         self._was_behind, self._counted_bytes = False, 0
 
     def restore(self, read: Callable[[Shelf], T]) -> T:
@@ -68,12 +69,10 @@ class Backup:
         self._was_behind = is_behind
         return {"store_lag_seconds": lag, "store_sent_bytes_total": self._counted_bytes - counted}
 
-    def close(
-        self, seconds: float = LAST_UPLOAD_SECONDS, give_up: Callable[[], bool] = lambda: False
-    ) -> None:
-        """Send the last state, if the store takes it in time."""
+    def close(self, give_up: Callable[[], bool] = lambda: False) -> None:
+        """Send the last state, if the store takes it within `closing_seconds`."""
         is_fenced = isinstance(self.errand.error, UsageError)
-        if not (is_fenced or self.errand.flush(seconds, give_up)):
+        if not (is_fenced or self.errand.flush(self.closing_seconds, give_up)):
             log.warning("%s The latest state is not in %s.", self._trouble(), self.shelf)
         self.writer.retire()
 
