@@ -33,6 +33,7 @@ from .interrupts import Interrupts
 from .progress import Progress
 
 _REPORT_SECONDS = 1.0
+_LAST_UPLOAD_SECONDS = 2.0  # for each of three in turn, so that a stop takes under 10 s
 
 
 def check_turns(config: Config) -> None:
@@ -97,6 +98,9 @@ class Turns(ExitStack):
             evaluator = Evaluator(config, spec, instance if self._is_shared else None)
             self._evaluator = opened.enter_context(closing(evaluator))
             self.push(opened.pop_all())
+        self._backups = [each.backup for each in (run, self._replay, self._learner) if each.backup]
+        for backup in self._backups:
+            backup.closing_seconds = _LAST_UPLOAD_SECONDS
         self._spec, self._meter = spec, Meter("all")
         self._actor_id, self._sequence = f"in turn {number}", 0
         self._epoch = run.begin_epoch()
@@ -108,6 +112,7 @@ class Turns(ExitStack):
         self.run.observe(
             pb.Standing(env_steps=self._replay.env_steps, updates=self._learner.updates)
         )
+        self._upload()
         # Evaluation waits for the end of the game in a shared instance, while that can come.
         plays_on = (played or learned) and self.run.phase < pb.PHASE_DRAINING
         must_wait = self._is_shared and plays_on and not self._actor.can_lend
@@ -128,6 +133,12 @@ class Turns(ExitStack):
         self._learner.finish()
         self._publish(pb.SLOT_LATEST, self._weights(LATEST))
         self.report()
+
+    def _upload(self) -> None:
+        """In the background, if it is due. The metrics are the worst lag and all the bytes."""
+        ticks = [backup.tick() for backup in self._backups]
+        for figures in sorted(ticks, key=lambda figures: figures["store_lag_seconds"]):
+            self._meter.record(figures)
 
     def _has_news(self) -> bool:
         return self._weights(LATEST).version != self._judged
@@ -161,19 +172,23 @@ class Turns(ExitStack):
         return True
 
     def _judge(self, weights: Published, interrupts: Interrupts) -> None:
+        def must_stop() -> bool:
+            self._upload()
+            return interrupts.happened
+
         self._judged = weights.version
         self._publish(pb.SLOT_LATEST, weights)
         best = self.run.slots.get(pb.SLOT_BEST)
         champion = Champion(best, self.run.record.matches) if best else None
         judging = self._evaluator.judge(weights, champion)
-        if not (judgement := advance(judging, lambda: interrupts.happened)):
+        if not (judgement := advance(judging, must_stop)):
             return
         if judgement.beats(self.run.record.best_return):
             self._publish(pb.SLOT_BEST, weights, judgement.score.mean)
         fresh: Score | None = Score([])
         if judgement.ends_run:
             scoring = self._evaluator.score(self.run.slots[pb.SLOT_BEST])
-            fresh = advance(scoring, lambda: interrupts.happened)
+            fresh = advance(scoring, must_stop)
         if fresh:
             self.run.report_evaluation(
                 weights.version,

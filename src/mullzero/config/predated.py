@@ -3,6 +3,7 @@
 from typing import Any
 
 PREDATED: dict[str, Any] = {
+    "store": {"url": None, "seconds": 30.0},
     "tracking": {"wandb": False, "mlflow": False, "project": "mullzero", "wait_seconds": 30.0},
     "model": {
         "image_state": "grid",
@@ -28,6 +29,6 @@ PREDATED: dict[str, Any] = {
     "search": {"uniform_prior": 0.0},
     "actor": {"exploration": 0.0},
     "evaluator": {"opponent": "random"},
-    "learner": {"decay_matrices_only": False, "average_updates": 1},
+    "learner": {"decay_matrices_only": False, "average_updates": 1, "direct_weights": False},
 }
 """For each key that is newer than release 0.1, nested: the value that behaves as before."""

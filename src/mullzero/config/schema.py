@@ -19,6 +19,7 @@ from mullzero.config.services import (
     WatchdogConfig,
 )
 from mullzero.config.start import StartConfig
+from mullzero.config.store import StoreConfig
 from mullzero.config.targets import TargetsConfig
 from mullzero.config.tracking import TrackingConfig
 from mullzero.config.training import LossConfig
@@ -43,6 +44,7 @@ class Config(Section):
     learner: LearnerConfig = LearnerConfig()
     evaluator: EvaluatorConfig = EvaluatorConfig()
     watchdog: WatchdogConfig = WatchdogConfig()
+    store: StoreConfig = StoreConfig()
     tracking: TrackingConfig = TrackingConfig()
     tls: TlsConfig | None = None
 
@@ -103,6 +105,15 @@ class Config(Section):
             raise ValueError(
                 f"env.instances={instances} is too few for actor.replicas={actors} and the "
                 f"evaluator. Raise it, or set actor.replicas={max(1, instances - 1)}."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_direct_weights(self) -> Self:
+        if self.learner.direct_weights and self.tls:
+            raise ValueError(
+                "learner.direct_weights would send the weights unencrypted, since "
+                "torch.distributed does not use tls. Drop either."
             )
         return self
 
