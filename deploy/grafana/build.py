@@ -98,12 +98,12 @@ def matches() -> list[Any]:
 
     rating, margin = gauge("rating"), gauge("rating_margin")
     ratings = {"latest": rating, "low": f"{rating} - {margin}", "high": f"{rating} + {margin}"}
-    only = "Only in games of two players."
-    return [
-        graph("Rating", ratings, hint=f"Elo, with its 95% interval. {only}"),
-        graph("Against the opponent", shares("eval"), "percentunit", hint=only),
-        graph("Against the best weights", shares("champion"), "percentunit", hint=only),
+    panels = [
+        graph("Rating", ratings, hint="Elo, with its 95% interval."),
+        graph("Against the opponent", shares("eval"), "percentunit"),
+        graph("Against the best weights", shares("champion"), "percentunit"),
     ]
+    return [panel.no_value("Only games of two players have matches") for panel in panels]
 
 
 def bottleneck() -> Dashboard:

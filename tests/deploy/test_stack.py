@@ -17,6 +17,8 @@ LIGHT = (
     "search.simulations=4 learner.batch_size=16 evaluator.weights_interval=200 evaluator.episodes=1"
 )
 """The default run, with less work between one event and the next."""
+NOT_OF_THE_DEFAULT_RUN = ("GPU memory", "Object store's lag", "Bytes uploaded")
+NOT_OF_THE_DEFAULT_RUN += ("Rating", "Against the opponent", "Against the best weights")
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +109,7 @@ def check_every_panel_has_data(stack):
     stack.until(lambda: stack.query("mullzero_eval_return"))
     for title, query in dashboard_queries():
         print("Asking for", title, query)
-        if title == "GPU memory":
+        if title in NOT_OF_THE_DEFAULT_RUN:
             stack.query(query)
         else:
             stack.until(lambda query=query: stack.query(query))

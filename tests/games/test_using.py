@@ -23,7 +23,9 @@ GAME = "openspiel/tic_tac_toe"
 @pytest.fixture(scope="module")
 def run(train_tiny):
     symmetries = "env.symmetries=toy_games:turns_and_mirrors"
-    return train_tiny(GAME, symmetries, "budget.env_steps=400", "evaluator.weights_interval=10").run_dir
+    return train_tiny(
+        GAME, symmetries, "budget.env_steps=400", "evaluator.weights_interval=10"
+    ).run_dir
 
 
 @pytest.fixture
