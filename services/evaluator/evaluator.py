@@ -120,6 +120,7 @@ class Evaluator:
         rival: Rival | None = None,
     ) -> Generator[None, None, Score]:
         self._player.use(weights)
+        episodes += episodes % 2 if self._champion else 0  # as many with each side
         returns, rng = [0.0] * episodes, generator(self._config.seed, purpose, number)
         yield from self._arena.play(self._player, returns, rng, rival or self._opponent)
         self._episodes += episodes

@@ -6,12 +6,13 @@ from types import SimpleNamespace
 import numpy as np
 import pyspiel
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 
 from mullzero.config import load_config
 from mullzero.config.targets import TargetsConfig
 from mullzero.data.records import Targets
 from mullzero.envs import Environment, describe
-from mullzero.envs.openspiel import read_state
+from mullzero.envs.openspiel import read_state, view
 from mullzero.errors import UsageError
 from mullzero.planner.targets import _game_returns
 from mullzero.training.symmetry import Symmetries
@@ -58,6 +59,31 @@ def test_worked_returns_are_the_movers(keys, values, approval, expected):
     config = TargetsConfig(discount=1, unroll_steps=2, **keys)
     found = _game_returns(drawn, turn, np.array([values], np.float32), config, 0)
     assert found[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("game", ["tic_tac_toe", "connect_four", "go(board_size=5)", "othello"])
+def test_each_player_finds_its_own_pieces_in_the_same_plane(game):
+    state, grown = pyspiel.load_game(game).new_initial_state(), []
+    for player in (0, 1):
+        before = view(state, player)
+        state.apply_action(state.legal_actions()[0])
+        grown.append((view(state, player) - before)[:3].sum((1, 2)).argmax())
+    assert grown[0] == grown[1]
+
+
+def test_a_board_is_drawn_with_the_first_player_as_x():
+    for source, keys in (("go_v6", ["env.kwargs.board_size=5"]), ("tictactoe_v3", [])):
+        config = load_config(f"pettingzoo/{source}", keys).env
+        with Environment(config, seed=0, training=False) as env:
+            env.reset()
+            for move, expected in enumerate(["X", "XO", "XOX"]):
+                env.step(move)
+                assert "".join(filter(str.isalpha, env.game.board())) == expected
+
+
+def test_a_task_for_one_player_may_list_agents(monkeypatch):
+    monkeypatch.setattr(CartPoleEnv, "possible_agents", ["a", "b"], raising=False)
+    assert not describe(load_config(f"{CartPoleEnv.__module__}:CartPoleEnv").env).is_game
 
 
 def test_parameters_go_in_the_name_or_in_kwargs():

@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pyspiel
 import pytest
+from PIL import Image
 
 import mullzero
 from mullzero.agent.matches import Rating, Tally
@@ -60,7 +61,7 @@ def test_eval_plays_a_match_against_each_kind_of_opponent(run, command):
         return json.loads(command("eval", run, *words))["match"]
 
     strong, mirror = match("MCTS:1000"), match(run)
-    assert strong["losses"] > 5 > strong["wins"]
+    assert strong["losses"] > strong["wins"] + 5
     assert match("random")["points"] > strong["points"]
     assert mirror["wins"] == mirror["losses"] > 0, "Each opening is played from both sides."
 
@@ -71,6 +72,8 @@ def test_an_agent_takes_a_state_of_openspiel(run):
         move = agent.act(state)
         assert move in state.legal_actions()
         state.apply_action(move)
+    first, second = (state.get_game().new_initial_state().child(move) for move in (0, 4))
+    assert list(agent.act([first, second])) == [agent.act(first), agent.act(second)]
     with pytest.raises(ValueError, match="No player is to move"):
         agent.act(state)
 
@@ -89,6 +92,30 @@ def test_a_person_may_go_second_and_play_to_the_end(play):
     shown = play("\n".join(map(str, range(9))) + "\n", "--side", "second", "--simulations", 0)
     assert shown.index("The agent plays") < shown.index("Your moves")
     assert any(outcome in shown for outcome in ("You win.", "The agent wins.", "A draw."))
+
+
+def test_a_game_is_filmed(run, command):
+    command("eval", run, "--episodes", 2, "--video", "game.gif")
+    with Image.open("game.gif") as film:
+        assert film.n_frames >= 10
+
+
+def test_a_run_starts_from_another_and_plays_it_from_any_folder(
+    run, train_tiny, command, monkeypatch
+):
+    command("export", run, "-o", "old.safetensors")
+    keys = "start.weights=old.safetensors", "evaluator.opponent=old.safetensors"
+    result = train_tiny(GAME, *keys, "evaluator.episodes=3")
+    assert result.eval_episodes == 4
+    monkeypatch.chdir(result.run_dir)
+    assert "old.safetensors: won" in command("eval", ".")
+
+
+def test_a_sweep_takes_a_game_with_parameters(command):
+    source = "openspiel/hex(board_size=3)"
+    assert "budget.env_stesp" in command(
+        "sweep", source, "budget.env_stesp=1", "--out", "s", status=2
+    )
 
 
 def test_only_a_game_can_be_played(cartpole, command):

@@ -88,7 +88,8 @@ class Agent:
         An OpenSpiel state serves as an observation and its mask.
         Raises ValueError if either does not fit the environment, and then remembers nothing.
         """
-        batched = not openspiel.is_state(observation) and self._translator.is_batch(observation)
+        observation, action_mask = openspiel.unwrapped(observation, action_mask)
+        batched = self._translator.is_batch(observation)
         seen = self._observe(observation, action_mask, batched)
         self._actions = self._planner.plan(*seen, explore=False).action
         actions = list(map(self._translator.action, self._actions))
@@ -96,7 +97,7 @@ class Agent:
 
     def explain(self, observation: Any, action_mask: Any = None) -> Explanation:
         """Decide as `act` does, and in its place, for one observation. Returns the reasons too."""
-        seen = self._observe(observation, action_mask, batched=False)
+        seen = self._observe(*openspiel.unwrapped(observation, action_mask), batched=False)
         found, values = self._planner.search(*seen, explore=False)
         self._actions = found.action
         return explain_root(
@@ -120,9 +121,6 @@ class Agent:
         self, observation: Any, mask: Any, batched: bool
     ) -> tuple[Array, Array | None, np.random.Generator]:
         translator = self._translator
-        if openspiel.is_state(observation):
-            observation, own_mask = openspiel.read_state(observation)
-            mask = own_mask if mask is None else mask
         raws = translator.rows(observation) if batched else [observation]
         frames = [
             translator.frame(raw, *self._past(row, len(raws))) for row, raw in enumerate(raws)

@@ -1,8 +1,9 @@
 """Those whom a game's agent plays against."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from mullzero.planner import Planner
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.spec import EnvSpec
 
-_CHOICES = "Give random, mcts:N with N simulations, or a run's folder or exported file."
+log = logging.getLogger(__name__)
+
+_CHOICES = "As the opponent give random, mcts:N with N simulations, or a run's folder or file."
 
 
 class Positions(NamedTuple):
@@ -30,15 +33,10 @@ class Positions(NamedTuple):
 
 
 class Rival(Protocol):
-    varies: ClassVar[bool]
-    """Whether it plays a position in different ways, so that no two games are the same."""
-
     def moves(self, positions: Positions, rng: np.random.Generator) -> Array: ...
 
 
 class RandomRival:
-    varies: ClassVar[bool] = True
-
     def moves(self, positions: Positions, rng: np.random.Generator) -> Array:
         return np.array([rng.choice(np.flatnonzero(legal)) for legal in positions.legal])
 
@@ -46,7 +44,6 @@ class RandomRival:
 @dataclass(frozen=True)
 class MctsRival:
     simulations: int
-    varies: ClassVar[bool] = True
 
     def moves(self, positions: Positions, rng: np.random.Generator) -> Array:
         seeds = {index: draw_seed(rng) for index in positions.indices.tolist()}
@@ -56,7 +53,6 @@ class MctsRival:
 @dataclass(frozen=True)
 class AgentRival:
     planner: Planner
-    varies: ClassVar[bool] = False
 
     def moves(self, positions: Positions, rng: np.random.Generator) -> Array:
         return self.planner.plan(positions.inputs, positions.legal, rng, explore=False).action
@@ -81,4 +77,6 @@ def load_rival(name: str, env: EnvConfig, spec: EnvSpec) -> Rival:
     stored = StoredAgent.find(Path(name))
     if stored.spec.model_copy(update={"symmetries": spec.symmetries}) != spec:
         raise UsageError(f"The opponent {name} plays {stored.config.env.id}, with other spaces.")
+    if stored.config.env.id != env.id:
+        log.warning(f"The opponent {name} has learned {stored.config.env.id}, not {env.id}.")
     return AgentRival(load_planner(stored, None, "cpu"))

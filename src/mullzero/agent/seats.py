@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mullzero.agent.rivals import Positions, Rival
+from mullzero.agent.rivals import Positions, RandomRival, Rival
 from mullzero.data.records import Array
 from mullzero.data.views import Views
 from mullzero.envs import Transition
@@ -10,11 +10,11 @@ from mullzero.envs.fleet import Fleet
 from mullzero.planner import Planner
 from mullzero.spec import EnvSpec
 
-_LONGEST_OPENING = 4
+_OPENING_MOVES = (2, 3, 4)
 
 
 class Seats:
-    """Against a rival that does not vary its play, games open with a few random moves."""
+    """Games open with a few random moves, unless the rival makes nothing else."""
 
     def __init__(self, count: int, spec: EnvSpec, rival: Rival, fleet: Fleet) -> None:
         self._spec, self._rival, self._fleet = spec, rival, fleet
@@ -24,9 +24,9 @@ class Seats:
     def begin(self, index: int, side: int, mover: int, seed: int) -> None:
         """The agent is the player `side`. One seed gives one opening."""
         self._is_own[index] = side == mover
-        if not self._rival.varies:
+        if not isinstance(self._rival, RandomRival):
             rng = np.random.default_rng(seed)
-            self._openings[index] = rng.random(1 + rng.integers(_LONGEST_OPENING)).tolist()
+            self._openings[index] = rng.random(rng.choice(_OPENING_MOVES)).tolist()
 
     def actions(
         self, planner: Planner, indices: Array, views: Views, rng: np.random.Generator

@@ -42,16 +42,16 @@ def _take_turn(sparring: Sparring) -> bool:
     if sparring.is_over:
         outcome = ("A draw.", "You win.", "The agent wins.")[int(np.sign(sparring.earned))]
         print(f"{outcome} Type undo, or anything else to leave.")
-        return _ask() == "undo" and sparring.undo()
+        return _ask().lower() == "undo" and sparring.undo()
     moves = sparring.moves()
     if not sparring.is_persons_turn:
         sparring.play(_think_aloud(sparring, "The agent plays", "itself"))
         return True
     print("Your moves:", ", ".join(_label(move, moves) for move in moves))
-    while (typed := _ask()) not in ("quit", "exit", "q"):
-        if typed == "hint":
+    while (word := (typed := _ask()).lower()) not in ("quit", "exit", "q"):
+        if word == "hint":
             _think_aloud(sparring, "The agent would play", "you")
-        elif typed == "undo":
+        elif word == "undo":
             if sparring.undo():
                 return True
             print("You have made no move yet.")
@@ -66,25 +66,26 @@ def _take_turn(sparring: Sparring) -> bool:
 def _ask() -> str:
     """The end of the input means `quit`."""
     try:
-        return input("> ").strip().lower()
+        return input("> ").strip()
     except EOFError:
         return "quit"
 
 
 def _meant(typed: str, moves: dict[int, str]) -> int | None:
-    """A number comes first. A name counts only if it is that of one move."""
-    if typed in map(str, moves):
-        return int(typed)
-    named = [move for move, name in moves.items() if _plain(name) == _plain(typed)]
-    return named[0] if len(named) == 1 else None
+    """A name comes before a number. Its letter case counts only where two moves differ in it."""
+    for plain in (_joined, lambda name: _joined(name).lower()):
+        if len(named := [move for move in moves if plain(moves[move]) == plain(typed)]) == 1:
+            return named[0]
+    numbered = {str(move): move for move, name in moves.items() if not name.isdecimal()}
+    return numbered.get(typed)
 
 
-def _plain(name: str) -> str:
-    return "".join(name.lower().split())
+def _joined(name: str) -> str:
+    return "".join(name.split())
 
 
 def _label(move: int, moves: dict[int, str]) -> str:
-    return str(move) if moves[move] == str(move) else f"{move} [{moves[move]}]"
+    return moves[move] if moves[move].isdecimal() else f"{move} [{moves[move]}]"
 
 
 def _think_aloud(sparring: Sparring, opening: str, mover: str) -> int:

@@ -10,10 +10,16 @@ from mullzero.base.logs import start_logging
 from mullzero.errors import EXIT_INTERRUPTED, MullZeroError
 
 
+def _is_override(word: str) -> bool:
+    """A source may hold "=" too: a file's name, or a game's parameters in brackets."""
+    key, equals, _ = word.partition("=")
+    return bool(equals) and "(" not in key and not os.path.isfile(word)  # noqa: PTH113
+
+
 def run(arguments: Namespace) -> int:
     start_logging("%(message)s")
     words = arguments.words
-    overrides = [word for word in words if "=" in word and not os.path.isfile(word)]  # noqa: PTH113
+    overrides = list(filter(_is_override, words))
     try:
         runs = sweep(
             [word for word in words if word not in overrides],

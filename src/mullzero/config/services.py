@@ -1,8 +1,10 @@
 """Settings of each service."""
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -69,6 +71,11 @@ class ReanalyzerConfig(InferenceConfig):
     """Search with the weights of the refresh before the last, which steadies the targets."""
 
 
+def _anchored(opponent: str) -> str:
+    """A path is kept whole, so that the run can be used from any folder."""
+    return str(Path(opponent).resolve()) if Path(opponent).exists() else opponent
+
+
 class EvaluatorConfig(InferenceConfig):
     """The evaluator scores weights, keeps the best and stops the run at its target."""
 
@@ -78,7 +85,7 @@ class EvaluatorConfig(InferenceConfig):
     """The episodes of one evaluation."""
     confirm_episodes: Annotated[int, Field(ge=2)] = 100
     """The fresh episodes that must confirm `budget.target_return` before the run stops."""
-    opponent: PathText = "random"
+    opponent: Annotated[PathText, AfterValidator(_anchored)] = "random"
     """Whom a game's agent is scored against: `random`, `mcts:N` for OpenSpiel's bot with N
     simulations, or another run's folder or exported file."""
 

@@ -5,12 +5,15 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import gymnasium
+import numpy as np
+from PIL import Image, ImageDraw
 
 from mullzero.config.env import EnvConfig
 from mullzero.errors import UsageError
 from mullzero.spec import EnvSpec
 
 _ONLY_FOR_ONE_PLAYER = ("action_repeat", "frame_stack", "history", "pixels", "end_on_life_loss")
+_PIXELS = 384
 
 Look = tuple[Any, dict[str, Any]]
 """An observation and its info."""
@@ -51,7 +54,13 @@ class Game(gymnasium.Env[Any, Any], ABC):
         return observation, (rewards[mover] - rewards[1 - mover]) / 2, terminated, truncated, info
 
     def render(self) -> Any:
-        return None
+        """The `board` as a picture."""
+        lines, picture = self.board().splitlines(), Image.new("RGB", (_PIXELS,) * 2, "white")
+        cell, pen = _PIXELS / (1 + max(len(lines), *map(len, lines))), ImageDraw.Draw(picture)
+        for row, line in enumerate(lines, 1):
+            for column, mark in enumerate(line, 1):
+                pen.text((column * cell, row * cell), mark, "black", anchor="mm", font_size=cell)
+        return np.asarray(picture)
 
     def suggest(self, simulations: int, seed: int) -> int:
         """The move of OpenSpiel's MCTS bot."""

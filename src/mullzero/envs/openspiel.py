@@ -19,8 +19,14 @@ _UCT_CONSTANT, _ROLLOUTS, _BOT_MEGABYTES = 2.0, 1, 1000
 _GAMES_WATCHED, _MOVES_WATCHED = 20, 200
 
 
-def is_state(observation: Any) -> bool:
-    return hasattr(observation, "observation_tensor")
+def unwrapped(given: Any, mask: Any) -> tuple[Any, Any]:
+    """A state, or a list of them, becomes arrays. Anything else stays as it is."""
+    is_list = isinstance(given, list) and bool(given)
+    if not hasattr(given[0] if is_list else given, "observation_tensor"):
+        return given, mask
+    read = zip(*map(read_state, given), strict=True) if is_list else read_state(given)
+    observation, own_mask = map(np.array, read)
+    return observation, own_mask if mask is None else mask
 
 
 def view(state: Any, player: int) -> Array:

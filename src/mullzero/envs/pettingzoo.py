@@ -14,7 +14,8 @@ _PIECES = ".XO"
 
 
 def has_agents(env: Any) -> bool:
-    return hasattr(env, "possible_agents")
+    """A game that is wrapped for one player may still list its agents, but has plain spaces."""
+    return hasattr(env, "possible_agents") and callable(getattr(env, "observation_space", None))
 
 
 class PettingZoo(Game):
@@ -23,8 +24,10 @@ class PettingZoo(Game):
         self.env, self._agents = env, list(env.possible_agents)
         if len(self._agents) != 2:
             raise unfit_game(name, f"its number of players is {len(self._agents)}")
-        if not hasattr(env, "observe") or getattr(env, "metadata", {}).get("is_parallelizable"):
+        if not hasattr(env, "observe"):
             raise unfit_game(name, "its moves are simultaneous")
+        if getattr(env, "metadata", {}).get("is_parallelizable"):
+            raise unfit_game(name, "its moves are simultaneous, says its is_parallelizable")
         first, second = ((env.observation_space(a), env.action_space(a)) for a in self._agents)
         if first != second:
             raise unfit_game(
@@ -33,7 +36,7 @@ class PettingZoo(Game):
         self.observation_space, self.action_space = first
 
     def render(self) -> Any:
-        return self.env.render() if getattr(self.env, "render_mode", None) else None
+        return self.env.render() if getattr(self.env, "render_mode", None) else super().render()
 
     def close(self) -> None:
         self.env.close()
@@ -43,11 +46,13 @@ class PettingZoo(Game):
         if "ansi" in getattr(self.env, "metadata", {}).get("render_modes", ()):
             self.env.unwrapped.render_mode = "ansi"
             return str(self.env.unwrapped.render()).rstrip()
-        seen = self.env.observe(self._agents[0])
-        seen = seen.get("observation", seen) if isinstance(seen, Mapping) else seen
+        views = map(self.env.observe, self._agents)
+        seen, other = (x.get("observation", x) if isinstance(x, Mapping) else x for x in views)
         if np.ndim(seen) != 3 or seen.shape[2] < 2:
             return str(seen)
-        cells = np.where(seen[..., 0], 1, np.where(seen[..., 1], 2, 0))
+        # Go shows both players the same, with the last mover's stones first.
+        own = int(self.mover == 0 and np.array_equal(seen[..., :2], other[..., :2]))
+        cells = np.where(seen[..., own], 1, np.where(seen[..., 1 - own], 2, 0))
         return "\n".join(" ".join(_PIECES[cell] for cell in row) for row in cells)
 
     def _begin(self, seed: int | None) -> int:

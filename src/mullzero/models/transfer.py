@@ -18,6 +18,7 @@ from mullzero.spec import EnvSpec
 _MEANINGS = {
     "values.": ("scalar_head", "value_limit"),
     "reward.": ("scalar_head", "reward_limit", "value_prefix", "prefix_horizon"),
+    "rules.": (),
 }
 """By head: the keys that change what its outputs mean, and not their shape."""
 _UNSTORED = {"factory", "projector_layers", "projector_size", "projection_size", "predictor_size"}
