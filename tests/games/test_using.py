@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pyspiel
 import pytest
+from harness import summary
 from PIL import Image
 
 import mullzero
@@ -106,7 +107,7 @@ def test_a_run_starts_from_another_and_plays_it_from_any_folder(
     command("export", run, "-o", "old.safetensors")
     keys = "start.weights=old.safetensors", "evaluator.opponent=old.safetensors"
     result = train_tiny(GAME, *keys, "evaluator.episodes=3")
-    assert result.eval_episodes == 4
+    assert summary(result.run_dir)["eval_episodes"] == 4
     monkeypatch.chdir(result.run_dir)
     assert "old.safetensors: won" in command("eval", ".")
 

@@ -169,7 +169,8 @@ def _game(traits: Traits, budget: BudgetConfig) -> Iterator[Part]:
             "search.q_range_floor": 0.5,
             "actor.environments": min(128, max(8, steps // 1000)),
             "actor.exploration": 0.15,
-            "reanalyzer.ratio": 0.05,
+            # A short run keeps all its steps, whose first searches soon mislead.
+            "reanalyzer.ratio": min(1.0, max(0.05, round(10_000 / steps, 2))),
             "reanalyzer.weights_interval": 50,
             "budget.updates_per_step": ratio,
             "budget.warmup_steps": min(2000, max(100, steps // 10)),
