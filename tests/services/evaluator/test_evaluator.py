@@ -17,7 +17,7 @@ from mullzero.services.evaluator.evaluator import Evaluator, advance
 def test_a_good_evaluation_must_be_confirmed(monkeypatch, confirmation, reached):
     scores = iter([[500, 500], confirmation])
 
-    def play(_, player, returns, rng):
+    def play(_, player, returns, rng, rival):
         returns[:] = next(scores)
         yield
 
