@@ -2,6 +2,7 @@
 
     python benchmarks/games.py tic_tac_toe [SOURCE] [--seeds 5]
     python benchmarks/games.py connect_four STEPS [key=value ...]
+    python benchmarks/games.py reanalyzers
 
 At tic-tac-toe the best weights meet every line of play, as either side. At Connect Four they play
 matches of 200 fresh games.
@@ -14,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -63,6 +65,16 @@ def connect_four(arguments: argparse.Namespace) -> None:
             print(" ", json.loads(subprocess.check_output([*MULLZERO, *words]))["match"])
 
 
+def reanalyzers(_: argparse.Namespace) -> None:
+    """Every position of every batch is searched, so that reanalysis is what limits the run."""
+    words = "openspiel/connect_four", "budget.env_steps=3000", "reanalyzer.reuse=false"
+    for replicas in (1, 2, 1, 2):
+        with trained(*words, f"reanalyzer.replicas={replicas}") as folder:
+            rows = map(json.loads, Path(folder, "scalars.jsonl").read_text().splitlines())
+            points = [(row["seconds"], row["updates"]) for row in rows if row.get("updates")]
+            print(f"  {np.polyfit(*np.transpose(points), 1)[0]:.1f} updates a second")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     games = parser.add_subparsers(required=True)
@@ -73,6 +85,7 @@ def main() -> None:
     large.add_argument("steps", type=int)
     large.add_argument("overrides", nargs="*")
     large.set_defaults(measure=connect_four)
+    games.add_parser("reanalyzers").set_defaults(measure=reanalyzers)
     arguments = parser.parse_args()
     arguments.measure(arguments)
 
