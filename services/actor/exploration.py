@@ -18,19 +18,17 @@ _OPENING_SHARE = 1 / 3
 _GAMES_AVERAGED = 50
 
 
-def exploring_share(first: float, progress: float) -> float:
-    """It falls to a tenth by the middle of the run."""
-    return first * max(0.1, 1 - 1.8 * progress)
-
-
 class Bursts:
     """Random actions that are held for a while, and so get further than a fresh one each step."""
-
-    share = staticmethod(exploring_share)
 
     def __init__(self, actions: Array, rng: np.random.Generator) -> None:
         self._held, self._left, self._rng = actions, np.zeros(len(actions), np.int64), rng
         self._roams = np.ones(len(actions), bool)
+
+    @staticmethod
+    def share(first: float, progress: float) -> float:
+        """It falls to a tenth by the middle of the run."""
+        return first * max(0.1, 1 - 1.8 * progress)
 
     def blind_shares(self, indices: Array) -> Array:
         """While all actions are random, long spells of bursts take turns with spells of none.

@@ -20,7 +20,6 @@ from mullzero.base.files import write_atomically
 from mullzero.base.output import check_free
 from mullzero.data.versions import update_of
 from mullzero.envs import human_normalized
-from mullzero.errors import UsageError
 from mullzero.runs.stored_agent import StoredAgent
 
 _MATCH = (
@@ -43,8 +42,7 @@ def run(arguments: Namespace) -> int:
     rival = load_rival(opponent, env, stored.spec)
     # Whatever the user's code prints is no part of the answer.
     with redirect_stdout(sys.stderr), Arena(env, stored.spec) as arena:
-        if arena.fleet.describe() != stored.spec:
-            raise UsageError(f"The spaces of {env.id} have changed since this agent was trained.")
+        stored.check_spec(arena.fleet.describe())
         planner = load_planner(stored, arguments.simulations, arguments.device)
         score = arena.score(planner, episodes, fresh_episodes(arguments.seed), rival)
     report = _report(stored, score, arguments.simulations)

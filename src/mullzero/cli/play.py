@@ -25,10 +25,7 @@ def run(arguments: Namespace) -> int:
     planner = load_planner(stored, arguments.simulations, "cpu")
     seed = secrets.randbits(31) if arguments.seed is None else arguments.seed
     with Environment(stored.config.env, seed=seed, training=False) as env:
-        if env.spec != stored.spec:
-            raise UsageError(
-                f"The spaces of {stored.config.env.id} have changed since this agent was trained."
-            )
+        stored.check_spec(env.spec)
         sparring = Sparring(stored, planner, env, seed=seed, begins=arguments.side == "first")
         print(_HELP)
         while _take_turn(sparring):

@@ -108,7 +108,7 @@ class Planner:
                 candidates=found.candidates[:count],
                 root_value=found.root_value[:count],
                 network_value=network_value[:count],
-                improved_value=(found.policy * found.q_values).sum(1)[:count],
+                improved_value=_improved_value(found)[:count],
             )
             if count == len(inputs):
                 return part
@@ -134,7 +134,7 @@ class Planner:
             value = self._value(model, root)  # first: a GPU's search may reuse the root's memory
             found = grow(model, root)
         if self._spec.is_game:  # A mean over all simulations would count the blunders tried.
-            found = replace(found, root_value=(found.policy * found.q_values).sum(1))
+            found = replace(found, root_value=_improved_value(found))
         return found, value
 
     def _root(self, inputs: Array, rng: np.random.Generator, *, valued: bool = True) -> Start:
@@ -188,6 +188,10 @@ class Planner:
             network_value=np.empty(count, np.float32),
             improved_value=np.empty(count, np.float32),
         )
+
+
+def _improved_value(found: SearchResult) -> Array:
+    return np.asarray((found.policy * found.q_values).sum(1))
 
 
 def _round_up(count: int, *, coarsely: bool) -> int:

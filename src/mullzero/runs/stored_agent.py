@@ -32,6 +32,13 @@ class StoredAgent:
     reward_scale: float
     reward_offset: float = 0.0
 
+    def check_spec(self, found: EnvSpec) -> None:
+        """Refuse an environment that is no longer the one it learned."""
+        if found != self.spec:
+            raise UsageError(
+                f"The spaces of {self.config.env.id} have changed since this agent was trained."
+            )
+
     def save(self, path: Path) -> None:
         metadata = {
             "mullzero_format": str(FORMAT),
