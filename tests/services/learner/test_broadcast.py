@@ -97,9 +97,14 @@ async def ways(learner, *listeners):
 
 
 @asynccontextmanager
-async def applying(server, **application):
+async def calling(server):
     async with connect(await server.address_of("learner"), server.access) as peer:
-        call = LearnerServiceStub(peer.channel).Broadcast(metadata=peer.metadata)
+        yield LearnerServiceStub(peer.channel).Broadcast(metadata=peer.metadata)
+
+
+@asynccontextmanager
+async def applying(server, **application):
+    async with calling(server) as call:
         wish = pb.Application(**{"slot": SLOT_SELF_PLAY, "host": "127.0.0.1"} | application)
         await call.write(pb.BroadcastRequest(application=wish))
         yield call
@@ -182,7 +187,7 @@ async def test_without_the_option_there_is_no_group(tmp_path):
     async with (
         group(tmp_path, 0, "learner.direct_weights=false") as (server, learner),
         started(server, Listener) as listener,
-        applying(server) as call,
+        calling(server) as call,  # It is refused unread, so a write would race with that.
     ):
         assert (await refusal(call)).code() == grpc.StatusCode.FAILED_PRECONDITION
         await listener.receiver.wait_for(lambda _: True)
