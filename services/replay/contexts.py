@@ -7,7 +7,7 @@ import numpy as np
 from mullzero.base.compiled import kernel
 from mullzero.config import Config
 from mullzero.data.aging import td_steps
-from mullzero.data.layout import Layout
+from mullzero.data.layout import Layout, judges_actions
 from mullzero.data.records import Array, Assignment, Context
 from mullzero.data.versions import ABSENT
 
@@ -28,6 +28,7 @@ class Contexts:
     def __init__(self, config: Config, layout: Layout, ring: StepRing, rewards: Array) -> None:
         self._rewards = rewards  # by slot, before the scale
         self._config, self._ring, self._bootstraps = config, ring, layout.bootstraps
+        self._judges = judges_actions(config, layout.spec)
         self._listed = np.zeros(2 * ring.capacity, np.int32)  # the kernels' scratch, by place
 
     def whole(self, draw: Draw) -> Context:
@@ -97,18 +98,28 @@ class Contexts:
         np.copyto(action, draw.padding, where=beyond if action.ndim == 2 else beyond[..., None])
         common = {"weight": draw.weight, "age": ring.next_id - draw.ids, "length": length}
         common |= {"terminated": terminated, "action": action, "reward": reward}
+        if self._judges:
+            common["approval"] = self._approval(path[:, :-1] >> 1)
         if steps.turn is not None:
             common |= self._of_game(steps.turn, path >> 1, length)
         return path, np.concatenate([ring.stacks(slots), taken], axis=1), common
 
-    def _of_game(self, turns: Array, slots: Array, length: Array) -> dict[str, Array]:
-        """A move that no search has judged has no approval, since its policy is all 0."""
-        steps, played = self._ring.steps, slots[:, :-1]
+    def _approval(self, played: Array) -> Array:
+        """The chance of each action in its newest search's policy, over that of the likeliest.
+
+        Where no search has been, the policy is all 0. A game's outcome then says nothing, but
+        elsewhere such steps hold the first rewards found, or a user's demonstrations.
+        """
+        steps = self._ring.steps
         policy = steps.searches.policy.take(played, axis=0)
         own = np.take_along_axis(policy, steps.action.take(played)[..., None], 2)[..., 0]
+        best, unjudged = policy.max(2), np.full_like(own, steps.turn is None)
+        return np.asarray(np.divide(own, best, out=unjudged, where=best > 0))
+
+    def _of_game(self, turns: Array, slots: Array, length: Array) -> dict[str, Array]:
+        steps, played = self._ring.steps, slots[:, :-1]
         return {
             "turn": turns.take(played) * (np.arange(played.shape[1]) < length[:, None]),
-            "approval": own / np.maximum(policy.max(2), np.finfo(np.float32).tiny),
             "next_legal": steps.legal.take(slots[:, 1 : self._config.targets.unroll_steps + 1], 0),
         }
 

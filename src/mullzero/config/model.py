@@ -22,6 +22,9 @@ class ModelConfig(Section):
     image_state: Literal["grid", "vector"] = "grid"
     """Whether the convolutional network's state stays a grid, or its convolutions feed the vector
     network, whose imagined steps cost far less."""
+    pair_reach: Annotated[int, Field(ge=0, le=10)] = 0
+    """With a vector state, a grid of up to 12 planes and 20 cells a side is read as the pairs of
+    things that are at most so many cells apart. 0: by convolutions. Games never are."""
 
     latent_size: PositiveInt = 64
     """Vector network: the width of a latent state."""
@@ -31,6 +34,8 @@ class ModelConfig(Section):
     """Vector network: hidden layers between the observation and its latent state."""
     dynamics_layers: PositiveInt = 1
     """Vector network: hidden layers between a state and action, and the change in the state."""
+    gated_dynamics: bool = False
+    """Vector network: the action also multiplies the last of those layers, by gains of its own."""
     blocks: NonNegativeInt = 0
     """Vector network: residual blocks that end the encoder, and as many that end the dynamics."""
     normalize_observations: bool = True

@@ -7,7 +7,9 @@ PREDATED: dict[str, Any] = {
     "tracking": {"wandb": False, "mlflow": False, "project": "mullzero", "wait_seconds": 30.0},
     "model": {
         "image_state": "grid",
+        "pair_reach": 0,
         "dynamics_layers": 1,
+        "gated_dynamics": False,
         "consistency": "projected",
         "kwargs": {},
         "standardizer": "damped",
@@ -24,7 +26,7 @@ PREDATED: dict[str, Any] = {
         "crash_rate": 0.0,
         "symmetries": None,
     },
-    "targets": {"final_lambda": None},
+    "targets": {"final_lambda": None, "cut_returns": False},
     "loss": {"value_trains_dynamics": True},
     "search": {"uniform_prior": 0.0},
     "actor": {"exploration": 0.0},

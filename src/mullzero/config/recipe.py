@@ -11,7 +11,7 @@ Keys = dict[str, Any]
 
 _SHORT_RUN_STEPS = 30_000
 _SMALL_GAME_STEPS = 300_000
-_GAME_EVALUATIONS = 20
+_EVALUATIONS = 20
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ def recipe_keys(budget: BudgetConfig, traits: Traits, given: Mapping[str, Any]) 
         *_network(traits, is_long=is_long),
         *_targets(traits, is_long=is_long),
         *_training(traits, is_long=is_long),
+        *_evaluation(traits, budget),
         *(_brisk() if _is_brisk(traits, is_long=is_long) else ()),
         *(_game(traits, budget) if traits.is_game else ()),
     ]
@@ -67,10 +68,16 @@ def _search(traits: Traits, *, is_long: bool) -> Iterator[Part]:
 
 
 def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
-    is_deep = is_long and not traits.is_table
+    weighs_each = _weighs_each_action(traits, is_long=is_long)
+    is_deep = is_long and not (traits.is_table or (weighs_each and traits.has_pictures))
     is_wide = is_deep or traits.has_pictures or (traits.samples_actions and traits.has_many_actions)
     layers = {f"model.{name}_layers": 1 + is_deep for name in ("encoder", "dynamics", "head")}
     yield Part({"model.hidden_size": 128 if is_wide else 64, **layers})
+    yield Part({"model.gated_dynamics": weighs_each})
+    yield Part(
+        {"model.pair_reach": 3 if is_long and traits.has_pictures and not traits.is_game else 0},
+        ["model.channels", "model.downsample"],
+    )
     # Smooth physics can be predicted closely. Elsewhere the error that must remain would, at such
     # a weight, drown the value's.
     is_smooth = is_long and traits.has_dials and not traits.has_pictures
@@ -107,10 +114,16 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
 def _targets(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     # A short run refreshes its targets too seldom to carry a reward far in small steps.
     first, last, steps = 0.9, None, 10
+    # Among vectors one action matters so little that the search's doubts would cut every return.
+    is_cut = _weighs_each_action(traits, is_long=is_long) and (
+        traits.has_pictures or traits.is_table
+    )
     if is_long and traits.is_table:
-        first, last, steps = 0.3, None, 2
+        first, last, steps = 0.5, 0, 2
+    elif is_long and traits.has_dials:
+        first, last, steps = 0.8, 0.6, 3
     elif is_long:
-        first, last, steps = (0.8, 0.6, 3) if traits.has_dials else (0.9, 0.6, 6)
+        first, last, steps = 0.9, 0.6, 3 if is_cut else 6
     returns = ["targets.returns", "targets.aging_steps"]
     yield Part({"targets.unroll_steps": 2, "model.value_prefix": False}, ["model.value_prefix"])
     yield Part(
@@ -118,12 +131,13 @@ def _targets(traits: Traits, *, is_long: bool) -> Iterator[Part]:
         returns,
     )
     yield Part({"targets.final_lambda": last}, ["targets.gae_lambda"])
+    yield Part({"targets.cut_returns": is_cut})
 
 
 def _training(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     yield Part(
         {
-            "budget.updates_per_step": 0.5 if traits.samples_actions else 0.25,
+            "budget.updates_per_step": _updates_per_step(traits),
             "budget.warmup_steps": 1000 if is_long else 400,
             "learner.batch_size": 128 if traits.samples_actions and traits.has_many_actions else 64,
             "learner.schedule": "cosine",
@@ -143,6 +157,17 @@ def _training(traits: Traits, *, is_long: bool) -> Iterator[Part]:
         },
         ["learner.optimizer"],
     )
+
+
+def _evaluation(traits: Traits, budget: BudgetConfig) -> Iterator[Part]:
+    """Only a run that waits for a target needs more scores than draw a curve."""
+    updates = budget.env_steps * _updates_per_step(traits)
+    spacing = round(updates / _EVALUATIONS) if budget.target_return is None else 0
+    yield Part({"evaluator.weights_interval": max(500, spacing)})
+
+
+def _updates_per_step(traits: Traits) -> float:
+    return 0.5 if traits.samples_actions else 0.25
 
 
 def _brisk() -> Iterator[Part]:
@@ -177,7 +202,7 @@ def _game(traits: Traits, budget: BudgetConfig) -> Iterator[Part]:
             "learner.batch_size": 256,
             "replay.capacity": max(100_000, steps // 8),
             "evaluator.episodes": 100,
-            "evaluator.weights_interval": max(100, round(ratio * steps / _GAME_EVALUATIONS)),
+            "evaluator.weights_interval": max(100, round(ratio * steps / _EVALUATIONS)),
             "targets.discount": 1.0,
             "model.hidden_size": 256 if is_large else 128,
             "model.latent_size": 128 if is_large or traits.has_pictures else 64,
@@ -209,6 +234,11 @@ def _game(traits: Traits, budget: BudgetConfig) -> Iterator[Part]:
         ["model.scalar_head"],
     )
     yield Part({"loss.consistency_weight": 0}, ["model.state_norm", "model.consistency"])
+
+
+def _weighs_each_action(traits: Traits, *, is_long: bool) -> bool:
+    """A long run of one player, whose search tells discrete actions apart by their values."""
+    return is_long and not (traits.samples_actions or traits.is_game)
 
 
 def _is_brisk(traits: Traits, *, is_long: bool) -> bool:

@@ -33,6 +33,11 @@ class Column:
         return self.dtype.kind in "OV"
 
 
+def judges_actions(config: Config, spec: EnvSpec) -> bool:
+    """Whether samples say how far the search approves of the actions that were played."""
+    return spec.is_game or (config.targets.cut_returns and not spec.continuous)
+
+
 class Layout:
     """The columns of every record, for one config and environment."""
 
@@ -58,6 +63,7 @@ class Layout:
             "A": spec.action_size if spec.takes_masks else self.policy_width,
             "D": spec.action_size if spec.continuous else 0,
         }
+        self._has = {"in_games": spec.is_game, "if_judged": judges_actions(config, spec)}
         self._columns: dict[type, list[Column]] = {}
 
     def columns(self, record: type[Record]) -> list[Column]:
@@ -78,7 +84,7 @@ class Layout:
     ) -> list[Column]:
         columns = []
         for field in fields(record):
-            if "in_games" in field.metadata and not self.spec.is_game:
+            if "only" in field.metadata and not self._has[field.metadata["only"]]:
                 continue
             kind, within = field.metadata["kind"], field.metadata["within"]
             shape = (*outer, *(self._sizes.get(axis, axis) for axis in field.metadata["shape"]))

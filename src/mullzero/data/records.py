@@ -14,7 +14,7 @@ A "turn" says who moves after a step: 1 the same player, -1 the other, and 0 nob
 
 from dataclasses import dataclass, field
 from math import inf
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,9 +34,14 @@ def shaped(kind: str | type, shape: str = "", within: tuple[float, float] | None
     return field(metadata={"kind": kind, "shape": shape.split(), "within": within})
 
 
-def in_games(kind: str, shape: str = "", within: tuple[float, float] | None = None) -> Any:
-    """Declare a field that is None, and neither sent nor stored, unless the run plays a game."""
-    return field(default=None, metadata={**shaped(kind, shape, within).metadata, "in_games": True})
+def optional(
+    only: Literal["in_games", "if_judged"],
+    kind: str,
+    shape: str = "",
+    within: tuple[float, float] | None = None,
+) -> Any:
+    """Declare a field that is None, and neither sent nor stored, in all other runs."""
+    return field(default=None, metadata={**shaped(kind, shape, within).metadata, "only": only})
 
 
 class Record:
@@ -110,7 +115,7 @@ class Steps(Record):
     version: Array = shaped("int64", "", _VERSION)  # of the weights that played; ABSENT if imported
     values: Values = shaped(Values)
     searches: Searches = shaped(Searches)
-    turn: Array | None = in_games("int32", "", _TURN)
+    turn: Array | None = optional("in_games", "int32", "", _TURN)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,9 +140,9 @@ class Samples(Record):
     terminated: Array = shaped("bool", "B")  # whether position `length` is terminal
     action: Array = shaped("action", "B K")
     reward: Array = shaped("float32", "B L")  # scaled; 0 from `length` on
-    turn: Array | None = in_games("int32", "B L", _TURN)  # 0 from `length` on
-    approval: Array | None = in_games("float32", "B L", _UNIT)  # of each move, by its newest search
-    next_legal: Array | None = in_games("bool", "B K A")
+    turn: Array | None = optional("in_games", "int32", "B L", _TURN)  # 0 from `length` on
+    approval: Array | None = optional("if_judged", "float32", "B L", _UNIT)  # by the newest search
+    next_legal: Array | None = optional("in_games", "bool", "B K A")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,8 +201,10 @@ class Targets(Record):
     consistency_mask: Array = shaped("bool", "B K")
     value_mask: Array = shaped("bool", "B K+1")
     policy_mask: Array = shaped("bool", "B K+1")
-    turn: Array | None = in_games("int32", "B K", _TURN)  # under `reward_mask`
-    legal: Array | None = in_games("bool", "B K A")  # after each step; under `policy_mask`
+    turn: Array | None = optional("in_games", "int32", "B K", _TURN)  # under `reward_mask`
+    legal: Array | None = optional(
+        "in_games", "bool", "B K A"
+    )  # after each step; under `policy_mask`
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,7 @@ from mullzero.models.inputs import (
     Standardizer,
 )
 from mullzero.models.named import NamedInputs
+from mullzero.models.pairs import sees_pairs
 from mullzero.spec import ArraySpec, EnvSpec
 
 
@@ -29,7 +30,9 @@ def input_layer(spec: EnvSpec, config: ModelConfig, *, named: bool) -> Inputs:
             return OneHot(array.levels) if array.levels else Inputs()
         has_codes = array.planes > 1 and not is_plain
         size = stack * math.prod(array.encoded_shape if has_codes else array.shape)
-        scaler = _scaler(array, config, size, by_cell=by_cell)
+        # Pairs are of lit cells, which must look the same wherever they are.
+        is_paired = sees_pairs(array, spec, config)
+        scaler = _scaler(array, config, size, by_cell=by_cell and not is_paired)
         return Codes(array, scaler) if has_codes else scaler
 
     if named or spec.is_record:

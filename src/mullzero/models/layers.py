@@ -39,6 +39,37 @@ class Dynamics(Composite):
         return next_state
 
 
+class GatedAction(Composite):
+    """An action's embedding, followed by its gains for `GatedDynamics`."""
+
+    def __init__(self, embed: nn.Module, actions: int, width: int) -> None:
+        super().__init__()
+        self.embed, self.gains = embed, nn.Linear(actions, width, bias=False)
+        nn.init.normal_(self.gains.weight)
+
+    def forward(self, action: Tensor) -> Tensor:
+        return torch.cat([self.embed(action), self.gains(action)], 1)
+
+
+class GatedDynamics(Composite):
+    """`Dynamics` whose last hidden layer is multiplied by the action's gains.
+
+    So each action is a function of its own from the start. One that is only a further input
+    must first learn to matter, and meanwhile the network learns rare rewards by heart.
+    """
+
+    def __init__(self, *, mix: list[nn.Module], refine: list[nn.Module], embedding: int) -> None:
+        super().__init__()
+        self.hidden, self.change = nn.Sequential(*mix[:-1]), mix[-1]
+        self.refine, self.embedding = nn.Sequential(*refine), embedding
+
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        embedded, gains = action[:, : self.embedding], action[:, self.embedding :]
+        change = self.change(self.hidden(torch.cat([state, embedded], dim=1)) * gains)
+        next_state: Tensor = self.refine(change.add_(state))
+        return next_state
+
+
 class ChannelsFirst(Composite):
     """[B, H, W, C] seen as [B, C, H, W], which leaves it channels-last in memory."""
 

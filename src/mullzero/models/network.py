@@ -119,7 +119,7 @@ def _make_body(spec: EnvSpec, config: ModelConfig) -> Body:
     if config.image_state == "grid" and not config.flatten_images:
         return convolutional_body(spec, config)
     (shape,) = spec.input_shapes.values()
-    return vector_body(spec, config, array_features(spec.parts[0], shape, config, spec.is_game))
+    return vector_body(spec, config, array_features(spec.parts[0], shape, spec, config))
 
 
 @torch.no_grad()

@@ -9,6 +9,7 @@ from mullzero.config.model import ModelConfig
 from mullzero.models.convolutional import board_features, image_features
 from mullzero.models.layers import Composite, Flatten, relu
 from mullzero.models.named import ByName, Named
+from mullzero.models.pairs import pair_features, sees_pairs
 from mullzero.spec import ArraySpec, EnvSpec
 
 _RECENT_FRAMES = 4
@@ -19,7 +20,7 @@ def senses(spec: EnvSpec, config: ModelConfig) -> tuple[list[nn.Module], int]:
     width, encoders, size = config.hidden_size, {}, 0
     for array in spec.parts:
         shape = array.encoded_shape if spec.has_history else spec.input_shapes[array.name]
-        layers, features = array_features(array, shape, config, spec.is_game)
+        layers, features = array_features(array, shape, spec, config)
         # Each gets the same width, or a camera's thousands of numbers would drown a sensor's few.
         if array.is_picture or not spec.has_history:
             layers += [nn.Linear(features, width), nn.LayerNorm(width), relu()]
@@ -32,11 +33,14 @@ def senses(spec: EnvSpec, config: ModelConfig) -> tuple[list[nn.Module], int]:
 
 
 def array_features(
-    array: ArraySpec, shape: tuple[int, ...], config: ModelConfig, is_board: bool
+    array: ArraySpec, shape: tuple[int, ...], spec: EnvSpec, config: ModelConfig
 ) -> tuple[list[nn.Module], int]:
     """Layers that turn an input of `shape` into a vector, and its size."""
     if not array.is_picture:
         return [], math.prod(shape)
+    if sees_pairs(array, spec, config):
+        return pair_features(shape, config.pair_reach)
+    is_board = spec.is_game
     if config.flatten_images or (array.kind == "floats" and not (array.is_camera or is_board)):
         return [Flatten()], math.prod(shape)
     return (board_features if is_board else image_features)(shape, config)

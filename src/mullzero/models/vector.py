@@ -6,7 +6,15 @@ from torch import nn
 
 from mullzero.config.model import ModelConfig
 from mullzero.models.body import Body
-from mullzero.models.layers import Dynamics, Flatten, Residual, mlp, relu
+from mullzero.models.layers import (
+    Dynamics,
+    Flatten,
+    GatedAction,
+    GatedDynamics,
+    Residual,
+    mlp,
+    relu,
+)
 from mullzero.spec import EnvSpec
 
 
@@ -26,11 +34,15 @@ def vector_body(
         mix = [*mlp(latent + action, [hidden] * config.dynamics_layers, latent, nn.LayerNorm)]
     else:
         mix = _feed_forward(latent + action, hidden, latent, config.dynamics_layers)
-    return Body(
-        encoder=nn.Sequential(*encoder),
-        action_encoder=nn.Sequential(*action_encoder),
-        dynamics=Dynamics(mix=mix, refine=vector_blocks(config.blocks, latent, hidden)),
-    )
+    embed, refine = nn.Sequential(*action_encoder), vector_blocks(config.blocks, latent, hidden)
+    if config.gated_dynamics:
+        return Body(
+            encoder=nn.Sequential(*encoder),
+            action_encoder=GatedAction(embed, spec.action_size, hidden),
+            dynamics=GatedDynamics(mix=mix, refine=refine, embedding=action),
+        )
+    dynamics = Dynamics(mix=mix, refine=refine)
+    return Body(encoder=nn.Sequential(*encoder), action_encoder=embed, dynamics=dynamics)
 
 
 def vector_blocks(count: int, width: int, hidden: int) -> list[nn.Module]:

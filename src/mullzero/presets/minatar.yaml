@@ -4,5 +4,4 @@ env:
   id: Breakout
   eval_max_episode_steps: 3_000  # Freeway lasts 2,500
 evaluator:
-  weights_interval: 1_500
   episodes: 30

@@ -293,7 +293,7 @@ class Context(_message.Message):
     @_builtins.property
     def turn(self) -> Global___Tensor:
         """In games: as in Steps; how far the newest search agrees with each move, from 0 to 1; and the
-        legal moves after each step of the unroll.
+        legal moves after each step of the unroll. With `targets.cut_returns`, any run has the second.
         """
 
     @_builtins.property
