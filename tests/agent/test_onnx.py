@@ -44,7 +44,9 @@ def assert_same(outputs, prediction):
         np.testing.assert_allclose(outputs[name], 2 * getattr(prediction, name), 1e-3, 1e-3)
 
 
-@pytest.mark.parametrize("words", [("cartpole",), IMAGES], ids=["vectors", "images"])
+@pytest.mark.parametrize(
+    "words", [("cartpole",), IMAGES, ("minatar",)], ids=["vectors", "images", "grids"]
+)
 def test_the_graphs_predict_what_the_search_sees(untrained, command, words):
     command("export", path := untrained(*words, reward_scale=0.5), "-o", "a.onnx")
     assert str(ROOT).encode() not in Path("a.onnx").read_bytes()
@@ -58,7 +60,7 @@ def test_the_graphs_predict_what_the_search_sees(untrained, command, words):
         inputs = rng.uniform(0, 255 if spec.is_image else 1, (batch, *spec.input_shape))
         inputs = inputs.astype(spec.frame_dtype)
         action = np.full((batch, 2), 0.5, np.float32) if spec.continuous else np.arange(batch) % 2
-        memory = {"memory": np.zeros((batch, 2, 64), np.float32)} if spec.is_image else {}
+        memory = {"memory": np.zeros((batch, 2, 64), np.float32)} if words is IMAGES else {}
         with torch.inference_mode():
             assert_same(
                 outputs := run("a.onnx", observation=inputs), root := model.root(inputs, rng)

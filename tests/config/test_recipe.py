@@ -45,3 +45,10 @@ def test_a_whole_config_takes_nothing_from_the_recipe_whatever_its_budget():
 
 def test_a_preset_loads_without_its_simulator():
     assert load_config("minatar", ["env.family=null", "env.id=absent:make"]).env.id == "absent:make"
+
+
+def test_a_long_run_evaluates_twenty_times_unless_it_waits_for_a_target():
+    long = ["budget.env_steps=400000"]
+    assert load_config("CartPole-v1", long).evaluator.weights_interval == 5000
+    aimed = load_config("CartPole-v1", [*long, "budget.target_return=475"])
+    assert aimed.evaluator.weights_interval == 500

@@ -6,7 +6,7 @@ import torch
 from mullzero.config.model import ModelConfig
 from mullzero.config.training import LossConfig, OptimizerConfig
 from mullzero.data.records import Targets
-from mullzero.spec import EnvSpec
+from mullzero.spec import ArraySpec, EnvSpec
 from mullzero.training import Trainer
 
 CPU = torch.device("cpu")
@@ -15,6 +15,11 @@ VECTOR = EnvSpec(frame_shape=(4,), action_size=3)
 STEERING = EnvSpec(frame_shape=(3,), frame_stack=2, action_size=1, continuous=True)
 ARM = EnvSpec(frame_shape=(5,), action_size=2, continuous=True)
 GRID = EnvSpec(frame_shape=(2, 10, 10), frame_stack=2, action_size=3)
+FLAGS = EnvSpec(
+    frame_shape=(2, 6, 5),
+    arrays=(ArraySpec(name="observation", kind="grid", shape=(2, 6, 5), dtype="uint8", levels=2),),
+    action_size=3,
+)
 CAMERA = EnvSpec(frame_shape=(1, 23, 13), frame_stack=3, action_size=2, continuous=True)
 
 BATCH_NORM = {"normalization": "batch", "blocks": 1, "head_blocks": 1}
@@ -28,6 +33,7 @@ VARIANTS = {
     "grid": (GRID, {"channels": 4}),
     "grid-flat": (GRID, {"flatten_images": True}),
     "grid-deep": (GRID, BATCH_NORM | PREFIX | {"channels": 4, "action_planes": "index"}),
+    "pairs-gated": (FLAGS, {"image_state": "vector", "pair_reach": 2, "gated_dynamics": True}),
     "camera": (CAMERA, BATCH_NORM | {"channels": 5, "downsample": 3}),
 }
 

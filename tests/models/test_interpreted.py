@@ -35,6 +35,7 @@ from mullzero.search.model import CompiledModel, blank_answer
 ODD_SIZES = {"latent_size": 7, "hidden_size": 13, "head_size": 5, "action_embedding": 3}
 CASES = {name: VARIANTS[name] for name in ("vector", "steering", "arm", "grid-flat")} | {
     "twin": (VECTOR, BATCH_NORM | ODD_SIZES | {"state_norm": True, "value_heads": 2}),
+    "gated": (VECTOR, ODD_SIZES | {"gated_dynamics": True, "state_norm": "layer"}),
     "bare": (ARM, {"encoder_layers": 0, "head_layers": 0}),
 }
 

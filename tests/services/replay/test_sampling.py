@@ -141,6 +141,19 @@ def test_write_backs_that_are_older_evicted_or_of_an_old_epoch_are_ignored(tmp_p
     assert stored(sender, 8) == (5.0, 5.0)
 
 
+def test_actions_are_approved_by_their_newest_search_and_fully_without_one(tmp_path):
+    sender = filled(tmp_path, 0, targets__cut_returns=True)
+    sender.send(Episode(0, [0.0] * 4, "terminated"))  # It plays 0, 1, 2, 0.
+    searches = sender.layout.zeros(Searches, 2)
+    searches.policy[:], searches.version[:] = [0.1, 0.8, 0.1], version_of(1, 1)
+    none, values = np.zeros(0, np.int64), sender.layout.zeros(Values, 0)
+    sender.replay.refresh(
+        Refresh(searched=np.array([2, 4]), searches=searches, valued=none, values=values)
+    )
+    context = sender.replay.sample(0)
+    assert context.approval[context.position[:, 0].argmin(), :4] == pytest.approx([1, 1, 1 / 8, 1])
+
+
 def test_an_old_epoch_changes_no_priority(tmp_path):
     sender = filled(tmp_path, 4)
     prioritize(sender, {0: 2}, epoch=2)
