@@ -3,3 +3,5 @@ env:
   id: MinAtar/SpaceInvaders-v1
 learner:
   credits: 16  # enough for eight reanalyzers
+evaluator:
+  weights_interval: 500  # so that the dashboard soon has scores
