@@ -52,3 +52,11 @@ def test_a_long_run_evaluates_twenty_times_unless_it_waits_for_a_target():
     assert load_config("CartPole-v1", long).evaluator.weights_interval == 5000
     aimed = load_config("CartPole-v1", [*long, "budget.target_return=475"])
     assert aimed.evaluator.weights_interval == 500
+
+
+@pytest.mark.parametrize(
+    ("source", "is_cut"),
+    [("MinAtar/Breakout-v1", True), ("MiniGrid-DoorKey-5x5-v0", False), ("LunarLander-v3", False)],
+)
+def test_returns_are_cut_only_where_that_helped(source, is_cut):
+    assert load_config(source).targets.cut_returns == is_cut

@@ -24,6 +24,8 @@ class Traits:
     """The action is continuous throughout."""
     has_many_actions: bool = False
     has_pictures: bool = False
+    has_flags: bool = False
+    """A picture is a grid whose cells are on or off."""
     is_table: bool = False
     """An observation is one state's number, so that no state says anything about another."""
     is_game: bool = False
@@ -37,6 +39,7 @@ class Traits:
             has_dials=spec.continuous and not spec.choices,
             has_many_actions=spec.action_size > (1 if spec.continuous else _FEW_ACTIONS),
             has_pictures=spec.has_pictures,
+            has_flags=any(part.kind == "grid" and part.levels == 2 for part in spec.parts),
             is_table=is_number and not spec.has_history,
             is_game=spec.is_game,
         )

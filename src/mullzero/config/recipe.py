@@ -54,7 +54,8 @@ def _search(traits: Traits, *, is_long: bool) -> Iterator[Part]:
             "search.simulations": width,
             "search.candidates": width,
             "search.batch_rounds": True,
-            "search.uniform_prior": 0.02,
+            # In a table only trying an action again corrects its value, if it was unlucky at first.
+            "search.uniform_prior": 0.8 if is_long and traits.is_table else 0.02,
             "search.q_range_floor": 0.05 if trusts_values else 0.3,
             "search.c_scale": 0.15,
             "search.widened_fraction": 0.5,
@@ -114,10 +115,8 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
 def _targets(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     # A short run refreshes its targets too seldom to carry a reward far in small steps.
     first, last, steps = 0.9, None, 10
-    # Among vectors one action matters so little that the search's doubts would cut every return.
-    is_cut = _weighs_each_action(traits, is_long=is_long) and (
-        traits.has_pictures or traits.is_table
-    )
+    # On other kinds of observation, the optimism that the cut invites cost more than it saved.
+    is_cut = _weighs_each_action(traits, is_long=is_long) and (traits.has_flags or traits.is_table)
     if is_long and traits.is_table:
         first, last, steps = 0.5, 0, 2
     elif is_long and traits.has_dials:
