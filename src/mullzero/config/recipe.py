@@ -118,7 +118,7 @@ def _targets(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     # On other kinds of observation, the optimism that the cut invites cost more than it saved.
     is_cut = _weighs_each_action(traits, is_long=is_long) and (traits.has_flags or traits.is_table)
     if is_long and traits.is_table:
-        first, last, steps = 0.5, 0, 2
+        first, last, steps = 0.5, 0.0, 2
     elif is_long and traits.has_dials:
         first, last, steps = 0.8, 0.6, 3
     elif is_long:
