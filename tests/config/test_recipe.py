@@ -60,3 +60,7 @@ def test_a_long_run_evaluates_twenty_times_unless_it_waits_for_a_target():
 )
 def test_returns_are_cut_only_where_that_helped(source, is_cut):
     assert load_config(source).targets.cut_returns == is_cut
+
+
+def test_a_long_run_on_a_table_searches_one_step():
+    assert load_config("FrozenLake-v1").search.simulations == lake().action_space.n

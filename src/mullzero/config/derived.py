@@ -23,6 +23,7 @@ class Traits:
     has_dials: bool = False
     """The action is continuous throughout."""
     has_many_actions: bool = False
+    action_size: int = _FEW_ACTIONS
     has_pictures: bool = False
     has_flags: bool = False
     """A picture is a grid whose cells are on or off."""
@@ -38,6 +39,7 @@ class Traits:
             samples_actions=spec.continuous,
             has_dials=spec.continuous and not spec.choices,
             has_many_actions=spec.action_size > (1 if spec.continuous else _FEW_ACTIONS),
+            action_size=spec.action_size,
             has_pictures=spec.has_pictures,
             has_flags=any(part.kind == "grid" and part.levels == 2 for part in spec.parts),
             is_table=is_number and not spec.has_history,

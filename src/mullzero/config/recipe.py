@@ -46,6 +46,9 @@ def recipe_keys(budget: BudgetConfig, traits: Traits, given: Mapping[str, Any]) 
 
 def _search(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     width = 16 if traits.has_many_actions else 8
+    if traits.is_table and _weighs_each_action(traits, is_long=is_long):
+        # One step. Under chance a second would borrow the luck that led replay to its action.
+        width = min(width, max(2, traits.action_size))
     # Only a long run's values get exact enough for small differences between them to be true.
     trusts_values = is_long and not traits.samples_actions
     searches_all = traits.is_table or not (is_long or traits.has_many_actions)
