@@ -104,7 +104,8 @@ def test_a_run_stops_clearly_on_a_full_disk_and_on_a_loss_that_is_not_finite(tmp
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1_500_000, 1_500_000))
 
-    run = NumberedRun(tmp_path, "budget.env_steps=100_000")
+    # A checkpoint must fit the limit, or on a slow machine it would meet it before replay does.
+    run = NumberedRun(tmp_path, "budget.env_steps=100_000", "model.hidden_size=16")
     with run.start(preexec_fn=limit_files) as train:
         assert train.wait() == 3
         assert f"replay: Cannot write {run.folder}/replay/steps.sqlite" in train.output
