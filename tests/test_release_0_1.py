@@ -25,6 +25,7 @@ from mullzero.envs import Environment
 from mullzero.presets import PRESETS
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import RunRecord, differing, flat
+from mullzero.runs.stored_agent import StoredAgent
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
 
@@ -93,6 +94,19 @@ def test_a_run_opens_gives_the_same_values_and_resumes_by_its_command(name, comm
     assert f"checkpoint of update {before.updates}." in caplog.text
     assert (len(stored), frames(folder)[:120]) == (120, stored)
     assert list(Path("runs").iterdir()) == [folder.path]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_new_run_starts_from_every_layer_of_its_weights(name, command):
+    shutil.copy(RELEASE / "stored_envs.py", ".")
+    source = shutil.copytree(RELEASE / "stored" / name, "old")
+    keys = f"start.weights={source}", "learner.learning_rate=1e-9"
+    command("train", *COMMANDS[name], *keys, "--single-process", "--run-dir", "new")
+    before, after = (StoredAgent.find(run).weights for run in (source, "new"))
+    assert after.keys() == before.keys()
+    for layer in before:
+        if not layer.startswith("inputs."):  # those follow the observations
+            np.testing.assert_allclose(after[layer], before[layer], atol=1e-5)
 
 
 def test_every_newer_key_has_a_value_for_the_runs_that_predate_it():

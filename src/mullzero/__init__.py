@@ -42,4 +42,11 @@ def _describe_environment(env: Any) -> Any:
     return (upcalls.describer.get() or describe)(env)
 
 
+def _stored_config(place: str) -> Any:
+    from mullzero.runs.stored_agent import StoredAgent
+
+    return StoredAgent.find(place).config
+
+
 upcalls.describe_environment = _describe_environment
+upcalls.stored_config = _stored_config

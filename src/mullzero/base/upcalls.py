@@ -8,6 +8,9 @@ from typing import Any
 describe_environment: Callable[[Any], Any]
 """From an `env` section to its `EnvSpec`: a bare environment's defaults follow from its spaces."""
 
+stored_config: Callable[[str], Any]
+"""From a run or an exported file to its `Config`: a run from its weights has its network."""
+
 describer: ContextVar[Callable[[Any], Any] | None] = ContextVar("describer", default=None)
 
 

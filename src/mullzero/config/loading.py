@@ -19,7 +19,7 @@ from mullzero.config.predated import PREDATED
 from mullzero.config.recipe import recipe_keys
 from mullzero.config.schema import Config
 from mullzero.config.text import MAX_DEPTH, parse_yaml, read_yaml
-from mullzero.errors import UsageError
+from mullzero.errors import MullZeroError, UsageError
 from mullzero.presets import PRESETS, PUBLISHED, SUITES
 
 Keys = dict[str, Any]
@@ -61,8 +61,31 @@ def resolve(keys: Keys) -> Config:
         with suppress(UsageError) if preset else nullcontext():
             spec = upcalls.describe_environment(env)
             keys, traits = merge(_nest(derived_keys(env, spec)), keys), Traits.of(spec)
+    config = _with_recipe(keys, traits, flatten(keys))
+    if not (network := _started_network(config, keys.get("model", {}))):
+        return config
+    # Where it departs from the recipe, the keys that go with those yield too.
+    ours = config.model.model_dump()
+    departures = {f"model.{key}": value for key, value in network.items() if value != ours[key]}
+    return _with_recipe(keys | {"model": network}, traits, flatten(keys) | departures)
+
+
+def _with_recipe(keys: Keys, traits: Traits, given: Keys) -> Config:
     budget = _validate(BudgetConfig, keys.get("budget", {}), "budget")
-    return _validate(Config, merge(_nest(recipe_keys(budget, traits, flatten(keys))), keys))
+    return _validate(Config, merge(_nest(recipe_keys(budget, traits, given)), keys))
+
+
+def _started_network(config: Config, asked: Iterable[str]) -> Keys | None:
+    """The `model` of `start.weights`, if they learned this task and no other network is `asked`."""
+    if not config.start.weights:
+        return None
+    try:
+        theirs: Config = upcalls.stored_config(config.start.weights)
+    except MullZeroError:  # A run that needs them says so, and one that resumes does not.
+        return None
+    # A file must not name code to import.
+    agrees = (getattr(theirs.model, k) == getattr(config.model, k) for k in (*asked, "factory"))
+    return theirs.model.model_dump() if theirs.env.id == config.env.id and all(agrees) else None
 
 
 def _is_whole(keys: Keys) -> bool:
