@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from models.cases import CPU, GRID, VARIANTS, VECTOR, make_trainer, random_inputs, scramble
+from models.cases import ARM, CPU, GRID, VARIANTS, VECTOR, make_trainer, random_inputs, scramble
 from torch import nn
 
 from mullzero.base.devices import resolve_device
@@ -17,6 +17,12 @@ from mullzero.spec import EnvSpec
 
 def build(spec, seed=0, **model):
     return build_network(spec, ModelConfig(**model), device=CPU, seed=seed)
+
+
+def test_gated_dynamics_heed_the_state_when_every_dial_is_at_zero():
+    network, states = build(ARM, gated_dynamics=True), torch.eye(64)
+    change = network.advance(states, network.encode_action(torch.zeros(64, 2))) - states
+    assert change.std(0).mean() > 0.01
 
 
 def test_the_papers_vector_network_has_its_published_size():

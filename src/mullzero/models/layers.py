@@ -42,10 +42,13 @@ class Dynamics(Composite):
 class GatedAction(Composite):
     """An action's embedding, followed by its gains for `GatedDynamics`."""
 
-    def __init__(self, embed: nn.Module, actions: int, width: int) -> None:
+    def __init__(self, embed: nn.Module, actions: int, width: int, *, may_be_zero: bool) -> None:
+        """A dial at 0 would have gains of 0, and shut out the state, were it not for a bias."""
         super().__init__()
-        self.embed, self.gains = embed, nn.Linear(actions, width, bias=False)
+        self.embed, self.gains = embed, nn.Linear(actions, width, bias=may_be_zero)
         nn.init.normal_(self.gains.weight)
+        if may_be_zero:
+            nn.init.ones_(self.gains.bias)
 
     def forward(self, action: Tensor) -> Tensor:
         return torch.cat([self.embed(action), self.gains(action)], 1)
