@@ -7,6 +7,7 @@ import numpy as np
 from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.data.frames import unpack_frames
+from mullzero.data.layout import judges_actions
 from mullzero.data.records import Assignment, Batch, Refresh, Values
 from mullzero.planner.planner import Plan
 from mullzero.planner.player import Player
@@ -28,6 +29,9 @@ class Reanalyzer:
         self._config, self._spec = config, spec
         self._rng = generator(config.seed, "reanalyzer", number)
         self.player = Player(config, spec, config.reanalyzer)
+        self._is_refresh_read = (
+            config.reanalyzer.reuse or config.reanalyzer.ratio < 1 or judges_actions(config, spec)
+        )
 
     def reanalyze(self, drawn: Assignment, ticket: int) -> Reanalysis:
         """The batch for update number `ticket`. `drawn` must be meant for the weights in use."""
@@ -51,12 +55,11 @@ class Reanalyzer:
             valued=drawn.position,
             values=Values(value=value, version=np.full(len(value), player.version)),
         )
-        is_read = config.reanalyzer.reuse or config.reanalyzer.ratio < 1
         return Reanalysis(
             batch=Batch(
                 step_id=drawn.step_id, weight=drawn.weight, frames=drawn.frames, targets=targets
             ),
-            refresh=refresh if is_read and len(value) else None,
+            refresh=refresh if self._is_refresh_read and len(value) else None,
             figures=self._figures(int(drawn.wanted), plan),
         )
 

@@ -108,7 +108,7 @@ class Contexts:
         """The chance of each action in its newest search's policy, over that of the likeliest.
 
         Where no search has been, the policy is all 0. A game's outcome then says nothing, but
-        elsewhere such steps hold the first rewards found, or a user's demonstrations.
+        elsewhere such steps hold the first rewards found, which count until they are searched.
         """
         steps = self._ring.steps
         policy = steps.searches.policy.take(played, axis=0)

@@ -190,6 +190,17 @@ def reanalyze_everything(sender, reanalyzer, update=0):
     return result
 
 
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_without_reuse_searches_go_back_only_to_judge_actions(tmp_path, is_cut):
+    config = make_config(
+        learner__batch_size=4, reanalyzer__reuse=False, targets__cut_returns=is_cut
+    )
+    sender = Sender(config, make_spec(), tmp_path)
+    sender.send(Episode(0, [0.0] * 4, "terminated"))
+    result = reanalyze_everything(sender, Reanalyzer(config, sender.spec, 0))
+    assert (result.refresh is not None) == is_cut
+
+
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize(("ratio", "fresh_samples"), [(0, 0), (0.5, 4), (0.7, 5), (1, 8)])
 def test_the_ratio_decides_how_many_samples_get_fresh_searches(
