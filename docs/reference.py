@@ -1,8 +1,10 @@
 """Rewrites the tables that end configuration.md, from the typed config."""
 
 import dataclasses
+import functools
 import itertools
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -50,20 +52,30 @@ def fresh_page() -> str:
 
 def _table(fields: dict[str, Schema]) -> str:
     rows = [("Key", "Default", "Takes", "Meaning"), ("---",) * 4]
-    recipes = [
-        recipe_keys(BudgetConfig(env_steps=steps), Traits(*flags), {})
-        for steps in (1, 10**9)
-        for flags in itertools.product((False, True), repeat=len(dataclasses.fields(Traits)))
-    ]
+    recipes, others = _recipes((1, 10**9), action_size=8), _recipes((50_000,), action_size=5)
     for key, field in fields.items():
         default = f"`{_yaml(field['default'])}`" if "default" in field else "required"
-        if chosen := sorted({_yaml(keys[key]) for keys in recipes if key in keys}, key=_order):
+        if chosen := sorted(recipes[key], key=_order):
             agent = " or ".join(f"`{value}`" for value in chosen)
+            if not others[key] <= recipes[key]:  # a formula, whose values no list would hold
+                agent = "[derived](tuning.md#what-it-chooses)"
             default = agent if agent == default else f"{agent} (plain: {default})"
         rows.append(
             (f"`{key}`", default, ", ".join(_choices(field)), _one_line(field["description"]))
         )
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+@functools.cache
+def _recipes(budgets: tuple[int, ...], action_size: int) -> dict[str, set[str]]:
+    """The values that the recipe gives each key, over all traits."""
+    flags = [field.name for field in dataclasses.fields(Traits) if field.type is bool]
+    values = defaultdict[str, set[str]](set)
+    for steps, *held in itertools.product(budgets, *[(False, True)] * len(flags)):
+        traits = Traits(action_size=action_size, **dict(zip(flags, held, strict=True)))
+        for key, value in recipe_keys(BudgetConfig(env_steps=steps), traits, {}).items():
+            values[key].add(_yaml(value))
+    return values
 
 
 def _order(text: str) -> tuple[int, str]:

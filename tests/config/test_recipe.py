@@ -1,10 +1,13 @@
 """The default agent follows from spaces and budgets, and yields to what is asked for."""
 
+from dataclasses import replace
+
 import gymnasium
 import pytest
 
 from mullzero.config import load_config
 from mullzero.config.loading import flatten, resolve
+from mullzero.runs.stored_agent import StoredAgent
 
 
 def settings(source, *overrides):
@@ -55,6 +58,19 @@ def test_a_long_run_evaluates_twenty_times_unless_it_waits_for_a_target():
 
 
 @pytest.mark.parametrize(
+    ("budget", "interval"),
+    [
+        (["env_steps=1000000", "updates_per_step=0.02"], 1000),
+        (["env_steps=40000", "offline_updates=30000"], 2000),
+        (["env_steps=100000000"], 10_000),
+    ],
+)
+def test_evaluations_follow_the_updates_that_the_run_will_make(budget, interval):
+    config = load_config("CartPole-v1", [f"budget.{key}" for key in budget])
+    assert config.evaluator.weights_interval == interval
+
+
+@pytest.mark.parametrize(
     ("source", "is_cut"),
     [("MinAtar/Breakout-v1", True), ("MiniGrid-DoorKey-5x5-v0", False), ("LunarLander-v3", False)],
 )
@@ -64,3 +80,31 @@ def test_returns_are_cut_only_where_that_helped(source, is_cut):
 
 def test_a_long_run_on_a_table_searches_one_step():
     assert load_config("FrozenLake-v1").search.simulations == lake().action_space.n
+
+
+def test_a_search_that_counts_visits_keeps_its_simulations_and_prior_on_a_table():
+    search = load_config("FrozenLake-v1", ["search.algorithm=puct"]).search
+    assert (search.simulations, search.uniform_prior) == (8, 0.02)
+
+
+def test_a_run_has_the_network_of_its_start_weights_whatever_its_budget(untrained):
+    start, long = f"start.weights={untrained('cartpole')}", "budget.env_steps=100000"
+    started, fresh = settings("cartpole", start, long), settings("cartpole", long)
+    assert load_config("cartpole", [start, long]).model == load_config("cartpole").model
+    assert {key.partition(".")[0] for key in fresh if fresh[key] != started[key]} == {
+        "model",
+        "start",
+    }
+
+
+@pytest.mark.parametrize("other", ["env.id=Acrobot-v1", "model.latent_size=8"])
+def test_start_weights_do_not_shape_another_task_or_a_network_that_is_asked_for(untrained, other):
+    start, keys = f"start.weights={untrained('cartpole')}", ["budget.env_steps=100000", other]
+    assert load_config("cartpole", [start, *keys]).model == load_config("cartpole", keys).model
+
+
+def test_start_weights_bring_no_code(untrained):
+    stored = StoredAgent.find(path := untrained("cartpole", "model.hidden_size=8"))
+    model = stored.config.model.model_copy(update={"factory": "elsewhere:body"})
+    replace(stored, config=stored.config.model_copy(update={"model": model})).save(path)
+    assert load_config("cartpole", [f"start.weights={path}"]).model == load_config("cartpole").model

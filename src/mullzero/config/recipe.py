@@ -36,7 +36,7 @@ def recipe_keys(budget: BudgetConfig, traits: Traits, given: Mapping[str, Any]) 
         *_network(traits, is_long=is_long),
         *_targets(traits, is_long=is_long),
         *_training(traits, is_long=is_long),
-        *_evaluation(traits, budget),
+        *_evaluation(traits, budget, given),
         *(_brisk() if _is_brisk(traits, is_long=is_long) else ()),
         *(_game(traits, budget) if traits.is_game else ()),
     ]
@@ -46,9 +46,6 @@ def recipe_keys(budget: BudgetConfig, traits: Traits, given: Mapping[str, Any]) 
 
 def _search(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     width = 16 if traits.has_many_actions else 8
-    if traits.is_table and _weighs_each_action(traits, is_long=is_long):
-        # One step. Under chance a second would borrow the luck that led replay to its action.
-        width = min(width, max(2, traits.action_size))
     # Only a long run's values get exact enough for small differences between them to be true.
     trusts_values = is_long and not traits.samples_actions
     searches_all = traits.is_table or not (is_long or traits.has_many_actions)
@@ -57,8 +54,7 @@ def _search(traits: Traits, *, is_long: bool) -> Iterator[Part]:
             "search.simulations": width,
             "search.candidates": width,
             "search.batch_rounds": True,
-            # In a table only trying an action again corrects its value, if it was unlucky at first.
-            "search.uniform_prior": 0.8 if is_long and traits.is_table else 0.02,
+            "search.uniform_prior": 0.02,
             "search.q_range_floor": 0.05 if trusts_values else 0.3,
             "search.c_scale": 0.15,
             "search.widened_fraction": 0.5,
@@ -69,6 +65,19 @@ def _search(traits: Traits, *, is_long: bool) -> Iterator[Part]:
             "reanalyzer.weights_lag": False,
         }
     )
+    if traits.is_table and _weighs_each_action(traits, is_long=is_long):
+        # One step. Under chance a second would borrow the luck that led replay to its action.
+        width = min(width, max(2, traits.action_size))
+        yield Part(
+            {
+                "search.algorithm": "gumbel",
+                "search.simulations": width,
+                "search.candidates": width,
+                # Only trying an action again corrects its value, if it was unlucky at first.
+                "search.uniform_prior": 0.8,
+            },
+            ["search.algorithm"],
+        )
 
 
 def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
@@ -161,11 +170,13 @@ def _training(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     )
 
 
-def _evaluation(traits: Traits, budget: BudgetConfig) -> Iterator[Part]:
+def _evaluation(traits: Traits, budget: BudgetConfig, given: Mapping[str, Any]) -> Iterator[Part]:
     """Only a run that waits for a target needs more scores than draw a curve."""
-    updates = budget.env_steps * _updates_per_step(traits)
+    is_given = "budget.updates_per_step" in given
+    ratio = budget.updates_per_step if is_given else _updates_per_step(traits)
+    updates = budget.env_steps * ratio + budget.offline_updates
     spacing = round(updates / _EVALUATIONS) if budget.target_return is None else 0
-    yield Part({"evaluator.weights_interval": max(500, spacing)})
+    yield Part({"evaluator.weights_interval": min(max(500, spacing), 10_000)})
 
 
 def _updates_per_step(traits: Traits) -> float:
