@@ -38,7 +38,9 @@ def vector_body(
     if config.gated_dynamics:
         return Body(
             encoder=nn.Sequential(*encoder),
-            action_encoder=GatedAction(embed, spec.action_size, hidden, may_be_zero=spec.continuous),
+            action_encoder=GatedAction(
+                embed, spec.action_size, hidden, may_be_zero=spec.continuous
+            ),
             dynamics=GatedDynamics(mix=mix, refine=refine, embedding=action),
         )
     dynamics = Dynamics(mix=mix, refine=refine)
