@@ -59,6 +59,8 @@ def _search(traits: Traits, *, is_long: bool) -> Iterator[Part]:
             "search.c_scale": 0.15,
             "search.widened_fraction": 0.5,
             "search.std_magnification": 2,
+            # Without it the faintest slope leads to a corner, where nothing new is ever seen.
+            "search.candidate_noise": 0.3 if is_long and traits.has_dials else 0,
             "actor.exploration": 0.3 if traits.is_table else 0.15,
             "reanalyzer.ratio": 1.0 if searches_all else 0.34,
             "reanalyzer.weights_interval": 50 if is_long else 20,

@@ -58,5 +58,9 @@ class SearchConfig(Section):
     std_magnification: PositiveFloat = 3.0
     """Continuous actions: the widened policy's standard deviation, as a multiple."""
 
+    candidate_noise: NonNegativeFloat = 0.0
+    """Continuous actions: the scale of the Gumbel noise on the root's candidates, while exploring.
+    Where their values are all but equal, it leaves the choice to chance."""
+
     inner_candidates: PositiveInt = 2
     """Continuous actions: the number sampled at each node below the root."""

@@ -61,8 +61,9 @@ def prepare_roots(
         logits = _mixed(logits, gammas + _TINY, config.dirichlet_fraction)
 
     uses_gumbel = config.algorithm == "gumbel" and not continuous
-    if noise is None and explore and uses_gumbel:
-        noisy_logits = logits - np.log(rng.standard_exponential(logits.shape))
+    scale = (config.candidate_noise if continuous else 1) * (config.algorithm == "gumbel")
+    if noise is None and explore and scale:
+        noisy_logits = logits - scale * np.log(rng.standard_exponential(logits.shape))
         order = (-noisy_logits).argsort()  # drawn noise leaves no ties, so the faster sort will do
     else:
         noisy_logits = logits + _checked_noise(noise, logits.shape, uses_gumbel)
