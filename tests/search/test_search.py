@@ -117,6 +117,29 @@ def test_most_candidates_are_widened_while_exploring(explore, widening):
     assert np.abs(result.candidates).max() <= np.float32(0.999)
 
 
+class Slope(PlaneModel):
+    """An action pays its first number times `steepness`, and nothing else is worth anything."""
+
+    def __init__(self, steepness):
+        self.steepness = steepness
+
+    def _predict(self, point):
+        policy = torch.tensor([0.0, 0, 1, 1]).expand(len(point), -1)
+        reward = self.steepness * point[:, 0]
+        return Prediction(state=(point,), value=0 * reward, policy=policy, reward=reward)
+
+
+@pytest.mark.parametrize(
+    ("steepness", "explore", "noise", "best_share"),
+    [(1e-4, True, 0.3, 1 / 4), (1e-4, True, 0, 1), (1e-4, False, 0.3, 1), (1, True, 0.3, 0.9)],
+)
+def test_candidate_noise_hides_only_a_faint_slope(steepness, explore, noise, best_share):
+    settings = {"simulations": 4, "candidates": 4, "q_range_floor": 0.3, "candidate_noise": noise}
+    result = run(Slope(steepness), [0] * 1000, explore=explore, **settings)
+    is_best = result.action[:, 0] == result.candidates[..., 0].max(1)
+    assert is_best.mean() == pytest.approx(best_share, abs=0.1)
+
+
 @pytest.mark.parametrize("model", [TableModel.random(actions=3), PlaneModel()], ids=type)
 def test_the_principal_line_can_be_replayed_in_the_model(model):
     result = run(model, range(3), simulations=32, candidates=4)
