@@ -48,6 +48,8 @@ def _search(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     width = 16 if traits.has_many_actions else 8
     # Only a long run's values get exact enough for small differences between them to be true.
     trusts_values = is_long and not traits.samples_actions
+    # Such a policy follows the faintest slope to a corner, where nothing new is ever seen.
+    imitates_one_candidate = traits.has_dials and traits.has_many_actions
     searches_all = traits.is_table or not (is_long or traits.has_many_actions)
     yield Part(
         {
@@ -59,8 +61,7 @@ def _search(traits: Traits, *, is_long: bool) -> Iterator[Part]:
             "search.c_scale": 0.15,
             "search.widened_fraction": 0.5,
             "search.std_magnification": 2,
-            # Without it the faintest slope leads to a corner, where nothing new is ever seen.
-            "search.candidate_noise": 0.3 if is_long and traits.has_dials else 0,
+            "search.candidate_noise": 0.3 if is_long and imitates_one_candidate else 0,
             "actor.exploration": 0.3 if traits.is_table else 0.15,
             "reanalyzer.ratio": 1.0 if searches_all else 0.34,
             "reanalyzer.weights_interval": 50 if is_long else 20,
