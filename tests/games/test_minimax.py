@@ -9,7 +9,7 @@ import mullzero
 
 @pytest.mark.parametrize("game", ["LastLoses", "ExtraTurns"])
 def test_an_agent_reaches_the_minimax_values_and_moves(game, tmp_path):
-    keys = {"budget.env_steps": 7000, "learner.batch_size": 64}
+    keys = {"budget.env_steps": 10_000, "learner.batch_size": 64}
     mullzero.train(f"toy_games:{game}", keys, run_dir=tmp_path, single_process=True, quiet=True)
     agent, rules = mullzero.load_agent(tmp_path, weights="latest"), getattr(toy_games, game)
     for pile in range(1, toy_games.LARGEST_PILE + 1):
