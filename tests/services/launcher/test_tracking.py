@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import struct
+from contextlib import suppress
 from importlib.metadata import PackageNotFoundError
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def _no_outside_world(empty_folder, monkeypatch):
         for name in ("no_proxy", "NO_PROXY"):
             monkeypatch.setenv(name, "127.0.0.1")
         yield
-        assert not is_called(proxy)
+        assert requests_to_forward(proxy) == []
 
 
 def url(server):
@@ -42,6 +43,16 @@ def url(server):
 
 def is_called(server):
     return bool(select.select([server], [], [], 0)[0])
+
+
+def requests_to_forward(proxy):
+    """Not what a client in another test sends to a dead service, whose port the proxy now has."""
+    lines = []
+    while is_called(proxy):
+        with proxy.accept()[0] as caller, suppress(OSError):
+            caller.settimeout(5)
+            lines.append(caller.recv(200).partition(b"\r")[0])
+    return [line for line in lines if line.startswith(b"CONNECT ") or b" http://" in line]
 
 
 def wandb_records(path):
