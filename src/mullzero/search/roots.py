@@ -60,13 +60,12 @@ def prepare_roots(
         gammas = rng.standard_gamma(config.dirichlet_alpha, logits.shape)
         logits = _mixed(logits, gammas + _TINY, config.dirichlet_fraction)
 
-    uses_gumbel = config.algorithm == "gumbel" and not continuous
-    scale = (config.candidate_noise if continuous else 1) * (config.algorithm == "gumbel")
-    if noise is None and explore and scale:
+    is_gumbel, scale = config.algorithm == "gumbel", config.candidate_noise if continuous else 1
+    if is_gumbel and noise is None and explore and scale:
         noisy_logits = logits - scale * np.log(rng.standard_exponential(logits.shape))
         order = (-noisy_logits).argsort()  # drawn noise leaves no ties, so the faster sort will do
     else:
-        noisy_logits = logits + _checked_noise(noise, logits.shape, uses_gumbel)
+        noisy_logits = logits + _checked_noise(noise, logits.shape, is_gumbel and not continuous)
         order = (-noisy_logits).argsort(kind="stable")
     return Roots(value, logits, noisy_logits, order, allowed, candidates, draws)
 
@@ -181,10 +180,10 @@ def _count_legal(mask: Array) -> Array:
     return counts
 
 
-def _checked_noise(noise: ArrayLike | None, shape: tuple[int, ...], uses_gumbel: bool) -> Array:
+def _checked_noise(noise: ArrayLike | None, shape: tuple[int, ...], is_taken: bool) -> Array:
     if noise is None:
         return np.zeros(shape)
-    if not uses_gumbel:
+    if not is_taken:
         raise ValueError("noise is only for Gumbel search over discrete actions. Pass rng instead.")
     gumbel = np.ascontiguousarray(noise, np.float64)
     if gumbel.shape != shape or not np.isfinite(gumbel).all():
