@@ -25,6 +25,10 @@ class Inputs(nn.Module):
     def merge(self, moments: Tensor) -> None:
         pass
 
+    def background(self, array: ArraySpec) -> Tensor | None:
+        """The raw frame [C, H, W] of a camera that becomes zeros, if that is learned."""
+        return None
+
 
 class Pixels(Inputs):
     """Images from 0 to 255 become channels-last floats from 0 to 1."""
@@ -76,6 +80,9 @@ class Standardizer(Inputs):
         growth = squares - total * (self.mean + mean) + count * self.mean * mean
         self.variance.add_((growth - count * self.variance) / self.count).clamp_min_(0)
         self.mean.copy_(mean)
+
+    def background(self, array: ArraySpec) -> Tensor | None:
+        return (self.mean.view(-1, *array.shape)[-1] * self._unit).float()
 
     def _least_variance(self) -> Tensor | float:
         return self._floor

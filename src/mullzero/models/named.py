@@ -12,7 +12,7 @@ from mullzero.data.records import Array
 from mullzero.models.arrays import to_tensor
 from mullzero.models.inputs import Inputs
 from mullzero.models.layers import Composite
-from mullzero.spec import EnvSpec
+from mullzero.spec import ArraySpec, EnvSpec
 
 Named = dict[str, Tensor]
 Stacks = Tensor | Named
@@ -82,6 +82,10 @@ class NamedInputs(Inputs):
         parts = torch.split(moments, self._sizes)
         for (_, layer), part in zip(self.layers.items(), parts, strict=True):
             layer.merge(part.view(layer.moments_shape))
+
+    def background(self, array: ArraySpec) -> Tensor | None:
+        layer: Inputs = dict(self.layers.items())[array.name]
+        return layer.background(array)
 
     def _arrays(self, x: Stacks) -> Iterator[tuple[str, Inputs, Tensor]]:
         """Each as [B, S, *shape]."""

@@ -17,9 +17,10 @@ def augment(images: Tensor, shift: int, intensity: float, noise: Tensor) -> Tens
 
 def _shift(images: Tensor, offsets: Tensor) -> Tensor:
     """Output pixel (y, x) is input pixel (y + dy, x + dx), or the nearest one inside the image."""
-    for axis, offset in ((2, offsets[:, 0]), (3, offsets[:, 1])):
-        size = images.shape[axis]
-        source = (torch.arange(size, device=images.device) + offset[:, None]).clamp(0, size - 1)
-        source = source[:, None, :, None] if axis == 2 else source[:, None, None, :]
-        images = images.gather(axis, source.expand_as(images))
-    return images
+    height, width = images.shape[2:]
+    rows, columns = (
+        (torch.arange(size, device=images.device) + offset[:, None]).clamp(0, size - 1)
+        for size, offset in ((height, offsets[:, 0]), (width, offsets[:, 1]))
+    )
+    source = (rows[:, :, None] * width + columns[:, None]).flatten(1)[:, None]
+    return images.flatten(2).gather(2, source.expand(-1, images.shape[1], -1)).view(images.shape)

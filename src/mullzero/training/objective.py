@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from mullzero.models import Network
-from mullzero.models.named import Stacks
+from mullzero.models.named import Stacks, each
+from mullzero.spec import ArraySpec
 from mullzero.training import augmentation
 from mullzero.training.losses import Loss, Verdict
 from mullzero.training.staging import BatchTensors
@@ -28,11 +29,13 @@ class Objective:
         if self.loss.config.augmentation and any(
             part.is_camera for part in self.network.spec.parts
         ):
-            shapes |= dict.fromkeys(("inputs", "later"), (len(batch.weight), augmentation.DRAWS))
+            # A distance between states could not reach 0 if each had a shift of its own.
+            uses = ["inputs"] if self.loss.compares_directly else ["inputs", "later"]
+            shapes |= dict.fromkeys(uses, (len(batch.weight), augmentation.DRAWS))
         return shapes
 
     def __call__(self, batch: BatchTensors, noise: Noise) -> tuple[Verdict, Stacks]:
-        """Also returns the network's inputs at the sampled step."""
+        """Also returns the network's inputs at the sampled step, as they were seen."""
         inputs, later = self._stacks(batch.frames, noise)
         device, dtype = batch.weight.device, self.dtype
         with torch.autocast(device.type, dtype) if dtype != torch.float32 else nullcontext():
@@ -43,30 +46,38 @@ class Objective:
                 later,
                 value_trains_dynamics=self.loss.config.value_trains_dynamics,
             )
-        return self.loss(outputs, batch, noise), inputs
+        return self.loss(outputs, batch, noise), each(self._first_stack, batch.frames)
 
     def _stacks(self, frames: Stacks, noise: Noise) -> tuple[Stacks, Stacks | None]:
         """The inputs at the sampled step, and at the K later ones if the loss compares states."""
+        parts = self.network.spec.parts
         if isinstance(frames, Tensor):
-            return self._stack(frames, noise)
-        pairs = {
-            part.name: self._stack(frames[part.name], noise if part.is_camera else {})
-            for part in self.network.spec.parts
-        }
+            return self._stack(frames, parts[0], noise)
+        pairs = {part.name: self._stack(frames[part.name], part, noise) for part in parts}
         later = {name: x for name, (_, x) in pairs.items() if x is not None}
         return {name: x for name, (x, _) in pairs.items()}, later or None
 
-    def _stack(self, frames: Tensor, noise: Noise) -> tuple[Tensor, Tensor | None]:
+    def _stack(self, frames: Tensor, part: ArraySpec, noise: Noise) -> tuple[Tensor, Tensor | None]:
         stack, size = self.network.spec.frame_stack, frames.shape[2]
-        inputs = self._augment(frames[:, :stack].flatten(1, 2), noise.get("inputs"))
+        # Augmented while the stacks still share their frames: one draw serves them all.
+        altered = self._augment(frames, part, noise.get("inputs"))
+        inputs = self._first_stack(altered)
         if not self.loss.config.consistency_weight:
             return inputs, None
-        # Augmented while the stacks still share their frames: one draw serves them all.
-        later = self._augment(frames[:, 1:].flatten(1, 2), noise.get("later"))
-        return inputs, later.unfold(1, stack * size, size).movedim((1, -1), (0, 2)).flatten(0, 1)
+        if "later" in noise:
+            altered = self._augment(frames, part, noise["later"])
+        later = altered[:, 1:].flatten(1, 2).unfold(1, stack * size, size)
+        return inputs, later.movedim((1, -1), (0, 2)).flatten(0, 1)
 
-    def _augment(self, inputs: Tensor, noise: Tensor | None) -> Tensor:
-        if noise is None:
-            return inputs
+    def _first_stack(self, frames: Tensor) -> Tensor:
+        return frames[:, : self.network.spec.frame_stack].flatten(1, 2)
+
+    def _augment(self, frames: Tensor, part: ArraySpec, noise: Tensor | None) -> Tensor:
+        """A learned background stays in place, or its edges would outshine all that moves."""
+        if noise is None or not part.is_camera:
+            return frames
         shift, gain = self.loss.config.augmentation_shift, self.loss.config.augmentation_intensity
-        return augmentation.augment(inputs, shift, gain, noise)
+        background = self.network.inputs.background(part)
+        things = frames if background is None else frames - background
+        things = augmentation.augment(things.flatten(1, 2), shift, gain, noise).view(frames.shape)
+        return things if background is None else things.add_(background)
