@@ -78,6 +78,21 @@ def test_returns_are_cut_only_where_that_helped(source, is_cut):
     assert load_config(source).targets.cut_returns == is_cut
 
 
+@pytest.mark.parametrize(
+    ("overrides", "is_filmed"),
+    [
+        ([], True),
+        (["budget.env_steps=5000"], False),
+        (["env.image_size=24"], False),
+        (["model.image_state=grid"], False),
+        (["model.conv_blocks=2"], False),
+    ],
+)
+def test_only_a_large_camera_in_a_long_run_is_shifted_and_read_by_waves(overrides, is_filmed):
+    config = load_config("atari-small", overrides)
+    assert (config.loss.augmentation, config.model.camera_waves > 0) == (is_filmed, is_filmed)
+
+
 def test_a_long_run_on_a_table_searches_one_step():
     assert load_config("FrozenLake-v1").search.simulations == lake().action_space.n
 

@@ -35,6 +35,7 @@ VARIANTS = {
     "grid-deep": (GRID, BATCH_NORM | PREFIX | {"channels": 4, "action_planes": "index"}),
     "pairs-gated": (FLAGS, {"image_state": "vector", "pair_reach": 2, "gated_dynamics": True}),
     "camera": (CAMERA, BATCH_NORM | {"channels": 5, "downsample": 3}),
+    "waves": (CAMERA, {"image_state": "vector", "camera_waves": 3, "channels": 4}),
 }
 
 

@@ -11,6 +11,7 @@ _PROTOCOLS: dict[str, dict[str, Any]] = {
     "MinAtar/": {"budget.env_steps": 500_000},
 }
 _LARGEST_IMAGE_SIDE = 64
+_LEAST_SHIFTED_SIDE = 48
 _FEW_ACTIONS = 8
 
 
@@ -27,6 +28,8 @@ class Traits:
     has_pictures: bool = False
     has_flags: bool = False
     """A picture is a grid whose cells are on or off."""
+    has_camera: bool = False
+    """There are images, each so large that a shift by two pixels leaves it the same scene."""
     is_table: bool = False
     """An observation is one state's number, so that no state says anything about another."""
     is_game: bool = False
@@ -35,6 +38,7 @@ class Traits:
     def of(cls, spec: EnvSpec) -> Self:
         space = spec.observation_space
         is_number = space.get("type") == "Choices" and not space["shape"]
+        cameras = [part for part in spec.parts if part.is_camera]
         return cls(
             samples_actions=spec.continuous,
             has_dials=spec.continuous and not spec.choices,
@@ -42,6 +46,7 @@ class Traits:
             action_size=spec.action_size,
             has_pictures=spec.has_pictures,
             has_flags=any(part.kind == "grid" and part.levels == 2 for part in spec.parts),
+            has_camera=bool(cameras) and all(map(_may_shift, cameras)),
             is_table=is_number and not spec.has_history,
             is_game=spec.is_game,
         )
@@ -62,3 +67,8 @@ def derived_keys(env: EnvConfig, spec: EnvSpec) -> dict[str, Any]:
 def _may_shrink(camera: ArraySpec) -> bool:
     """A long table of floats is no picture, and would lose its rows."""
     return camera.kind == "image" or min(camera.shape[1:]) > 96
+
+
+def _may_shift(camera: ArraySpec) -> bool:
+    """Floats have no least variance, so a thing shifted into a still cell would be magnified."""
+    return camera.kind == "image" and min(camera.shape[1:]) >= _LEAST_SHIFTED_SIDE

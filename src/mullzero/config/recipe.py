@@ -97,11 +97,12 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     # Smooth physics can be predicted closely. Elsewhere the error that must remain would, at such
     # a weight, drown the value's.
     is_smooth = is_long and traits.has_dials and not traits.has_pictures
+    is_filmed = weighs_each and traits.has_camera
     yield Part(
         {
             "model.state_norm": "layer",
             "model.consistency": "direct",
-            "loss.consistency_weight": 200 if is_smooth else 20,
+            "loss.consistency_weight": 200 if is_smooth else 5 if is_filmed else 20,
         },
         ["model.state_norm", "model.consistency", "model.predictor_size"]
         + [f"model.{key}" for key in ("projector_layers", "projector_size", "projection_size")],
@@ -111,9 +112,16 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
         {"loss.value_trains_dynamics": traits.has_dials or not traits.samples_actions},
         ["model.consistency", "loss.consistency_weight"],
     )
+    of_grid_state = [f"model.{key}" for key in ("conv_blocks", "head_channels", "action_planes")]
+    yield Part({"model.image_state": "vector"}, of_grid_state)
     yield Part(
-        {"model.image_state": "vector"},
-        [f"model.{key}" for key in ("conv_blocks", "head_channels", "action_planes")],
+        {
+            "model.image_state": "vector",
+            "model.camera_waves": 4 if is_filmed else 0,
+            "loss.augmentation": is_filmed,
+            "loss.augmentation_shift": 2 if is_filmed else 4,
+        },
+        [*of_grid_state, "model.image_state", "model.factory"],
     )
     yield Part(
         {

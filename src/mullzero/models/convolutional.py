@@ -17,6 +17,7 @@ from mullzero.models.layers import (
     image_norm,
     relu,
 )
+from mullzero.models.waves import Waves
 from mullzero.spec import EnvSpec
 
 LONGEST_LATENT_SIDE = 10
@@ -40,14 +41,32 @@ def convolutional_body(spec: EnvSpec, config: ModelConfig) -> Body:
 
 def image_features(shape: tuple[int, ...], config: ModelConfig) -> tuple[list[nn.Module], int]:
     """Plain convolutions that end in a vector, and its size. Each halves the image, if any must."""
+    layers, depth, grid = _convolutions(shape, _halvings(list(shape[1:]), config), config)
+    return [*layers, Flatten()], depth * math.prod(grid)
+
+
+def wave_features(shape: tuple[int, ...], config: ModelConfig) -> tuple[list[nn.Module], int]:
+    """The same with waves in place of the last halving.
+
+    Without a bias, an empty place adds nothing to them, and cannot drown a small thing.
+    """
+    halvings = max(0, _halvings(list(shape[1:]), config) - 1)
+    layers, depth, grid = _convolutions(shape, halvings, config, bias=False)
+    waves = Waves(grid, config.camera_waves)
+    return [*layers, waves], depth * len(waves.basis)
+
+
+def _convolutions(
+    shape: tuple[int, ...], halvings: int, config: ModelConfig, *, bias: bool = True
+) -> tuple[list[nn.Module], int, list[int]]:
+    """The layers, and the channels and sides of what they give."""
     depth, *grid = shape
     layers: list[nn.Module] = []
-    halvings = _halvings(grid, config)
     for done in range(max(1, halvings)):
         stride, channels = 2 if halvings else 1, config.channels * (2 if done else 1)
-        layers += [nn.Conv2d(depth, channels, 3, stride, padding=1), relu()]
+        layers += [nn.Conv2d(depth, channels, 3, stride, padding=1, bias=bias), relu()]
         depth, grid = channels, [math.ceil(side / stride) for side in grid]
-    return [*layers, Flatten()], depth * math.prod(grid)
+    return layers, depth, grid
 
 
 def board_features(shape: tuple[int, ...], config: ModelConfig) -> tuple[list[nn.Module], int]:

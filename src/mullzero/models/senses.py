@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mullzero.config.model import ModelConfig
-from mullzero.models.convolutional import board_features, image_features
+from mullzero.models.convolutional import board_features, image_features, wave_features
 from mullzero.models.layers import Composite, Flatten, relu
 from mullzero.models.named import ByName, Named
 from mullzero.models.pairs import pair_features, sees_pairs
@@ -43,6 +43,8 @@ def array_features(
     is_board = spec.is_game
     if config.flatten_images or (array.kind == "floats" and not (array.is_camera or is_board)):
         return [Flatten()], math.prod(shape)
+    if config.camera_waves and array.is_camera and not is_board:
+        return wave_features(shape, config)
     return (board_features if is_board else image_features)(shape, config)
 
 
