@@ -45,7 +45,9 @@ def assert_same(outputs, prediction):
 
 
 @pytest.mark.parametrize(
-    "words", [("cartpole",), IMAGES, ("minatar",)], ids=["vectors", "images", "grids"]
+    "words",
+    [("cartpole",), IMAGES, ("minatar",), ("atari-small", "model.camera_waves=3")],
+    ids=["vectors", "images", "grids", "waves"],
 )
 def test_the_graphs_predict_what_the_search_sees(untrained, command, words):
     command("export", path := untrained(*words, reward_scale=0.5), "-o", "a.onnx")
