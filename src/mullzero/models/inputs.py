@@ -64,8 +64,8 @@ class Standardizer(Inputs):
         if x.ndim < 4:
             return ((x.flatten(1) - self.mean * self._unit) * gain).float().view(x.shape)
         # Pixels have few digits, and are many.
-        mean, gain = (each.float().view(1, *x.shape[1:]) for each in (self.mean * self._unit, gain))
-        return (x.float() - mean) * gain
+        offset, gain = (_as_picture(each, x) for each in (-self.mean * self._unit * gain, gain))
+        return torch.addcmul(offset, x.float(), gain)
 
     def moments(self, x: Tensor) -> Tensor:
         """Σ1, Σx and Σx², as [3, D]."""
@@ -94,6 +94,8 @@ class ExactStandardizer(Standardizer):
     A surprise is bent towards `_MOST_DEVIATIONS`, which keeps the order of all values.
     """
 
+    _summed_as = torch.float64
+
     def __init__(self, size: int, unit: float = 1.0, floor: float = 0.0) -> None:
         super().__init__(size, unit, floor)
         self.moments_shape = (4, size)
@@ -109,11 +111,11 @@ class ExactStandardizer(Standardizer):
 
     def moments(self, x: Tensor) -> Tensor:
         """The count times 1, the mean, its square and the variance, as [4, D]."""
-        x = x.flatten(1).double()
+        x = x.flatten(1).to(self._summed_as)
         mean = x.mean(0)
         change = x - mean  # Σx² would round away the variance of numbers that are far from 0.
-        rows = [torch.ones_like(mean), mean, mean * mean, (change * change).mean(0)]
-        return torch.stack(rows) * len(x)
+        mean, variance = mean.double(), (change * change).mean(0).double()
+        return torch.stack([torch.ones_like(mean), mean, mean * mean, variance]) * len(x)
 
     def merge(self, moments: Tensor) -> None:
         count = moments[0, 0]
@@ -131,6 +133,7 @@ class ImageStandardizer(ExactStandardizer):
     """Its floor follows the brightest cell, so that a dim image or one of codes loses nothing."""
 
     forward = Standardizer.forward
+    _summed_as = torch.float32
 
     def moments(self, x: Tensor) -> Tensor:
         unit = self._unit
@@ -180,3 +183,9 @@ class OneHot(Inputs):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x == torch.arange(self._count, device=x.device)).float()
+
+
+def _as_picture(numbers: Tensor, like: Tensor) -> Tensor:
+    """Channels-last, which the result inherits: convolutions are up to twice as fast on it."""
+    cells = numbers.float().view(1, *like.shape[1:]).movedim(1, -1)
+    return cells.contiguous().movedim(-1, 1)

@@ -59,14 +59,16 @@ class Objective:
 
     def _stack(self, frames: Tensor, part: ArraySpec, noise: Noise) -> tuple[Tensor, Tensor | None]:
         stack, size = self.network.spec.frame_stack, frames.shape[2]
-        # Augmented while the stacks still share their frames: one draw serves them all.
-        altered = self._augment(frames, part, noise.get("inputs"))
+        compares = bool(self.loss.config.consistency_weight)
+        shares_draw = compares and "later" not in noise
+        # Augmented while the stacks still share their frames.
+        shown = frames if shares_draw else frames[:, :stack]
+        altered = self._augment(shown, part, noise.get("inputs"))
         inputs = self._first_stack(altered)
-        if not self.loss.config.consistency_weight:
+        if not compares:
             return inputs, None
-        if "later" in noise:
-            altered = self._augment(frames, part, noise["later"])
-        later = altered[:, 1:].flatten(1, 2).unfold(1, stack * size, size)
+        rest = altered[:, 1:] if shares_draw else self._augment(frames[:, 1:], part, noise["later"])
+        later = rest.flatten(1, 2).unfold(1, stack * size, size)
         return inputs, later.movedim((1, -1), (0, 2)).flatten(0, 1)
 
     def _first_stack(self, frames: Tensor) -> Tensor:
