@@ -131,13 +131,22 @@ class Slope(PlaneModel):
 
 @pytest.mark.parametrize(
     ("steepness", "explore", "noise", "best_share"),
-    [(1e-4, True, 0.3, 1 / 4), (1e-4, True, 0, 1), (1e-4, False, 0.3, 1), (1, True, 0.3, 0.9)],
+    [(1e-4, True, 0.3, 1 / 4), (1e-4, True, 0, 1), (1e-4, False, 0, 1), (1, True, 0.3, 0.9)],
 )
 def test_candidate_noise_hides_only_a_faint_slope(steepness, explore, noise, best_share):
     settings = {"simulations": 4, "candidates": 4, "q_range_floor": 0.3, "candidate_noise": noise}
     result = run(Slope(steepness), [0] * 1000, explore=explore, **settings)
     is_best = result.action[:, 0] == result.candidates[..., 0].max(1)
     assert is_best.mean() == pytest.approx(best_share, abs=0.1)
+
+
+@pytest.mark.parametrize(("steepness", "mode_share"), [(1e-4, 1), (1, 1 / 8)])
+def test_an_evaluation_leaves_the_mode_only_for_a_clear_gain(steepness, mode_share):
+    settings = {"simulations": 4, "candidates": 4, "q_range_floor": 0.3, "candidate_noise": 0.3}
+    result = run(Slope(steepness), [0] * 1000, explore=False, **settings)
+    mode = run(Slope(steepness), [0], explore=False, simulations=0).action
+    assert (result.action == mode).mean() == pytest.approx(mode_share, abs=0.05)
+    assert (result.action >= mode)[:, 0].all()
 
 
 @pytest.mark.parametrize("model", [TableModel.random(actions=3), PlaneModel()], ids=type)

@@ -60,7 +60,8 @@ class SearchConfig(Section):
 
     candidate_noise: NonNegativeFloat = 0.0
     """Continuous actions: the scale of the Gumbel noise on the root's candidates, while exploring.
-    Where their values are all but equal, it leaves the choice to chance."""
+    Where their values are all but equal, it leaves the choice to chance. In an evaluation, the
+    policy's mode is a candidate and has this as a head start."""
 
     inner_candidates: PositiveInt = 2
     """Continuous actions: the number sampled at each node below the root."""

@@ -66,6 +66,9 @@ def prepare_roots(
         order = (-noisy_logits).argsort()  # drawn noise leaves no ties, so the faster sort will do
     else:
         noisy_logits = logits + _checked_noise(noise, logits.shape, is_gumbel and not continuous)
+        if is_gumbel and continuous and not explore:
+            # What exploring leaves to chance goes to the mode, or errors in Q would jog the dials.
+            noisy_logits[:, 0] += config.candidate_noise
         order = (-noisy_logits).argsort(kind="stable")
     return Roots(value, logits, noisy_logits, order, allowed, candidates, draws)
 
@@ -83,7 +86,7 @@ def _sample_candidates(
     widened = slice(config.candidates - int(config.widened_fraction * config.candidates), None)
     if explore:
         draws[:, widened] *= config.std_magnification
-    elif config.simulations == 0 or choices:
+    elif config.simulations == 0 or choices or config.candidate_noise:
         # The mode. Alone it is played, and among many choices sampling would seldom find it.
         draws[:, 0] = 0
     actions = np.minimum(np.maximum(np.tanh(mean + std * draws), -ACTION_LIMIT), ACTION_LIMIT)
