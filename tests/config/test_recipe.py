@@ -93,23 +93,6 @@ def test_only_a_large_camera_in_a_long_run_is_shifted_and_read_by_waves(override
     assert (config.loss.augmentation, config.model.camera_waves > 0) == (is_filmed, is_filmed)
 
 
-@pytest.mark.parametrize(
-    ("overrides", "ratio", "interval"),
-    [
-        (["budget.env_steps=5000"], 0.25, 20),
-        (["budget.env_steps=50000"], 0.75, 150),
-        (["budget.env_steps=150000"], 0.5, 100),
-        (["budget.env_steps=1000000"], 0.25, 50),
-        (["budget.updates_per_step=0.25"], 0.25, 50),
-        (["env.image_size=24"], 0.25, 50),
-    ],
-)
-def test_a_camera_gets_more_updates_where_steps_are_few(overrides, ratio, interval):
-    config = load_config("atari-small", overrides)
-    assert config.budget.updates_per_step == ratio
-    assert config.reanalyzer.weights_interval == interval
-
-
 def test_a_long_run_on_a_table_searches_one_step():
     assert load_config("FrozenLake-v1").search.simulations == lake().action_space.n
 

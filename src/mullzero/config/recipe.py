@@ -12,8 +12,6 @@ Keys = dict[str, Any]
 _SHORT_RUN_STEPS = 30_000
 _SMALL_GAME_STEPS = 300_000
 _EVALUATIONS = 20
-_UPDATES_TO_SEE = 75_000
-"""A camera's encoder needs many updates, however few steps there are."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +30,12 @@ class Part:
 
 def recipe_keys(budget: BudgetConfig, traits: Traits, given: Mapping[str, Any]) -> Keys:
     """Dotted keys for such a run. They yield to the dotted keys that are `given`."""
-    is_long = _is_long(budget)
+    is_long = budget.env_steps > _SHORT_RUN_STEPS
     parts = [
         *_search(traits, is_long=is_long),
         *_network(traits, is_long=is_long),
         *_targets(traits, is_long=is_long),
-        *_training(traits, budget, is_long=is_long),
+        *_training(traits, is_long=is_long),
         *_evaluation(traits, budget, given),
         *(_brisk() if _is_brisk(traits, is_long=is_long) else ()),
         *(_game(traits, budget) if traits.is_game else ()),
@@ -99,7 +97,7 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     # Smooth physics can be predicted closely. Elsewhere the error that must remain would, at such
     # a weight, drown the value's.
     is_smooth = is_long and traits.has_dials and not traits.has_pictures
-    is_filmed = _is_filmed(traits, is_long=is_long)
+    is_filmed = weighs_each and traits.has_camera
     rough_weight = 5 if is_filmed else 20
     yield Part(
         {
@@ -159,15 +157,10 @@ def _targets(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     yield Part({"targets.cut_returns": is_cut})
 
 
-def _training(traits: Traits, budget: BudgetConfig, *, is_long: bool) -> Iterator[Part]:
-    ratio = _updates_per_step(traits, budget)
-    pace: Keys = {"budget.updates_per_step": ratio}
-    if _is_filmed(traits, is_long=is_long):
-        # Every 200 steps, as for other discrete actions. Meanwhile a picture's value is reused.
-        pace["reanalyzer.weights_interval"] = round(200 * ratio)
-    yield Part(pace, ["budget.updates_per_step"])
+def _training(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     yield Part(
         {
+            "budget.updates_per_step": _updates_per_step(traits),
             "budget.warmup_steps": 1000 if is_long else 400,
             "learner.batch_size": 128 if traits.samples_actions and traits.has_many_actions else 64,
             "learner.schedule": "cosine",
@@ -192,15 +185,13 @@ def _training(traits: Traits, budget: BudgetConfig, *, is_long: bool) -> Iterato
 def _evaluation(traits: Traits, budget: BudgetConfig, given: Mapping[str, Any]) -> Iterator[Part]:
     """Only a run that waits for a target needs more scores than draw a curve."""
     is_given = "budget.updates_per_step" in given
-    ratio = budget.updates_per_step if is_given else _updates_per_step(traits, budget)
+    ratio = budget.updates_per_step if is_given else _updates_per_step(traits)
     updates = budget.env_steps * ratio + budget.offline_updates
     spacing = round(updates / _EVALUATIONS) if budget.target_return is None else 0
     yield Part({"evaluator.weights_interval": min(max(500, spacing), 10_000)})
 
 
-def _updates_per_step(traits: Traits, budget: BudgetConfig) -> float:
-    if _is_filmed(traits, is_long=_is_long(budget)):
-        return min(0.75, max(0.25, round(_UPDATES_TO_SEE / budget.env_steps, 2)))
+def _updates_per_step(traits: Traits) -> float:
     return 0.5 if traits.samples_actions else 0.25
 
 
@@ -273,14 +264,6 @@ def _game(traits: Traits, budget: BudgetConfig) -> Iterator[Part]:
 def _weighs_each_action(traits: Traits, *, is_long: bool) -> bool:
     """A long run of one player, whose search tells discrete actions apart by their values."""
     return is_long and not (traits.samples_actions or traits.is_game)
-
-
-def _is_long(budget: BudgetConfig) -> bool:
-    return budget.env_steps > _SHORT_RUN_STEPS
-
-
-def _is_filmed(traits: Traits, *, is_long: bool) -> bool:
-    return _weighs_each_action(traits, is_long=is_long) and traits.has_camera
 
 
 def _is_brisk(traits: Traits, *, is_long: bool) -> bool:
