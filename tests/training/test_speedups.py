@@ -1,5 +1,7 @@
 """A recorded update does what the plain one does, or is not used."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -19,6 +21,12 @@ from torch.utils._pytree import tree_leaves
 
 from mullzero.errors import DivergenceError
 from mullzero.training import routine
+
+
+@pytest.fixture(autouse=True)
+def on_any_machine(monkeypatch):
+    """Slow work is not recorded, and on a busy machine any first call can be slow."""
+    monkeypatch.setattr(routine, "_LONGEST_SECONDS", math.inf)
 
 
 @pytest.fixture
@@ -76,6 +84,11 @@ def test_work_that_cannot_be_recorded_goes_on_as_written(function, cause, record
         feed()
     assert not work.is_recorded
     assert torch.equal(total, expected)
+
+
+def test_work_that_takes_too_long_to_gain_is_not_recorded(recorded_at_once, monkeypatch):
+    monkeypatch.setattr(routine, "_LONGEST_SECONDS", -1)
+    assert not train(make_trainer(VECTOR), range(4)).is_recorded
 
 
 class Counting(nn.Module):

@@ -187,5 +187,4 @@ class OneHot(Inputs):
 
 def _as_picture(numbers: Tensor, like: Tensor) -> Tensor:
     """Channels-last, which the result inherits: convolutions are up to twice as fast on it."""
-    cells = numbers.float().view(1, *like.shape[1:]).movedim(1, -1)
-    return cells.contiguous().movedim(-1, 1)
+    return numbers.view(1, *like.shape[1:]).to(torch.float32, memory_format=torch.channels_last)

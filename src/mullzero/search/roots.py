@@ -87,7 +87,8 @@ def _sample_candidates(
     if explore:
         draws[:, widened] *= config.std_magnification
     elif config.simulations == 0 or choices or config.candidate_noise:
-        # The mode. Alone it is played, and among many choices sampling would seldom find it.
+        # The mode. Alone it is played, among many choices sampling would seldom find it, and
+        # in place of the candidates' noise it gets a head start.
         draws[:, 0] = 0
     actions = np.minimum(np.maximum(np.tanh(mean + std * draws), -ACTION_LIMIT), ACTION_LIMIT)
     if choices:
