@@ -25,6 +25,9 @@ class ModelConfig(Section):
     pair_reach: Annotated[int, Field(ge=0, le=10)] = 0
     """With a vector state, a grid of up to 12 planes and 20 cells a side is read as the pairs of
     things that are at most so many cells apart. 0: by convolutions. Games never are."""
+    crowd_gain: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Where a grid read as pairs has a plane with a single lit cell, as a player's: how much the
+    cells of its other planes count. Pairs of two such planes count by the square of this."""
     camera_waves: Annotated[int, Field(ge=0, le=16)] = 0
     """With a vector state, what convolutions find in a camera is placed by so many cosine waves
     along each side. 0: by its cell, which keeps more detail and is slower to learn."""

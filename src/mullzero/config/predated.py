@@ -8,6 +8,7 @@ PREDATED: dict[str, Any] = {
     "model": {
         "image_state": "grid",
         "pair_reach": 0,
+        "crowd_gain": 1.0,
         "camera_waves": 0,
         "dynamics_layers": 1,
         "gated_dynamics": False,

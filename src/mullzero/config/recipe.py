@@ -90,8 +90,9 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     layers = {f"model.{name}_layers": 1 + is_deep for name in ("encoder", "dynamics", "head")}
     yield Part({"model.hidden_size": 128 if is_wide else 64, **layers})
     yield Part({"model.gated_dynamics": weighs_each})
+    is_paired = is_long and traits.has_pictures and not traits.is_game
     yield Part(
-        {"model.pair_reach": 3 if is_long and traits.has_pictures and not traits.is_game else 0},
+        {"model.pair_reach": 3 if is_paired else 0, "model.crowd_gain": 0.25 if is_paired else 1},
         ["model.channels", "model.downsample"],
     )
     # Smooth physics can be predicted closely. Elsewhere the error that must remain would, at such

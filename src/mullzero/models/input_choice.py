@@ -13,7 +13,7 @@ from mullzero.models.inputs import (
     Standardizer,
 )
 from mullzero.models.named import NamedInputs
-from mullzero.models.pairs import sees_pairs
+from mullzero.models.pairs import Spotlight, sees_pairs
 from mullzero.spec import ArraySpec, EnvSpec
 
 
@@ -29,10 +29,12 @@ def input_layer(spec: EnvSpec, config: ModelConfig, *, named: bool) -> Inputs:
         if array.kind == "action":
             return OneHot(array.levels) if array.levels else Inputs()
         has_codes = array.planes > 1 and not is_plain
-        size = stack * math.prod(array.encoded_shape if has_codes else array.shape)
+        shape = array.encoded_shape if has_codes else array.shape
         # Pairs are of lit cells, which must look the same wherever they are.
         is_paired = sees_pairs(array, spec, config)
-        scaler = _scaler(array, config, size, by_cell=by_cell and not is_paired)
+        scaler = _scaler(array, config, stack * math.prod(shape), by_cell=by_cell and not is_paired)
+        if is_paired and config.crowd_gain < 1:
+            scaler = Spotlight(stack * shape[0], config.crowd_gain)
         return Codes(array, scaler) if has_codes else scaler
 
     if named or spec.is_record:

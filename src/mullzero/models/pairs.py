@@ -7,12 +7,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mullzero.config.model import ModelConfig
+from mullzero.models.inputs import Inputs
 from mullzero.models.layers import Composite
 from mullzero.spec import ArraySpec, EnvSpec
 
 _MOST_PLANES = 12
 """The pairs grow with their square."""
 _LONGEST_SIDE = 20
+_LONE_SHARES = 0.8, 0.95
+"""Of the frames in which a plane has one lit cell: below these it is a crowd, and above, lone."""
 
 
 def sees_pairs(array: ArraySpec, spec: EnvSpec, config: ModelConfig) -> bool:
@@ -48,4 +51,37 @@ class Pairs(Composite):
         across = torch.cat([wide[..., i : i + width] for i in range(2 * reach + 1)], 1)
         down = torch.cat([tall[:, :, i : i + height] for i in range(reach + 1)], 1)
         counts = down.flatten(2) @ across.flatten(2).transpose(1, 2)
-        return torch.cat([x.flatten(1), counts.clamp_max(1).flatten(1)], 1)
+        return torch.cat([x.flatten(1), counts.flatten(1)], 1).clamp_max(1)
+
+
+class Spotlight(Inputs):
+    """Dims the planes of crowds, if some plane nearly always has a single lit cell, as a player's.
+
+    How a crowd stands all but names a frame, and the network would learn its luck by heart.
+    Lone planes grow as much as the others shrink, so the `Pairs` of the two stay at 1.
+    """
+
+    lone: Tensor
+    count: Tensor
+
+    def __init__(self, planes: int, crowd_gain: float) -> None:
+        super().__init__()
+        self._log_gain, self.moments_shape = math.log(crowd_gain), (2, planes)
+        self.register_buffer("lone", torch.zeros(planes, dtype=torch.float64))
+        self.register_buffer("count", torch.zeros(planes, dtype=torch.float64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        # A ramp, so that a plane near the line does not flicker between the two.
+        share, (low, high) = self.lone / self.count.clamp_min(1), _LONE_SHARES
+        loneness = ((share - low) / (high - low)).clamp(0, 1)
+        gain = ((loneness.max() - 2 * loneness) * self._log_gain).exp() / 255
+        return x.float() * gain.float().view(-1, 1, 1)
+
+    def moments(self, x: Tensor) -> Tensor:
+        """For each plane, the frames in which it has one lit cell, and all frames."""
+        is_lone = ((x > 0).sum((2, 3)) == 1).double()
+        return torch.stack([is_lone, torch.ones_like(is_lone)]).sum(1)
+
+    def merge(self, moments: Tensor) -> None:
+        self.lone.add_(moments[0])
+        self.count.add_(moments[1])
