@@ -24,6 +24,7 @@ CAMERA = EnvSpec(frame_shape=(1, 23, 13), frame_stack=3, action_size=2, continuo
 
 BATCH_NORM = {"normalization": "batch", "blocks": 1, "head_blocks": 1}
 PREFIX = {"value_prefix": True, "prefix_horizon": 2, "lstm_size": 8}
+PAIRS = {"image_state": "vector", "pair_reach": 2, "crowd_gain": 0.25}
 
 VARIANTS = {
     "vector": (VECTOR, {}),
@@ -33,7 +34,7 @@ VARIANTS = {
     "grid": (GRID, {"channels": 4}),
     "grid-flat": (GRID, {"flatten_images": True}),
     "grid-deep": (GRID, BATCH_NORM | PREFIX | {"channels": 4, "action_planes": "index"}),
-    "pairs-gated": (FLAGS, {"image_state": "vector", "pair_reach": 2, "gated_dynamics": True}),
+    "pairs-gated": (FLAGS, PAIRS | {"gated_dynamics": True}),
     "camera": (CAMERA, BATCH_NORM | {"channels": 5, "downsample": 3}),
     "waves": (CAMERA, {"image_state": "vector", "camera_waves": 3, "channels": 4}),
 }

@@ -44,6 +44,46 @@ def test_a_scene_has_the_same_pairs_where_it_has_never_been():
     assert torch.equal(here, there)
 
 
+def features_after(seen, scene, space=FLAGS):
+    """The cells and the pairs of `scene`, for a network that has trained on the scenes `seen`."""
+    spec = spec_for(space)
+    network, translator = build(spec, crowd_gain=0.25), Translator(spec)
+    for each in seen:
+        network.inputs.merge(network.inputs.moments(to_stacks(translator.frames([each]), CPU)))
+    inputs = network.inputs(to_stacks(translator.frames([scene]), CPU))
+    cells, pairs = Pairs(2)(inputs)[0].tensor_split([inputs.numel()])
+    return cells.view(inputs.shape[1:]), pairs.view(3, len(inputs[0]), 5, -1)
+
+
+def scene_with(players):
+    """Two cars in a row, with the first player just above the left one."""
+    scene = np.zeros(FLAGS.shape, bool)
+    scene[4, 3:5, 1] = True
+    scene[3, 3 : 3 + 4 * players : 4, 0] = True
+    return scene
+
+
+def test_a_crowd_is_dimmed_except_as_a_lone_thing_sees_it():
+    cells, pairs = features_after([scene_with(1)] * 24 + [scene_with(0)], scene_with(1))
+    assert cells.amax((1, 2)).tolist() == pytest.approx([1, 0.25])
+    assert pairs[1, 1, :, 0].tolist() == pytest.approx([0, 1, 1, 0, 0])
+    assert pairs[0, 1, 3, 1].item() == pytest.approx(0.25**2)
+
+
+@pytest.mark.parametrize("players", [[], [2], [0], [1, 1, 1, 0], [1, 2]])
+def test_without_a_plane_that_is_nearly_always_lone_nothing_is_dimmed(players):
+    cells, pairs = features_after(map(scene_with, players), scene_with(1))
+    assert cells.unique().tolist() == pytest.approx([0, 1])
+    assert pairs.unique().tolist() == pytest.approx([0, 1])
+
+
+def test_one_code_of_a_map_can_be_the_lone_thing():
+    scene = np.zeros((7, 7), np.uint8)
+    scene[0], scene[3, 3] = 1, 2
+    cells, _ = features_after([scene], scene, Box(0, 2, (7, 7), np.uint8))
+    assert cells.amax((1, 2)).tolist() == pytest.approx([0.25, 0.25, 1])
+
+
 @pytest.mark.parametrize(
     ("space", "model", "is_paired"),
     [

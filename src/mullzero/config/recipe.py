@@ -92,7 +92,7 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     yield Part({"model.gated_dynamics": weighs_each})
     is_paired = is_long and traits.has_pictures and not traits.is_game
     yield Part(
-        {"model.pair_reach": 3 if is_paired else 0, "model.crowd_gain": 0.25 if is_paired else 1},
+        {"model.pair_reach": 3 if is_paired else 0, "model.crowd_gain": 1 / 32 if is_paired else 1},
         ["model.channels", "model.downsample"],
     )
     # Smooth physics can be predicted closely. Elsewhere the error that must remain would, at such
