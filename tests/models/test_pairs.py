@@ -12,6 +12,7 @@ from models.cases import CPU
 from mullzero.config.model import ModelConfig
 from mullzero.envs import Translator
 from mullzero.models import build_network
+from mullzero.models.inference import SearchModel
 from mullzero.models.named import to_stacks
 from mullzero.models.pairs import Pairs
 
@@ -82,6 +83,32 @@ def test_one_code_of_a_map_can_be_the_lone_thing():
     scene[0], scene[3, 3] = 1, 2
     cells, _ = features_after([scene], scene, Box(0, 2, (7, 7), np.uint8))
     assert cells.amax((1, 2)).tolist() == pytest.approx([0.25, 0.25, 1])
+
+
+@pytest.mark.parametrize("reach", [1, 3, 10])
+@pytest.mark.parametrize(
+    "space",
+    [Box(0, 1, (5, 9, 3), bool), Box(0, 4, (7, 6), np.uint8), Dict(a=FLAGS, b=Box(0, 1, (1,)))],
+    ids=["flags", "codes", "record"],
+)
+def test_the_search_reads_only_lit_cells_and_finds_the_same_state(space, reach):
+    spec, rng = spec_for(space), np.random.default_rng(0)
+    grid = space["a"] if spec.is_record else space
+    grids = [rng.integers(1, int(grid.high.max()) + 1, grid.shape) for _ in range(6)]
+    shares = 0, 0.02, 0.1, 1, 0.5, 0.02
+    grids = [each * (rng.random(grid.shape) < x) for each, x in zip(grids, shares, strict=True)]
+    seen = [{"a": each, "b": [0.5]} for each in grids] if spec.is_record else grids
+    frames = Translator(spec).frames(seen)
+    frames = to_stacks(frames.reshape(-1, *spec.input_shape), CPU)
+    trained = build(spec, pair_reach=reach, crowd_gain=0.25)
+    for name, counts in trained.inputs.named_buffers():
+        if name.endswith("lone"):
+            counts[1] = 1
+    for parameter in trained.parameters():
+        parameter.data.mul_(-2)
+    model = SearchModel(build(spec, pair_reach=reach, crowd_gain=0.25), torch.float32, CPU)
+    model.load({name: x.numpy() for name, x in trained.inference_weights().items()})
+    torch.testing.assert_close(model.latent(frames), trained.encode(frames), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ from mullzero.models.inputs import Inputs, Pixels
 from mullzero.models.layers import Composite
 from mullzero.models.named import Stacks, each
 from mullzero.models.network import Network
+from mullzero.models.pairs import Pairs
+from mullzero.models.sparse_pairs import pairs_then_linear
 
 Function = Callable[..., Any]
 M = TypeVar("M", bound=nn.Module)
@@ -85,6 +87,8 @@ class Lowering:
                 norm = layers.pop(0) if layers and isinstance(layers[0], BatchNorm) else None
                 relu = layers.pop(0) if layers and type(layers[0]) is nn.ReLU else None
                 yield self._product(layer, norm, relu is not None)
+            elif isinstance(layer, Pairs) and layers and self._can_be_sparse(layers[0]):
+                yield self._sparse_pairs(layer, layers.pop(0))
             else:
                 yield self._lower(layer)
 
@@ -94,6 +98,13 @@ class Lowering:
         if isinstance(layer, nn.Linear):
             return kernels.linear(weight, bias, relu)
         return kernels.convolution(layer, weight, bias, relu)
+
+    def _can_be_sparse(self, layer: nn.Module) -> bool:
+        is_plain = self._device.type == "cpu" and self._dtype == torch.float32
+        return is_plain and isinstance(layer, nn.Linear)
+
+    def _sparse_pairs(self, pairs: Pairs, linear: Any) -> Function:
+        return pairs_then_linear(pairs.reach, *self._derive(lambda: (linear.weight.T, linear.bias)))
 
     def _simple(self, layer: Any) -> Any:
         """A function for any other layer of a known kind, or None."""

@@ -1,0 +1,41 @@
+"""Encoding MinAtar's frames from their lit cells alone, against doing so by matrix products."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from products import CPU, least_seconds
+from rig import row
+from torch import Tensor
+
+from mullzero.config import load_config
+from mullzero.envs import Translator, describe
+from mullzero.envs.minatar import MinAtar
+from mullzero.models import build_network
+from mullzero.models.inference import SearchModel
+
+GAMES = "Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"
+FRAMES = 256
+
+
+def measure() -> list[dict]:
+    torch.set_num_threads(1)
+    rows = []
+    for game in GAMES:
+        config = load_config(f"MinAtar/{game}-v1")
+        spec = describe(config.env)
+        frames = _played(MinAtar(config.env), Translator(spec))
+        network = build_network(spec, config.model, device=CPU, seed=0)
+        encoders = network.encode, SearchModel(network, torch.float32, CPU).latent
+        with torch.inference_mode():
+            dense, sparse = least_seconds([partial(each, frames) for each in encoders], repeats=30)
+        rows.append(row(f"{game}: encode {FRAMES} frames", dense / sparse, "× as fast"))
+    return rows
+
+
+def _played(game: MinAtar, translator: Translator) -> Tensor:
+    rng, grids = np.random.default_rng(0), [game.reset(seed=0)[0]]
+    while len(grids) < FRAMES:
+        grid, _, is_over, *_ = game.step(rng.integers(game.action_space.n))
+        grids.append(game.reset()[0] if is_over else grid)
+    return torch.from_numpy(translator.frames(grids))
