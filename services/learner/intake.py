@@ -151,7 +151,7 @@ class GradientIntake(Intake[Gradient]):
         if _describe(findings) != self._expected:
             raise InvalidMessageError(f"A gradient's findings must be {self._expected}.")
         priorities = decode(message.priorities, Priorities, self._worker.layout)
-        counts = findings["moments"][0]
+        counts = findings["moments"][:1]
         if len(priorities.step_id) != samples or (counts != samples).any():
             raise InvalidMessageError(f"A gradient must stand for {samples} samples.")
         stream.model_updates = None

@@ -15,6 +15,7 @@ from mullzero.models import build_network
 from mullzero.models.inference import SearchModel
 from mullzero.models.named import to_stacks
 from mullzero.models.pairs import Pairs
+from mullzero.models.transfer import transfer
 
 FLAGS = Box(0, 1, (8, 8, 2), bool)
 
@@ -78,6 +79,18 @@ def test_without_a_plane_that_is_nearly_always_lone_nothing_is_dimmed(players):
     assert pairs.unique().tolist() == pytest.approx([0, 1])
 
 
+@pytest.mark.parametrize(("same_task", "gain"), [(True, 0.25), (False, 1)])
+def test_weights_from_another_task_leave_its_lone_planes_behind(same_task, gain):
+    spec = spec_for(FLAGS)
+    source, heir = build(spec, crowd_gain=0.25), build(spec, crowd_gain=0.25)
+    frames = to_stacks(Translator(spec).frames([scene_with(1)]), CPU)
+    source.inputs.merge(source.inputs.moments(frames))
+    weights = {name: x.numpy() for name, x in source.inference_weights().items()}
+    found = transfer(heir, weights, spec, source.config, same_task=same_task)
+    heir.load_state_dict({k: torch.tensor(x) for k, x in found.weights.items()}, strict=False)
+    assert heir.inputs(frames)[0, 1].max().item() == pytest.approx(gain)
+
+
 def test_one_code_of_a_map_can_be_the_lone_thing():
     scene = np.zeros((7, 7), np.uint8)
     scene[0], scene[3, 3] = 1, 2
@@ -91,11 +104,11 @@ def test_one_code_of_a_map_can_be_the_lone_thing():
     [Box(0, 1, (5, 9, 3), bool), Box(0, 4, (7, 6), np.uint8), Dict(a=FLAGS, b=Box(0, 1, (1,)))],
     ids=["flags", "codes", "record"],
 )
-def test_the_search_reads_only_lit_cells_and_finds_the_same_state(space, reach):
+@pytest.mark.parametrize("shares", [(0, 0.02, 0.1, 0.02, 1, 0.5), [0.8] * 6], ids=["few", "most"])
+def test_the_search_finds_the_learners_state_however_many_cells_are_lit(shares, space, reach):
     spec, rng = spec_for(space), np.random.default_rng(0)
     grid = space["a"] if spec.is_record else space
     grids = [rng.integers(1, int(grid.high.max()) + 1, grid.shape) for _ in range(6)]
-    shares = 0, 0.02, 0.1, 1, 0.5, 0.02
     grids = [each * (rng.random(grid.shape) < x) for each, x in zip(grids, shares, strict=True)]
     seen = [{"a": each, "b": [0.5]} for each in grids] if spec.is_record else grids
     frames = Translator(spec).frames(seen)

@@ -19,7 +19,7 @@ class Inputs(nn.Module):
         return x.float()
 
     def moments(self, x: Tensor) -> Tensor:
-        """Sums over a batch [B, ...], in float64. Those of several batches add up."""
+        """Sums over a batch [B, ...], in float64, the first being B. Those of batches add up."""
         return x.new_zeros(self.moments_shape, dtype=torch.float64)
 
     def merge(self, moments: Tensor) -> None:

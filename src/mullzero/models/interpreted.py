@@ -88,7 +88,7 @@ class InterpretedModel:
 
 
 def load_kernels() -> None:
-    """Load or compile all that a search on a CPU needs, so that processes forked later share it.
+    """Load or compile what every search on a CPU needs, so that processes forked later share it.
 
     It makes torch compute nothing that would start its threads.
     """

@@ -104,7 +104,7 @@ class Lowering:
         return is_plain and isinstance(layer, nn.Linear)
 
     def _sparse_pairs(self, pairs: Pairs, linear: Any) -> Function:
-        return pairs_then_linear(pairs.reach, *self._derive(lambda: (linear.weight.T, linear.bias)))
+        return pairs_then_linear(pairs, *self._derive(lambda: (linear.weight.T, linear.bias)))
 
     def _simple(self, layer: Any) -> Any:
         """A function for any other layer of a known kind, or None."""

@@ -28,16 +28,16 @@ def sees_pairs(array: ArraySpec, spec: EnvSpec, config: ModelConfig) -> bool:
 
 
 def pair_features(shape: tuple[int, ...], reach: int) -> tuple[list[nn.Module], int]:
-    """Layers that turn planes from 0 to 1 into a vector, and its size."""
+    """Layers that turn planes, which are 0 where unlit, into a vector, and its size."""
     offsets = (reach + 1) * (2 * reach + 1)
     return [Pairs(reach)], math.prod(shape) + offsets * shape[0] ** 2
 
 
 class Pairs(Composite):
-    """The cells, and for each two planes and each offset, whether both are lit anywhere so apart.
+    """The cells, and for each two planes and each offset, how much both are lit so apart.
 
-    For the plane of a lone player that is the view from its cell. An offset upwards is the
-    one downwards with the planes swapped, and is left out.
+    Each is at most 1. For the plane of a lone player that is the view from its cell. An offset
+    upwards is the one downwards with the planes swapped, and is left out.
     """
 
     def __init__(self, reach: int) -> None:
@@ -78,10 +78,10 @@ class Spotlight(Inputs):
         return x.float() * gain.float().view(-1, 1, 1)
 
     def moments(self, x: Tensor) -> Tensor:
-        """For each plane, the frames in which it has one lit cell, and all frames."""
+        """For each plane: all frames, and those in which it has one lit cell."""
         is_lone = ((x > 0).sum((2, 3)) == 1).double()
-        return torch.stack([is_lone, torch.ones_like(is_lone)]).sum(1)
+        return torch.stack([torch.ones_like(is_lone), is_lone]).sum(1)
 
     def merge(self, moments: Tensor) -> None:
-        self.lone.add_(moments[0])
-        self.count.add_(moments[1])
+        self.count.add_(moments[0])
+        self.lone.add_(moments[1])

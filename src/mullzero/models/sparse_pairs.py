@@ -8,12 +8,23 @@ from torch import Tensor
 
 from mullzero.base.compiled import helper, kernel
 from mullzero.data.records import Array
+from mullzero.models.pairs import Pairs
+
+_GRIDS_PROBED = 4
 
 
-def pairs_then_linear(reach: int, rows: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
+def pairs_then_linear(pairs: Pairs, rows: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
     """`rows` [features, outputs] is the layer's weight, transposed. All is float32."""
     weights = rows.numpy(), bias.numpy()
-    return lambda x: torch.from_numpy(_pairs_then_linear(x.contiguous().numpy(), reach, *weights))
+
+    def run(x: Tensor) -> Tensor:
+        grids = x.contiguous().numpy()
+        # With more than one lit plane for each cell, matrix products are faster.
+        if np.count_nonzero(grids[:_GRIDS_PROBED]) > grids[:_GRIDS_PROBED, 0].size:
+            return torch.addmm(bias, pairs.forward(x), rows)
+        return torch.from_numpy(_pairs_then_linear(grids, pairs.reach, *weights))
+
+    return run
 
 
 @kernel

@@ -13,6 +13,7 @@ from mullzero.models.arrays import export_arrays
 from mullzero.models.inputs import ExactStandardizer
 from mullzero.models.layers import Output
 from mullzero.models.network import Network
+from mullzero.models.pairs import Spotlight
 from mullzero.spec import EnvSpec
 
 _MEANINGS = {
@@ -75,6 +76,8 @@ def transfer(
         merged |= offered
         if isinstance(modules[name], ExactStandardizer) and not same_task:
             merged[f"{name}.count"] = np.zeros(())  # so the first batch refits it
+        if isinstance(modules[name], Spotlight) and not same_task:
+            merged |= {key: np.zeros_like(array) for key, array in offered.items()}
     before, now = (each.model_dump(exclude=_UNSTORED) for each in (config, network.config))
     keys = [
         f"model.{key}={json.dumps(value)}" for key, value in before.items() if value != now[key]
