@@ -1,4 +1,4 @@
-"""Encoding MinAtar's frames from their lit cells alone, against doing so by matrix products."""
+"""The search's encoder, which reads only the lit cells of MinAtar, against the learner's."""
 
 from functools import partial
 
@@ -11,18 +11,18 @@ from torch import Tensor
 from mullzero.config import load_config
 from mullzero.envs import Translator, describe
 from mullzero.envs.minatar import MinAtar
+from mullzero.experiments.suites import SUITES
 from mullzero.models import build_network
 from mullzero.models.inference import SearchModel
 
-GAMES = "Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"
 FRAMES = 256
 
 
 def measure() -> list[dict]:
     torch.set_num_threads(1)
     rows = []
-    for game in GAMES:
-        config = load_config(f"MinAtar/{game}-v1")
+    for game, task in SUITES["minatar"].tasks.items():
+        config = load_config(task.env_id)
         spec = describe(config.env)
         frames = _played(MinAtar(config.env), Translator(spec))
         network = build_network(spec, config.model, device=CPU, seed=0)

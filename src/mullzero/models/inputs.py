@@ -14,6 +14,8 @@ class Inputs(nn.Module):
     """Only makes floats. Its subclasses may learn from the data, by `moments` and `merge`."""
 
     moments_shape: tuple[int, ...] = (3, 0)
+    tallies: tuple[str, ...] = ()
+    """The buffers that, set to zero, make it measure the data anew."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x.float()
@@ -94,6 +96,7 @@ class ExactStandardizer(Standardizer):
     A surprise is bent towards `_MOST_DEVIATIONS`, which keeps the order of all values.
     """
 
+    tallies = ("count",)
     _summed_as = torch.float64
 
     def __init__(self, size: int, unit: float = 1.0, floor: float = 0.0) -> None:

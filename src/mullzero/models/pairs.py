@@ -63,6 +63,7 @@ class Spotlight(Inputs):
 
     lone: Tensor
     count: Tensor
+    tallies = "lone", "count"
 
     def __init__(self, planes: int, crowd_gain: float) -> None:
         super().__init__()

@@ -10,10 +10,9 @@ from torch import nn
 from mullzero.config.model import ModelConfig
 from mullzero.data.records import Array
 from mullzero.models.arrays import export_arrays
-from mullzero.models.inputs import ExactStandardizer
+from mullzero.models.inputs import Inputs
 from mullzero.models.layers import Output
 from mullzero.models.network import Network
-from mullzero.models.pairs import Spotlight
 from mullzero.spec import EnvSpec
 
 _MEANINGS = {
@@ -74,10 +73,9 @@ def transfer(
             continue
         taken.append(name)
         merged |= offered
-        if isinstance(modules[name], ExactStandardizer) and not same_task:
-            merged[f"{name}.count"] = np.zeros(())  # so the first batch refits it
-        if isinstance(modules[name], Spotlight) and not same_task:
-            merged |= {key: np.zeros_like(array) for key, array in offered.items()}
+        if isinstance(layer := modules[name], Inputs) and not same_task:
+            tallies = (f"{name}.{tally}" for tally in layer.tallies)
+            merged |= {key: np.zeros_like(offered[key]) for key in tallies}
     before, now = (each.model_dump(exclude=_UNSTORED) for each in (config, network.config))
     keys = [
         f"model.{key}={json.dumps(value)}" for key, value in before.items() if value != now[key]
