@@ -1,4 +1,4 @@
-"""The search's encoder, which reads only the lit cells of MinAtar, against the learner's."""
+"""Encoding MinAtar's frames from their lit cells alone, against doing so by matrix products."""
 
 from functools import partial
 
@@ -25,11 +25,15 @@ def measure() -> list[dict]:
         config = load_config(task.env_id)
         spec = describe(config.env)
         frames = _played(MinAtar(config.env), Translator(spec))
-        network = build_network(spec, config.model, device=CPU, seed=0)
-        encoders = network.encode, SearchModel(network, torch.float32, CPU).latent
+        plain, learners, planners = (
+            build_network(spec, config.model, device=CPU, seed=0) for _ in range(3)
+        )
+        plain.eval()  # as in an export, which has only the products
+        encoders = plain.encode, learners.encode, SearchModel(planners, torch.float32, CPU).latent
         with torch.inference_mode():
-            dense, sparse = least_seconds([partial(each, frames) for each in encoders], repeats=30)
-        rows.append(row(f"{game}: encode {FRAMES} frames", dense / sparse, "× as fast"))
+            dense, *sparse = least_seconds([partial(each, frames) for each in encoders], repeats=30)
+        for whose, seconds in zip(("learner", "search"), sparse, strict=True):
+            rows.append(row(f"{game}: the {whose}'s encoder", dense / seconds, "× as fast"))
     return rows
 
 

@@ -25,13 +25,15 @@ def build(spec, **model):
     return build_network(spec, config, device=CPU, seed=0)
 
 
-def test_each_pair_within_reach_is_noted_once_after_the_cells():
-    grid = np.random.default_rng(0).random((3, 5, 7)) < 0.15
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("share", [0.15, 0.4])
+def test_each_pair_within_reach_is_noted_once_after_the_cells(share, training):
+    grid = np.random.default_rng(0).random((3, 5, 7)) < share
     expected = np.zeros((3, 3, 5, 3))  # down, the lower plane, across, the upper plane
     for (lower, y, x), (upper, top, side) in product(np.argwhere(grid), repeat=2):
         if 0 <= y - top <= 2 and abs(side - x) <= 2:
             expected[y - top, lower, side - x + 2, upper] = 1
-    (found,) = Pairs(2)(torch.tensor(grid[None]).float()).tolist()
+    (found,) = Pairs(2).train(training)(torch.tensor(grid[None]).float()).tolist()
     assert found == [*grid.ravel(), *expected.ravel()]
 
 
@@ -121,7 +123,9 @@ def test_the_search_finds_the_learners_state_however_many_cells_are_lit(shares, 
         parameter.data.mul_(-2)
     model = SearchModel(build(spec, pair_reach=reach, crowd_gain=0.25), torch.float32, CPU)
     model.load({name: x.numpy() for name, x in trained.inference_weights().items()})
-    torch.testing.assert_close(model.latent(frames), trained.encode(frames), atol=1e-4, rtol=0)
+    for training in True, False:  # by lit cells where they are few, and by products
+        expected = trained.train(training).encode(frames)
+        torch.testing.assert_close(model.latent(frames), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,24 @@ def test_a_recorded_update_gives_the_same_bits(variant, precision, monkeypatch):
     assert_same_arrays(recorded.state(), plain.state())
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_recording_of_pairs_follows_how_many_cells_are_lit(precision, monkeypatch):
+    def trained():
+        trainer = scramble(make_trainer(*VARIANTS["pairs-gated"], precision=precision))
+        for seed, share in enumerate([0.05, 0.05, 0.05, 1, 0.1, 0]):
+            frames, *rest = random_batch(trainer.network.spec, seed=seed)
+            is_lit = np.random.default_rng(seed).random(frames.shape) < share
+            trainer.update(frames * is_lit, *rest)
+        return trainer
+
+    plain = trained()
+    monkeypatch.setattr(routine, "PLAIN_CALLS", 1)
+    recorded = trained()
+    assert (plain.is_recorded, recorded.is_recorded) == (False, True)
+    assert_same_arrays(recorded.state(), plain.state())
+
+
 def test_a_recording_follows_a_restore_a_divergence_and_another_batch_size(recorded_at_once):
     source = train(make_trainer(VECTOR, BATCH_NORM, seed=1), [9])
     trainer = train(make_trainer(VECTOR, BATCH_NORM), range(3))

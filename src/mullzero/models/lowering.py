@@ -19,7 +19,6 @@ from mullzero.models.layers import Composite
 from mullzero.models.named import Stacks, each
 from mullzero.models.network import Network
 from mullzero.models.pairs import Pairs
-from mullzero.models.sparse_pairs import pairs_then_linear
 
 Function = Callable[..., Any]
 M = TypeVar("M", bound=nn.Module)
@@ -104,7 +103,7 @@ class Lowering:
         return is_plain and isinstance(layer, nn.Linear)
 
     def _sparse_pairs(self, pairs: Pairs, linear: Any) -> Function:
-        return pairs_then_linear(pairs, *self._derive(lambda: (linear.weight.T, linear.bias)))
+        return pairs.then_linear(*self._derive(lambda: (linear.weight.T, linear.bias)))
 
     def _simple(self, layer: Any) -> Any:
         """A function for any other layer of a known kind, or None."""

@@ -1,6 +1,7 @@
 """A small grid as what lies beside what, so that a lesson from one cell holds in all the others."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch.nn import functional
 from mullzero.config.model import ModelConfig
 from mullzero.models.inputs import Inputs
 from mullzero.models.layers import Composite
+from mullzero.models.sparse_pairs import are_sparse, pairs_of, weighed_pairs_of
 from mullzero.spec import ArraySpec, EnvSpec
 
 _MOST_PLANES = 12
@@ -45,13 +47,44 @@ class Pairs(Composite):
         self.reach = reach
 
     def forward(self, x: Tensor) -> Tensor:
-        x, reach, (height, width) = x.contiguous(), self.reach, x.shape[2:]
-        wide, tall = functional.pad(x, (reach, reach)), functional.pad(x, (0, 0, 0, reach))
-        # One product of the shifts across with the shifts down gives every offset.
-        across = torch.cat([wide[..., i : i + width] for i in range(2 * reach + 1)], 1)
-        down = torch.cat([tall[:, :, i : i + height] for i in range(reach + 1)], 1)
-        counts = down.flatten(2) @ across.flatten(2).transpose(1, 2)
-        return torch.cat([x.flatten(1), counts.flatten(1)], 1).clamp_max(1)
+        # The operator has no gradient, and no form for an export, which is not in training mode.
+        if self.training and x.is_cpu and x.dtype == torch.float32 and not x.requires_grad:
+            features: Tensor = torch.ops.mullzero.pairs(x, self.reach)
+            return features
+        return _by_products(x, self.reach)
+
+    def then_linear(self, rows: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
+        """For inference on a CPU, in float32. `rows` is the layer's weight, transposed."""
+        weights = rows.numpy(), bias.numpy()
+
+        def run(x: Tensor) -> Tensor:
+            if are_sparse(grids := x.contiguous().numpy()):
+                return torch.from_numpy(weighed_pairs_of(grids, self.reach, *weights))
+            return torch.addmm(bias, _by_products(x, self.reach), rows)
+
+        return run
+
+
+def _by_products(x: Tensor, reach: int) -> Tensor:
+    x, (height, width) = x.contiguous(), x.shape[2:]
+    wide, tall = functional.pad(x, (reach, reach)), functional.pad(x, (0, 0, 0, reach))
+    # One product of the shifts across with the shifts down gives every offset.
+    across = torch.cat([wide[..., i : i + width] for i in range(2 * reach + 1)], 1)
+    down = torch.cat([tall[:, :, i : i + height] for i in range(reach + 1)], 1)
+    counts = down.flatten(2) @ across.flatten(2).transpose(1, 2)
+    return torch.cat([x.flatten(1), counts.flatten(1)], 1).clamp_max(1)
+
+
+def _by_the_faster_way(x: Tensor, reach: int) -> Tensor:
+    if are_sparse(grids := x.contiguous().numpy()):
+        return torch.from_numpy(pairs_of(grids, reach))
+    with torch.autocast("cpu", enabled=False):  # as when a recording calls it
+        return _by_products(x, reach)
+
+
+# A recorded update repeats operators only. `torch.library.custom_op` would import the compiler.
+torch.library.define("mullzero::pairs", "(Tensor x, int reach) -> Tensor")
+torch.library.impl("mullzero::pairs", "cpu", _by_the_faster_way)
 
 
 class Spotlight(Inputs):
