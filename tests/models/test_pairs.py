@@ -37,6 +37,16 @@ def test_each_pair_within_reach_is_noted_once_after_the_cells(share, training):
     assert found == [*grid.ravel(), *expected.ravel()]
 
 
+def test_cells_below_zero_may_cancel_each_other():
+    grids = torch.randint(2, (2, 1, 20, 20), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
+    assert torch.equal(Pairs(4)(grids), Pairs(4).eval()(grids))
+
+
+def test_a_layer_in_training_mode_can_be_exported():
+    grids = torch.eye(5).expand(2, 3, 5, 5).contiguous()
+    assert torch.equal(torch.export.export(Pairs(2), (grids,)).module()(grids), Pairs(2)(grids))
+
+
 def test_a_scene_has_the_same_pairs_where_it_has_never_been():
     scene, spec = np.zeros(FLAGS.shape, bool), spec_for(FLAGS)
     scene[1, 1, 0] = scene[2, 3, 1] = True

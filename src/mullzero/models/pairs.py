@@ -10,7 +10,7 @@ from torch.nn import functional
 from mullzero.config.model import ModelConfig
 from mullzero.models.inputs import Inputs
 from mullzero.models.layers import Composite
-from mullzero.models.sparse_pairs import are_sparse, pairs_of, weighed_pairs_of
+from mullzero.models.sparse_pairs import pairs_of, suit_the_kernels, weighed_pairs_of
 from mullzero.spec import ArraySpec, EnvSpec
 
 _MOST_PLANES = 12
@@ -47,8 +47,9 @@ class Pairs(Composite):
         self.reach = reach
 
     def forward(self, x: Tensor) -> Tensor:
-        # The operator has no gradient, and no form for an export, which is not in training mode.
-        if self.training and x.is_cpu and x.dtype == torch.float32 and not x.requires_grad:
+        # The operator has no gradient, and neither an export nor a compiler can look into it.
+        is_learning = self.training and not torch.compiler.is_compiling()
+        if is_learning and x.is_cpu and x.dtype == torch.float32 and not x.requires_grad:
             features: Tensor = torch.ops.mullzero.pairs(x, self.reach)
             return features
         return _by_products(x, self.reach)
@@ -58,7 +59,7 @@ class Pairs(Composite):
         weights = rows.numpy(), bias.numpy()
 
         def run(x: Tensor) -> Tensor:
-            if are_sparse(grids := x.contiguous().numpy()):
+            if suit_the_kernels(grids := x.contiguous().numpy()):
                 return torch.from_numpy(weighed_pairs_of(grids, self.reach, *weights))
             return torch.addmm(bias, _by_products(x, self.reach), rows)
 
@@ -76,15 +77,17 @@ def _by_products(x: Tensor, reach: int) -> Tensor:
 
 
 def _by_the_faster_way(x: Tensor, reach: int) -> Tensor:
-    if are_sparse(grids := x.contiguous().numpy()):
+    if suit_the_kernels(grids := x.contiguous().numpy()):
         return torch.from_numpy(pairs_of(grids, reach))
-    with torch.autocast("cpu", enabled=False):  # as when a recording calls it
+    # A recording runs without autocast, and must give the same bits.
+    with torch.autocast("cpu", enabled=False):
         return _by_products(x, reach)
 
 
 # A recorded update repeats operators only. `torch.library.custom_op` would import the compiler.
-torch.library.define("mullzero::pairs", "(Tensor x, int reach) -> Tensor")
-torch.library.impl("mullzero::pairs", "cpu", _by_the_faster_way)
+_LIBRARY = torch.library.Library("mullzero", "FRAGMENT")  # type: ignore[no-untyped-call]
+torch.library.define("mullzero::pairs", "(Tensor x, int reach) -> Tensor", lib=_LIBRARY)
+torch.library.impl("mullzero::pairs", "cpu", _by_the_faster_way, lib=_LIBRARY)
 
 
 class Spotlight(Inputs):

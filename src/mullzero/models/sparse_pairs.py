@@ -10,14 +10,16 @@ _GRIDS_PROBED = 4
 Scratch = tuple[Array, Array, Array, Array]
 
 
-def are_sparse(grids: Array) -> bool:
-    """With more than one lit plane for each cell, matrix products are faster."""
-    return bool(np.count_nonzero(grids[:_GRIDS_PROBED]) <= grids[:_GRIDS_PROBED, 0].size)
+def suit_the_kernels(grids: Array) -> bool:
+    """They are faster up to one lit plane for each cell, and safe only if no cell is negative."""
+    probed = grids[:_GRIDS_PROBED]
+    return bool(np.count_nonzero(probed) <= probed[:, 0].size and grids.min(initial=0) >= 0)
 
 
 @kernel
 def pairs_of(grids: Array, reach: int) -> Array:
-    size = grids[0].size + (reach + 1) * (2 * reach + 1) * grids.shape[1] ** 2
+    _, planes, height, width = grids.shape
+    size = planes * height * width + (reach + 1) * (2 * reach + 1) * planes**2
     features, scratch = np.zeros((len(grids), size), np.float32), _scratch(grids, size)
     for n in range(len(grids)):
         total = _add_up(grids[n], reach, features[n], scratch)
@@ -47,7 +49,7 @@ def _scratch(grids: Array, features: int) -> Scratch:
 
 @helper
 def _add_up(grid: Array, reach: int, features: Array, scratch: Scratch) -> int:
-    """Puts sums with no cap yet into the zeros of `features`. Returns how many it has `found`."""
+    """Adds to `features`, which are 0, lists those it lit in `scratch[0]`, and says how many."""
     found, starts, places, lights = scratch
     (planes, height, width), side = grid.shape, 2 * reach + 1
     ys, xs, kinds = places[0], places[1], places[2]

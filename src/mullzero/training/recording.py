@@ -1,7 +1,8 @@
 """Records the operators that a function runs, for torch's own interpreter to run them again.
 
 Python, autograd and views take over half the time of a small update. A recording has none of them
-and does not hold the GIL. It calls the same kernels on the same numbers, so it gives the same bits.
+and does not hold the GIL, save inside an operator that is written in Python. It calls the same
+kernels on the same numbers, so it gives the same bits.
 """
 
 from collections.abc import Callable, Sequence
