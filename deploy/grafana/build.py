@@ -59,7 +59,8 @@ def learning() -> Dashboard:
         figure("Done", "max(mullzero_updates) / max(mullzero_updates_budget)", "percentunit"),
     ]
     returns = {name: gauge(f"{name}_return") for name in ("eval", "best", "train")}
-    terms = {name: gauge(f"{name}_loss") for name in ("value", "policy", "reward", "consistency")}
+    names = "value", "policy", "reward", "consistency", "sketch"
+    terms = {name: gauge(f"{name}_loss") for name in names}
     outcome = [
         graph("Return", returns, hint="Raw. It should rise. Training games explore, so they lag."),
         graph("Loss", {"total": gauge("loss"), **terms}, hint="Targets move, so it need not fall."),

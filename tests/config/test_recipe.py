@@ -90,7 +90,8 @@ def test_returns_are_cut_only_where_that_helped(source, is_cut):
 )
 def test_only_a_large_camera_in_a_long_run_is_shifted_and_read_by_waves(overrides, is_filmed):
     config = load_config("atari-small", overrides)
-    assert (config.loss.augmentation, config.model.camera_waves > 0) == (is_filmed, is_filmed)
+    chosen = config.loss.augmentation, config.model.camera_waves > 0, config.model.sketch_waves > 0
+    assert chosen == (is_filmed,) * 3
 
 
 def test_a_long_run_on_a_table_searches_one_step():

@@ -167,7 +167,7 @@ class Traffic(TorchDispatchMode):
         return func(*args, **kwargs)
 
 
-@pytest.mark.parametrize("variant", ["vector", "camera"])
+@pytest.mark.parametrize("variant", ["vector", "camera", "waves"])
 def test_an_update_makes_one_upload_and_one_download_and_a_snapshot_one_download(variant):
     spec, model = VARIANTS[variant]
     trainer = make_trainer(spec, model, {"augmentation": True}, device=torch.device("meta"))

@@ -68,7 +68,7 @@ def test_updates_match_torchs_optimisers_and_clipping(name, beta):
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
-@pytest.mark.parametrize("variant", ["vector-deep", "arm", "camera"])
+@pytest.mark.parametrize("variant", ["vector-deep", "arm", "camera", "waves"])
 def test_a_restored_trainer_goes_on_bit_for_bit(variant, optimizer):
     schedule = {"optimizer": optimizer, "schedule": "cosine"}
     settings = (*VARIANTS[variant], {"augmentation": True}, schedule)

@@ -120,6 +120,7 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
         {
             "model.image_state": "vector",  # Repeated, so that only `grid` declines the rest.
             "model.camera_waves": 4 if is_filmed else 0,
+            "model.sketch_waves": 8 if is_filmed else 0,
             "loss.augmentation": is_filmed,
             "loss.augmentation_shift": 2 if is_filmed else 4,
         },

@@ -18,6 +18,8 @@ class LossConfig(Section):
     """Weight of the reward, or value prefix, loss."""
     consistency_weight: NonNegativeFloat = 2.0
     """Weight of the agreement between predicted and observed latent states. 0 gives MuZero."""
+    sketch_weight: NonNegativeFloat = 5.0
+    """Weight of the error in what a state draws, with `model.sketch_waves`."""
     value_trains_dynamics: bool = True
     """Whether the value and policy of imagined states train the dynamics too. If not, only rewards
     and consistency do."""

@@ -19,6 +19,7 @@ from mullzero.models.layers import Composite
 from mullzero.models.named import Stacks, each
 from mullzero.models.network import Network
 from mullzero.models.pairs import Pairs
+from mullzero.models.sketch import Sketch
 
 Function = Callable[..., Any]
 M = TypeVar("M", bound=nn.Module)
@@ -75,7 +76,7 @@ class Lowering:
     def _lower_children(self, module: M) -> M:
         lowered = copy.copy(module)
         for name, child in module.named_children():
-            if not isinstance(child, Consistency | Inputs):
+            if not isinstance(child, Consistency | Sketch | Inputs):
                 vars(lowered)[name] = self._lower(child)
         return lowered
 

@@ -1,5 +1,6 @@
 """The whole network: a body, and heads that fit it."""
 
+import math
 import threading
 from dataclasses import replace
 
@@ -18,12 +19,14 @@ from mullzero.models.layers import Composite, MinMaxScale, UnitScale
 from mullzero.models.named import Stacks, to_stacks
 from mullzero.models.scalars import value_and_reward
 from mullzero.models.senses import array_features, senses
+from mullzero.models.sketch import Sketch
 from mullzero.models.vector import vector_body
 from mullzero.spec import EnvSpec
 
 TURNS = 3
 """A game's `rules` head has logits of the turns -1, 0 and 1, and then one for each move."""
 
+_LEARNER_ONLY = "consistency.", "sketch."
 _default_generator_lock = threading.Lock()
 
 
@@ -58,6 +61,9 @@ class Network(Composite):
         self.rules = heads.plain(TURNS + spec.action_size, zero=True) if spec.is_game else None
         projects = config.consistency == "projected"
         self.consistency = Consistency(config, self.state_shape) if projects else None
+        cameras = [part for part in spec.parts if part.is_camera and config.sketch_waves]
+        state_size = math.prod(self.state_shape)
+        self.sketch = Sketch(cameras, state_size, config.sketch_waves) if cameras else None
 
     def encode(self, inputs: Stacks) -> Tensor:
         """Stacks of raw frames [B, *spec.input_shape] to states. Records come as a dict."""
@@ -93,7 +99,7 @@ class Network(Composite):
     def inference_weights(self) -> dict[str, Tensor]:
         """The live tensors that acting needs, by name."""
         tensors = self.state_dict()
-        return {name: tensors[name] for name in tensors if not name.startswith("consistency.")}
+        return {name: tensors[name] for name in tensors if not name.startswith(_LEARNER_ONLY)}
 
     def _normalize(self, state: Tensor) -> Tensor:
         return state if self.state_norm is None else self.state_norm(state)

@@ -21,7 +21,14 @@ _MEANINGS = {
     "rules.": (),
 }
 """By head: the keys that change what its outputs mean, and not their shape."""
-_UNSTORED = {"factory", "projector_layers", "projector_size", "projection_size", "predictor_size"}
+_UNSTORED = {
+    "factory",
+    "projector_layers",
+    "projector_size",
+    "projection_size",
+    "predictor_size",
+    "sketch_waves",
+}
 
 
 @dataclass(frozen=True)

@@ -18,13 +18,14 @@ class Waves(Composite):
 
     def __init__(self, grid: list[int], count: int) -> None:
         super().__init__()
-        down, across = (_cosines(side, min(count, side)) for side in grid)
+        down, across = (cosines(side, count) for side in grid)
         self.register_buffer("basis", torch.kron(down, across), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return (self.basis.to(x.dtype) @ x.movedim(1, -1).flatten(1, 2)).flatten(1)
 
 
-def _cosines(side: int, count: int) -> Tensor:
+def cosines(side: int, count: int) -> Tensor:
+    """The longest waves along a side, [count, side]. There are no more waves than cells."""
     centres = (torch.arange(side, dtype=torch.float64) + 0.5) / side
-    return torch.cos(math.pi * centres * torch.arange(count)[:, None])
+    return torch.cos(math.pi * centres * torch.arange(min(count, side))[:, None])

@@ -70,11 +70,15 @@ class Loss:
             .add(policy, alpha=config.policy_weight)
             .add(consistency, alpha=config.consistency_weight)
         )
-        of_game = {}
+        further = {}
         if outputs.rules is not None:
             turn, legal = _rules(outputs.rules, targets)
             rules = total(turn, targets.reward_mask) + total(legal, targets.policy_mask[1:])
-            loss, of_game = loss.add(rules, alpha=config.reward_weight), {"rules_loss": rules}
+            loss, further["rules_loss"] = loss.add(rules, alpha=config.reward_weight), rules
+        if outputs.sketch is not None:
+            reached = functional.pad(targets.consistency_mask, (0, 0, 1, 0), value=True)
+            sketch = total(outputs.sketch, reached)
+            loss, further["sketch_loss"] = loss.add(sketch, alpha=config.sketch_weight), sketch
         if bonus := config.entropy_weight if self.continuous else config.discrete_entropy_weight:
             loss = loss.sub(total(entropies, targets.policy_mask), alpha=bonus)
 
@@ -90,7 +94,7 @@ class Loss:
                 "policy_entropy": entropies.flatten().dot(counted) / counted.sum().clamp_min(1),
                 "value_error": error.mean(),
                 "clipped_targets": self._count_clipped(targets),
-                **of_game,
+                **further,
             } | _model_metrics(outputs, targets.consistency_mask)
         return Verdict(loss=loss, priorities=error + LEAST_PRIORITY, metrics=metrics)
 

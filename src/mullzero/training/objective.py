@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mullzero.models import Network
-from mullzero.models.named import Stacks, each
+from mullzero.models.named import Named, Stacks, each
 from mullzero.spec import ArraySpec
 from mullzero.training import augmentation
 from mullzero.training.losses import Loss, Verdict
@@ -36,7 +36,7 @@ class Objective:
 
     def __call__(self, batch: BatchTensors, noise: Noise) -> tuple[Verdict, Stacks]:
         """Also returns the network's inputs at the sampled step, as they were seen."""
-        inputs, later = self._stacks(batch.frames, noise)
+        inputs, later, seen = self._stacks(batch.frames, noise)
         device, dtype = batch.weight.device, self.dtype
         with torch.autocast(device.type, dtype) if dtype != torch.float32 else nullcontext():
             outputs = unroll(
@@ -44,32 +44,39 @@ class Objective:
                 inputs,
                 batch.action,
                 later,
+                seen=seen,
                 value_trains_dynamics=self.loss.config.value_trains_dynamics,
             )
         return self.loss(outputs, batch, noise), each(self._first_stack, batch.frames)
 
-    def _stacks(self, frames: Stacks, noise: Noise) -> tuple[Stacks, Stacks | None]:
-        """The inputs at the sampled step, and at the K later ones if the loss compares states."""
-        parts = self.network.spec.parts
-        if isinstance(frames, Tensor):
-            return self._stack(frames, parts[0], noise)
-        pairs = {part.name: self._stack(frames[part.name], part, noise) for part in parts}
-        later = {name: x for name, (_, x) in pairs.items() if x is not None}
-        return {name: x for name, (x, _) in pairs.items()}, later or None
-
-    def _stack(self, frames: Tensor, part: ArraySpec, noise: Noise) -> tuple[Tensor, Tensor | None]:
-        stack, size = self.network.spec.frame_stack, frames.shape[2]
-        compares = bool(self.loss.config.consistency_weight)
+    def _stacks(self, frames: Stacks, noise: Noise) -> tuple[Stacks, Stacks | None, Named]:
+        """The inputs at the sampled step, those at the K later ones, and what is to be sketched."""
+        parts, is_one = self.network.spec.parts, isinstance(frames, Tensor)
+        arrays = {parts[0].name: frames} if isinstance(frames, Tensor) else frames
+        stack, compares = self.network.spec.frame_stack, bool(self.loss.config.consistency_weight)
         shares_draw = compares and "later" not in noise
-        # Augmented while the stacks still share their frames.
-        shown = frames if shares_draw else frames[:, :stack]
-        altered = self._augment(shown, part, noise.get("inputs"))
-        inputs = self._first_stack(altered)
-        if not compares:
-            return inputs, None
-        rest = altered[:, 1:] if shares_draw else self._augment(frames[:, 1:], part, noise["later"])
-        later = rest.flatten(1, 2).unfold(1, stack * size, size)
-        return inputs, later.movedim((1, -1), (0, 2)).flatten(0, 1)
+        inputs, later, seen = {}, {}, {}
+        for part in parts:
+            raw, is_sketched = arrays[part.name], part.is_camera and bool(self.network.sketch)
+            # Augmented while the stacks still share their frames.
+            shown = raw if shares_draw or is_sketched else raw[:, :stack]
+            altered = self._augment(shown, part, noise.get("inputs"))
+            inputs[part.name] = self._first_stack(altered)
+            if is_sketched:
+                seen[part.name] = altered[:, stack - 1 :].transpose(0, 1).flatten(0, 1)
+            if shares_draw:
+                later[part.name] = self._all_stacks(altered[:, 1:])
+            elif compares:
+                later[part.name] = self._all_stacks(self._augment(raw[:, 1:], part, noise["later"]))
+        if is_one:
+            return inputs[parts[0].name], later.get(parts[0].name), seen
+        return inputs, later or None, seen
+
+    def _all_stacks(self, frames: Tensor) -> Tensor:
+        """[B, S+K-1, ...] to [K·B, ...]."""
+        size = frames.shape[2]
+        stacks = frames.flatten(1, 2).unfold(1, self.network.spec.frame_stack * size, size)
+        return stacks.movedim((1, -1), (0, 2)).flatten(0, 1)
 
     def _first_stack(self, frames: Tensor) -> Tensor:
         return frames[:, : self.network.spec.frame_stack].flatten(1, 2)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from mullzero.models import Network
-from mullzero.models.named import Stacks
+from mullzero.models.named import Named, Stacks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,7 @@ class Unrolled:
     distance: Tensor  # [K, B] the same as a mean squared difference
     variance: Tensor  # [L] of each number of the real state, over the batch
     rules: Tensor | None = None  # [K, B, TURNS + A], in a game
+    sketch: Tensor | None = None  # [K+1, B] the error in what each state draws of the cameras
 
 
 def unroll(
@@ -28,10 +29,12 @@ def unroll(
     action: Tensor,
     later: Stacks | None,
     *,
+    seen: Named | None = None,
     value_trains_dynamics: bool = True,
 ) -> Unrolled:
     """From inputs [B, ...] along action [K, B, ...]. `later` [K·B, ...] is what was then seen.
 
+    A network that sketches needs `seen`: each camera's newest frame [(K+1)·B, C, H, W].
     Only the dynamics and the LSTM run step by step; all else sees the whole unroll in one call.
     """
     steps, batch = action.shape[:2]
@@ -48,6 +51,9 @@ def unroll(
         mismatch = distance = torch.zeros(steps * batch, device=action.device)
     else:
         mismatch, distance = _compare(network, imagined, later)
+    sketch = None
+    if network.sketch is not None:
+        sketch = network.sketch(torch.cat([states[0], imagined]), seen).view(steps + 1, batch)
     real = states[0].flatten(1).float()
     centred, rules = real - real.mean(0), network.rules
     return Unrolled(
@@ -58,6 +64,7 @@ def unroll(
         distance=distance.view(steps, batch),
         variance=(centred * centred).mean(0),
         rules=None if rules is None else rules(imagined).float().view(steps, batch, -1),
+        sketch=sketch,
     )
 
 
