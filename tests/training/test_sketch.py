@@ -42,13 +42,16 @@ def test_it_keeps_in_the_state_what_consistency_drops():
     assert shares[1] > 3 * shares[0]
 
 
-@pytest.mark.parametrize(("brightest", "error"), [(256, 1), (2, 1), (1, 0)])
-def test_drawing_the_mean_has_an_error_of_one_unless_nothing_changes(brightest, error):
+@pytest.mark.parametrize(
+    ("offset", "scale", "error"),
+    [(77.7, 1, 1), (1e9, 1, 1), (0, 1e-12, 1), (0, 1e37, 1), (77.7, 0, 0)],
+)
+def test_drawing_the_mean_has_an_error_of_one_unless_nothing_changes(offset, scale, error):
     sketch = Sketch(list(SCREEN.parts), 5, 4).requires_grad_(False)
     for parameter in sketch.parameters():
         parameter.zero_()
-    changes = np.random.default_rng(0).integers(brightest, size=(7, *SCREEN.frame_shape))
-    errors = sketch(torch.ones(7, 5), {SCREEN.parts[0].name: torch.tensor(changes + 77.7)})
+    frames = np.random.default_rng(0).normal(offset, scale, (7, *SCREEN.frame_shape))
+    errors = sketch(torch.ones(7, 5), {SCREEN.parts[0].name: torch.tensor(frames)})
     assert errors.mean().item() == pytest.approx(error, abs=1e-4)
 
 

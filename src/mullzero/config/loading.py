@@ -75,7 +75,7 @@ def _with_recipe(keys: Keys, traits: Traits, given: Keys) -> Config:
     return _validate(Config, merge(_nest(recipe_keys(budget, traits, given)), keys))
 
 
-def _started_network(config: Config, asked: Iterable[str]) -> Keys | None:
+def _started_network(config: Config, asked: Keys) -> Keys | None:
     """The `model` of `start.weights`, if they learned this task and no other network is `asked`."""
     if not config.start.weights:
         return None
@@ -83,9 +83,12 @@ def _started_network(config: Config, asked: Iterable[str]) -> Keys | None:
         theirs: Config = upcalls.stored_config(config.start.weights)
     except MullZeroError:  # A run that needs them says so, and one that resumes does not.
         return None
+    network, ours = theirs.model.model_dump(), config.model.model_dump()
+    if "sketch_waves" in asked:  # Its layer is no part of the weights.
+        network["sketch_waves"] = ours["sketch_waves"]
     # A file must not name code to import.
-    agrees = (getattr(theirs.model, k) == getattr(config.model, k) for k in (*asked, "factory"))
-    return theirs.model.model_dump() if theirs.env.id == config.env.id and all(agrees) else None
+    agrees = all(network[key] == ours[key] for key in (*asked, "factory"))
+    return network if theirs.env.id == config.env.id and agrees else None
 
 
 def _is_whole(keys: Keys) -> bool:

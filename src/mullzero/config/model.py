@@ -92,8 +92,8 @@ class ModelConfig(Section):
     predictor_size: PositiveInt | None = None
     """The hidden width of the predictor, which follows the projector on the predicted side."""
     sketch_waves: Annotated[int, Field(ge=0, le=32)] = 0
-    """Each state, real or imagined, learns to draw what the cameras see, in so many cosine waves
-    along each side. That keeps in it where things are. 0: it does not."""
+    """Each state, real or imagined, learns to reconstruct the cameras coarsely, in so many cosine
+    waves along each side, and so keeps track of where things are. 0 turns this off."""
 
     value_prefix: bool = False
     """Predict the sum of rewards since the last reset, with an LSTM, in place of each reward."""

@@ -17,9 +17,9 @@ class LossConfig(Section):
     reward_weight: NonNegativeFloat = 1.0
     """Weight of the reward, or value prefix, loss."""
     consistency_weight: NonNegativeFloat = 2.0
-    """Weight of the agreement between predicted and observed latent states. 0 gives MuZero."""
+    """Weight of the agreement between predicted and observed latent states. MuZero has 0."""
     sketch_weight: NonNegativeFloat = 5.0
-    """Weight of the error in what a state draws, with `model.sketch_waves`."""
+    """Weight of the error in reconstructing the cameras, with `model.sketch_waves`."""
     value_trains_dynamics: bool = True
     """Whether the value and policy of imagined states train the dynamics too. If not, only rewards
     and consistency do."""

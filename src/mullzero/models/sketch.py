@@ -1,4 +1,4 @@
-"""A head that draws what the cameras see, coarsely. Only the learner has it."""
+"""A head that draws what the cameras see, coarsely. Only the learner uses it."""
 
 from collections.abc import Mapping
 
@@ -8,8 +8,6 @@ from torch import Tensor, nn
 from mullzero.models.layers import Flatten, Output
 from mullzero.models.waves import cosines
 from mullzero.spec import ArraySpec
-
-_LEAST_VARIANCE = 1e-12
 
 
 class Sketch(nn.Module):
@@ -49,11 +47,13 @@ class _Transform(nn.Module):
             self.register_buffer(name, cosines(side, count), persistent=False)
 
     def forward(self, frames: Tensor) -> Tensor:
-        # Less the first, a picture that never changes is exactly 0, and no rounding is magnified.
-        change = frames.float() - frames[0].float()
-        waves = (self.down.float() @ change @ self.across.float().T).flatten(1)
-        waves = waves - waves.mean(0)
-        return waves * ((waves * waves).mean() + _LEAST_VARIANCE).rsqrt()
+        exact = frames.to(torch.promote_types(frames.dtype, torch.float32))
+        # Relative to the first frame a still picture is exactly 0, so no rounding is magnified.
+        change = exact - exact[0]
+        waves = (self.down.to(exact.dtype) @ change @ self.across.to(exact.dtype).T).flatten(1)
+        waves = waves.double() - waves.double().mean(0)
+        usual = (waves * waves).mean().sqrt()
+        return (waves / torch.where(usual > 0, usual, 1)).float()
 
 
 def _size(camera: ArraySpec, count: int) -> int:

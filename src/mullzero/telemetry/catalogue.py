@@ -75,7 +75,7 @@ METRICS = SHARED_METRICS | {
     "policy_loss": "Its policy term.",
     "reward_loss": "Its reward term.",
     "consistency_loss": "Its consistency term.",
-    "sketch_loss": "Its term for what states draw of the cameras.",
+    "sketch_loss": "Its term for reconstructing the cameras. A blind guess gives 1 + 1/K.",
     "rules_loss": "In a game, its term for who moves next and which moves are legal.",
     "policy_entropy": "Mean entropy of the policy, in nats.",
     "value_error": "Mean absolute error of the value, after the reward scale.",
