@@ -119,6 +119,12 @@ def test_start_weights_do_not_shape_another_task_or_a_network_that_is_asked_for(
     assert load_config("cartpole", [start, *keys]).model == load_config("cartpole", keys).model
 
 
+def test_asking_for_a_sketch_keeps_the_network_of_the_start_weights(untrained):
+    keys = [f"start.weights={untrained('cartpole')}", "budget.env_steps=100000"]
+    sketched = load_config("cartpole", [*keys, "model.sketch_waves=3"]).model
+    assert sketched == load_config("cartpole").model.model_copy(update={"sketch_waves": 3})
+
+
 def test_start_weights_bring_no_code(untrained):
     stored = StoredAgent.find(path := untrained("cartpole", "model.hidden_size=8"))
     model = stored.config.model.model_copy(update={"factory": "elsewhere:body"})
