@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
+from envs.test_spaces import spec_for
+from gymnasium.spaces import Box, Dict
 from models.cases import (
     ARM,
     BATCH_NORM,
@@ -31,6 +33,12 @@ def test_every_network_fits_a_batch(variant, precision):
     after = train(trainer, [0] * 10).backward(*random_batch(spec)).metrics
     for name in ("value_loss", "reward_loss", "policy_loss", "consistency_loss"):
         assert after[name] < before[name], name
+
+
+def test_vectors_that_are_joined_in_one_frame_are_trained_on():
+    spec = spec_for(Dict(arm=Box(-1, 1, (3,)), fuel=Box(0, 1, (1,))))
+    assert (len(spec.parts), spec.frame_shape) == (2, (4,))
+    assert make_trainer(spec).backward(*random_batch(spec)).metrics["consistency_loss"]
 
 
 @pytest.mark.parametrize("trains", [True, False])

@@ -51,25 +51,27 @@ class Objective:
 
     def _stacks(self, frames: Stacks, noise: Noise) -> tuple[Stacks, Stacks | None, Named]:
         """The inputs at the sampled step, those at the K later ones, and what is to be sketched."""
-        parts, is_one = self.network.spec.parts, isinstance(frames, Tensor)
-        arrays = {parts[0].name: frames} if isinstance(frames, Tensor) else frames
+        parts = {part.name: part for part in self.network.spec.parts}
+        first = next(iter(parts))  # It stands for all, where vectors are joined in one tensor.
+        arrays = {first: frames} if isinstance(frames, Tensor) else frames
         stack, compares = self.network.spec.frame_stack, bool(self.loss.config.consistency_weight)
         shares_draw = compares and "later" not in noise
         inputs, later, seen = {}, {}, {}
-        for part in parts:
-            raw, is_sketched = arrays[part.name], part.is_camera and bool(self.network.sketch)
+        for name, raw in arrays.items():
+            part = parts[name]
+            is_sketched = part.is_camera and self.network.sketch is not None
             # Augmented while the stacks still share their frames.
             shown = raw if shares_draw or is_sketched else raw[:, :stack]
             altered = self._augment(shown, part, noise.get("inputs"))
-            inputs[part.name] = self._first_stack(altered)
+            inputs[name] = self._first_stack(altered)
             if is_sketched:
-                seen[part.name] = altered[:, stack - 1 :].transpose(0, 1).flatten(0, 1)
+                seen[name] = altered[:, stack - 1 :].transpose(0, 1).flatten(0, 1)
             if shares_draw:
-                later[part.name] = self._all_stacks(altered[:, 1:])
+                later[name] = self._all_stacks(altered[:, 1:])
             elif compares:
-                later[part.name] = self._all_stacks(self._augment(raw[:, 1:], part, noise["later"]))
-        if is_one:
-            return inputs[parts[0].name], later.get(parts[0].name), seen
+                later[name] = self._all_stacks(self._augment(raw[:, 1:], part, noise["later"]))
+        if isinstance(frames, Tensor):
+            return inputs[first], later.get(first), seen
         return inputs, later or None, seen
 
     def _all_stacks(self, frames: Tensor) -> Tensor:
