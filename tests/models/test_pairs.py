@@ -39,7 +39,10 @@ def test_each_pair_within_reach_is_noted_once_after_the_cells(share, training):
 
 def test_cells_below_zero_may_cancel_each_other():
     grids = torch.randint(2, (2, 1, 20, 20), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
-    assert torch.equal(Pairs(4)(grids), Pairs(4).eval()(grids))
+    expected = Pairs(4).eval()(grids)
+    assert torch.equal(Pairs(4)(grids), expected)
+    summed = Pairs(4).then_linear(torch.ones(expected.shape[1], 1), torch.zeros(1))
+    assert torch.equal(summed(grids), expected.sum(1, keepdim=True))
 
 
 def test_a_layer_in_training_mode_can_be_exported():

@@ -31,8 +31,12 @@ def sees_pairs(array: ArraySpec, spec: EnvSpec, config: ModelConfig) -> bool:
 
 def pair_features(shape: tuple[int, ...], reach: int) -> tuple[list[nn.Module], int]:
     """Layers that turn planes, which are 0 where unlit, into a vector, and its size."""
+    return [Pairs(reach)], _size(shape, reach)
+
+
+def _size(shape: tuple[int, ...], reach: int) -> int:
     offsets = (reach + 1) * (2 * reach + 1)
-    return [Pairs(reach)], math.prod(shape) + offsets * shape[0] ** 2
+    return math.prod(shape) + offsets * shape[0] ** 2
 
 
 class Pairs(Composite):
@@ -78,7 +82,7 @@ def _by_products(x: Tensor, reach: int) -> Tensor:
 
 def _by_the_faster_way(x: Tensor, reach: int) -> Tensor:
     if suit_the_kernels(grids := x.contiguous().numpy()):
-        return torch.from_numpy(pairs_of(grids, reach))
+        return torch.from_numpy(pairs_of(grids, reach, _size(grids.shape[1:], reach)))
     # A recording runs without autocast, and must give the same bits.
     with torch.autocast("cpu", enabled=False):
         return _by_products(x, reach)

@@ -1,5 +1,7 @@
 """A grid's `Pairs` from its lit cells alone, which on a CPU is faster than by matrix products."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mullzero.base.compiled import helper, kernel
@@ -7,7 +9,12 @@ from mullzero.data.records import Array
 
 _GRIDS_PROBED = 4
 
-Scratch = tuple[Array, Array, Array, Array]
+
+class Scratch(NamedTuple):
+    found: Array  # the features that a grid lit
+    starts: Array  # for each cell, how many lights come before it
+    places: Array  # the row, column and plane of each light
+    lights: Array
 
 
 def suit_the_kernels(grids: Array) -> bool:
@@ -17,13 +24,11 @@ def suit_the_kernels(grids: Array) -> bool:
 
 
 @kernel
-def pairs_of(grids: Array, reach: int) -> Array:
-    _, planes, height, width = grids.shape
-    size = planes * height * width + (reach + 1) * (2 * reach + 1) * planes**2
+def pairs_of(grids: Array, reach: int, size: int) -> Array:
     features, scratch = np.zeros((len(grids), size), np.float32), _scratch(grids, size)
     for n in range(len(grids)):
         total = _add_up(grids[n], reach, features[n], scratch)
-        for feature in scratch[0][:total]:
+        for feature in scratch.found[:total]:
             features[n, feature] = min(features[n, feature], np.float32(1))
     return features
 
@@ -35,7 +40,7 @@ def weighed_pairs_of(grids: Array, reach: int, rows: Array, bias: Array) -> Arra
     features, scratch = np.zeros(len(rows), np.float32), _scratch(grids, len(rows))
     for n in range(len(grids)):
         total = _add_up(grids[n], reach, features, scratch)
-        _weigh_and_clear(features, scratch[0][:total], rows, bias, outputs[n])
+        _weigh_and_clear(features, scratch.found[:total], rows, bias, outputs[n])
     return outputs
 
 
@@ -44,12 +49,12 @@ def _scratch(grids: Array, features: int) -> Scratch:
     _, planes, height, width = grids.shape
     cells = planes * height * width
     found, starts = np.empty(features + 1, np.int64), np.empty(height * width + 1, np.int64)
-    return found, starts, np.empty((3, cells), np.int64), np.empty(cells, np.float32)
+    return Scratch(found, starts, np.empty((3, cells), np.int64), np.empty(cells, np.float32))
 
 
 @helper
 def _add_up(grid: Array, reach: int, features: Array, scratch: Scratch) -> int:
-    """Adds to `features`, which are 0, lists those it lit in `scratch[0]`, and says how many."""
+    """Adds to `features`, which are 0, lists those it lit in `scratch.found`, and says how many."""
     found, starts, places, lights = scratch
     (planes, height, width), side = grid.shape, 2 * reach + 1
     ys, xs, kinds = places[0], places[1], places[2]
