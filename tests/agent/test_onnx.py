@@ -46,7 +46,12 @@ def assert_same(outputs, prediction):
 
 @pytest.mark.parametrize(
     "words",
-    [("cartpole",), IMAGES, ("minatar",), ("atari-small", "model.camera_waves=3")],
+    [
+        ("cartpole",),
+        IMAGES,
+        ("minatar",),
+        ("atari-small", "model.camera_waves=3", "model.keypoints=true"),
+    ],
     ids=["vectors", "images", "grids", "waves"],
 )
 def test_the_graphs_predict_what_the_search_sees(untrained, command, words):

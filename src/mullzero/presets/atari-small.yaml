@@ -5,5 +5,5 @@ env:
   image_size: 48
   grayscale: true
 evaluator:
-  weights_interval: 2_500
+  weights_interval: 5_000
   episodes: 4
