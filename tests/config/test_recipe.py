@@ -134,6 +134,11 @@ def test_asking_for_a_sketch_keeps_the_network_of_the_start_weights(untrained):
     assert sketched == load_config("cartpole").model.model_copy(update={"sketch_waves": 3})
 
 
+def test_start_weights_bring_no_sketch(untrained):
+    start = f"start.weights={untrained('cartpole', 'model.sketch_waves=3')}"
+    assert load_config("cartpole", [start]).model == load_config("cartpole").model
+
+
 def test_start_weights_bring_no_code(untrained):
     stored = StoredAgent.find(path := untrained("cartpole", "model.hidden_size=8"))
     model = stored.config.model.model_copy(update={"factory": "elsewhere:body"})

@@ -54,6 +54,13 @@ def test_with_keypoints_a_brighter_dot_has_the_same_features(keypoints):
     assert torch.allclose(dim, bright, atol=0.2) == keypoints
 
 
+@pytest.mark.parametrize("model", [{"camera_waves": 1}, {"downsample": 7}])
+def test_keypoints_do_not_blind_a_network_with_one_wave(model):
+    frames = 255 * torch.rand(8, 1, 48, 48, generator=torch.Generator().manual_seed(0))
+    states = [build(CAMERA, keypoints=on, **model).encode(frames) for on in (True, False)]
+    torch.testing.assert_close(*states)
+
+
 @pytest.mark.parametrize(
     ("space", "model", "has_waves"),
     [

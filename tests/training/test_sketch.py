@@ -83,6 +83,14 @@ def test_steps_past_the_end_of_an_episode_do_not_count():
     assert loss == pytest.approx(errors[0][:4].numpy() @ weight / 12)
 
 
+def test_its_error_counts_by_its_weight():
+    without, weighed = (
+        make_trainer(GRID, SKETCH, {"sketch_weight": weight}).backward(*random_batch(GRID)).metrics
+        for weight in (0, 3)
+    )
+    assert weighed["loss"] - without["loss"] == pytest.approx(3 * weighed["sketch_loss"], rel=1e-4)
+
+
 def test_only_cameras_are_drawn_and_only_by_the_learner():
     eye, ear = Box(0, 255, (48, 48, 3), np.uint8), Box(0, 255, (2, 40, 40), np.float32)
     spec = spec_for(Dict(eye=eye, ear=ear, fuel=Box(0, 1, (1,))))

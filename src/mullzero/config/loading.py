@@ -67,7 +67,8 @@ def resolve(keys: Keys) -> Config:
     # Where it departs from the recipe, the keys that go with those yield too.
     ours = config.model.model_dump()
     departures = {f"model.{key}": value for key, value in network.items() if value != ours[key]}
-    return _with_recipe(keys | {"model": network}, traits, flatten(keys) | departures)
+    model = keys.get("model", {}) | network
+    return _with_recipe(keys | {"model": model}, traits, flatten(keys) | departures)
 
 
 def _with_recipe(keys: Keys, traits: Traits, given: Keys) -> Config:
@@ -83,11 +84,10 @@ def _started_network(config: Config, asked: Keys) -> Keys | None:
         theirs: Config = upcalls.stored_config(config.start.weights)
     except MullZeroError:  # A run that needs them says so, and one that resumes does not.
         return None
-    network, ours = theirs.model.model_dump(), config.model.model_dump()
-    if "sketch_waves" in asked:  # Its layer is no part of the weights.
-        network["sketch_waves"] = ours["sketch_waves"]
+    network = theirs.model.model_dump(exclude={"sketch_waves"})  # no part of the weights
+    ours = config.model.model_dump()
     # A file must not name code to import.
-    agrees = all(network[key] == ours[key] for key in (*asked, "factory"))
+    agrees = all(network[key] == ours[key] for key in network.keys() & {*asked, "factory"})
     return network if theirs.env.id == config.env.id and agrees else None
 
 

@@ -32,8 +32,8 @@ class ModelConfig(Section):
     """With a vector state, what convolutions find in a camera is placed by so many cosine waves
     along each side. 0: by its cell, which keeps more detail and is slower to learn."""
     keypoints: bool = False
-    """With `camera_waves`, each channel places the spot where it is strongest, however faint. If
-    not, it places all that it finds, by how much there is."""
+    """With `camera_waves` of 2 or more, each channel places the spot where it stands out, however
+    strongly. If not, it places all that it finds, by how much there is."""
 
     latent_size: PositiveInt = 64
     """Vector network: the width of a latent state."""

@@ -21,8 +21,8 @@ class LossConfig(Section):
     sketch_weight: NonNegativeFloat = 5.0
     """Weight of the error in reconstructing the cameras, with `model.sketch_waves`."""
     value_trains_dynamics: bool = True
-    """Whether the value and policy of imagined states train the dynamics too. If not, only rewards
-    and consistency do."""
+    """Whether the value and policy of imagined states train the dynamics too. If not, only
+    rewards, consistency and the sketch do."""
     entropy_weight: NonNegativeFloat = 0.05
     """Weight of the entropy bonus of a continuous policy."""
     discrete_entropy_weight: NonNegativeFloat = 0.0

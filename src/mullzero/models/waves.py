@@ -31,7 +31,7 @@ class Waves(Composite):
 class Keypoints(Composite):
     """Each channel of [B, C, H, W] becomes shares that add up to 1, most where it is strongest.
 
-    Its `Waves` then say where one thing is, as loudly for a faint ball as for a bright wall.
+    Its `Waves` then say where one thing is, as loudly for a small ball as for a long wall.
     """
 
     def forward(self, x: Tensor) -> Tensor:
