@@ -46,12 +46,7 @@ def assert_same(outputs, prediction):
 
 @pytest.mark.parametrize(
     "words",
-    [
-        ("cartpole",),
-        IMAGES,
-        ("minatar",),
-        ("atari-small", "model.camera_waves=3", "model.keypoints=true"),
-    ],
+    [("cartpole",), IMAGES, ("minatar",), ("atari-small", "model.camera_waves=3")],
     ids=["vectors", "images", "grids", "waves"],
 )
 def test_the_graphs_predict_what_the_search_sees(untrained, command, words):

@@ -90,17 +90,8 @@ def test_returns_are_cut_only_where_that_helped(source, is_cut):
 )
 def test_only_a_large_camera_in_a_long_run_is_shifted_and_read_by_waves(overrides, is_filmed):
     config = load_config("atari-small", overrides)
-    model = config.model
-    chosen = config.loss.augmentation, model.keypoints, model.camera_waves, model.sketch_waves
-    assert set(map(bool, chosen)) == {is_filmed}
-
-
-@pytest.mark.parametrize(
-    ("overrides", "ratio"),
-    [([], 0.5), (["budget.env_steps=5000"], 0.25), (["env.image_size=24"], 0.25)],
-)
-def test_only_a_large_camera_in_a_long_run_doubles_the_updates(overrides, ratio):
-    assert load_config("atari-small", overrides).budget.updates_per_step == ratio
+    chosen = config.loss.augmentation, config.model.camera_waves > 0, config.model.sketch_waves > 0
+    assert chosen == (is_filmed,) * 3
 
 
 def test_a_long_run_on_a_table_searches_one_step():

@@ -25,7 +25,7 @@ CAMERA = EnvSpec(frame_shape=(1, 23, 13), frame_stack=3, action_size=2, continuo
 BATCH_NORM = {"normalization": "batch", "blocks": 1, "head_blocks": 1}
 PREFIX = {"value_prefix": True, "prefix_horizon": 2, "lstm_size": 8}
 PAIRS = {"image_state": "vector", "pair_reach": 2, "crowd_gain": 0.25}
-WAVES = {"image_state": "vector", "camera_waves": 3, "keypoints": True, "sketch_waves": 4}
+WAVES = {"image_state": "vector", "camera_waves": 3, "sketch_waves": 4}
 
 VARIANTS = {
     "vector": (VECTOR, {}),

@@ -31,9 +31,6 @@ class ModelConfig(Section):
     camera_waves: Annotated[int, Field(ge=0, le=16)] = 0
     """With a vector state, what convolutions find in a camera is placed by so many cosine waves
     along each side. 0: by its cell, which keeps more detail and is slower to learn."""
-    keypoints: bool = False
-    """With `camera_waves` of 2 or more, each channel places the spot where it stands out, however
-    strongly. If not, it places all that it finds, by how much there is."""
 
     latent_size: PositiveInt = 64
     """Vector network: the width of a latent state."""

@@ -10,7 +10,6 @@ PREDATED: dict[str, Any] = {
         "pair_reach": 0,
         "crowd_gain": 1.0,
         "camera_waves": 0,
-        "keypoints": False,
         "sketch_waves": 0,
         "dynamics_layers": 1,
         "gated_dynamics": False,

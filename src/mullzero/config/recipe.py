@@ -36,7 +36,7 @@ def recipe_keys(budget: BudgetConfig, traits: Traits, given: Mapping[str, Any]) 
         *_network(traits, is_long=is_long),
         *_targets(traits, is_long=is_long),
         *_training(traits, is_long=is_long),
-        *_evaluation(budget, given, _updates_per_step(traits, is_long=is_long)),
+        *_evaluation(traits, budget, given),
         *(_brisk() if _is_brisk(traits, is_long=is_long) else ()),
         *(_game(traits, budget) if traits.is_game else ()),
     ]
@@ -98,7 +98,7 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     # Smooth physics can be predicted closely. Elsewhere the error that must remain would, at such
     # a weight, drown the value's.
     is_smooth = is_long and traits.has_dials and not traits.has_pictures
-    is_filmed = _is_filmed(traits, is_long=is_long)
+    is_filmed = weighs_each and traits.has_camera
     rough_weight = 5 if is_filmed else 20
     yield Part(
         {
@@ -120,7 +120,6 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
         {
             "model.image_state": "vector",  # Repeated, so that only `grid` declines the rest.
             "model.camera_waves": 4 if is_filmed else 0,
-            "model.keypoints": is_filmed,
             "model.sketch_waves": 8 if is_filmed else 0,
             "loss.augmentation": is_filmed,
             "loss.augmentation_shift": 2 if is_filmed else 4,
@@ -163,7 +162,7 @@ def _targets(traits: Traits, *, is_long: bool) -> Iterator[Part]:
 def _training(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     yield Part(
         {
-            "budget.updates_per_step": _updates_per_step(traits, is_long=is_long),
+            "budget.updates_per_step": _updates_per_step(traits),
             "budget.warmup_steps": 1000 if is_long else 400,
             "learner.batch_size": 128 if traits.samples_actions and traits.has_many_actions else 64,
             "learner.schedule": "cosine",
@@ -185,17 +184,17 @@ def _training(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     )
 
 
-def _evaluation(budget: BudgetConfig, given: Mapping[str, Any], ratio: float) -> Iterator[Part]:
+def _evaluation(traits: Traits, budget: BudgetConfig, given: Mapping[str, Any]) -> Iterator[Part]:
     """Only a run that waits for a target needs more scores than draw a curve."""
-    if "budget.updates_per_step" in given:
-        ratio = budget.updates_per_step
+    is_given = "budget.updates_per_step" in given
+    ratio = budget.updates_per_step if is_given else _updates_per_step(traits)
     updates = budget.env_steps * ratio + budget.offline_updates
     spacing = round(updates / _EVALUATIONS) if budget.target_return is None else 0
     yield Part({"evaluator.weights_interval": min(max(500, spacing), 10_000)})
 
 
-def _updates_per_step(traits: Traits, *, is_long: bool) -> float:
-    return 0.5 if traits.samples_actions or _is_filmed(traits, is_long=is_long) else 0.25
+def _updates_per_step(traits: Traits) -> float:
+    return 0.5 if traits.samples_actions else 0.25
 
 
 def _brisk() -> Iterator[Part]:
@@ -267,11 +266,6 @@ def _game(traits: Traits, budget: BudgetConfig) -> Iterator[Part]:
 def _weighs_each_action(traits: Traits, *, is_long: bool) -> bool:
     """A long run of one player, whose search tells discrete actions apart by their values."""
     return is_long and not (traits.samples_actions or traits.is_game)
-
-
-def _is_filmed(traits: Traits, *, is_long: bool) -> bool:
-    """Such a run that must also learn to find things in a camera's pictures."""
-    return _weighs_each_action(traits, is_long=is_long) and traits.has_camera
 
 
 def _is_brisk(traits: Traits, *, is_long: bool) -> bool:

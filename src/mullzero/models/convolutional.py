@@ -17,7 +17,7 @@ from mullzero.models.layers import (
     image_norm,
     relu,
 )
-from mullzero.models.waves import Keypoints, Waves
+from mullzero.models.waves import Waves
 from mullzero.spec import EnvSpec
 
 LONGEST_LATENT_SIDE = 10
@@ -53,8 +53,6 @@ def wave_features(shape: tuple[int, ...], config: ModelConfig) -> tuple[list[nn.
     halvings = max(0, _halvings(list(shape[1:]), config) - 1)
     layers, depth, grid = _convolutions(shape, halvings, config, bias=False)
     waves = Waves(grid, config.camera_waves)
-    if config.keypoints and len(waves.basis) > 1:  # The first only adds up the shares, to 1.
-        layers[-1] = Keypoints()  # in place of the ReLU
     return [*layers, waves], depth * len(waves.basis)
 
 

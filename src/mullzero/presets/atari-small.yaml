@@ -5,5 +5,5 @@ env:
   image_size: 48
   grayscale: true
 evaluator:
-  weights_interval: 5_000
+  weights_interval: 2_500
   episodes: 4
