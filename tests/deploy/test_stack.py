@@ -109,7 +109,7 @@ def check_every_panel_has_data(stack):
     stack.until(lambda: stack.query("mullzero_eval_return"))
     for title, query in dashboard_queries():
         print("Asking for", title, query)
-        if title in NOT_OF_THE_DEFAULT_RUN:
+        if title in NOT_OF_THE_DEFAULT_RUN or "sketch_loss" in query:  # It has no camera.
             stack.query(query)
         else:
             stack.until(lambda query=query: stack.query(query))

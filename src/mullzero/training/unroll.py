@@ -34,7 +34,7 @@ def unroll(
 ) -> Unrolled:
     """From inputs [B, ...] along action [K, B, ...]. `later` [K·B, ...] is what was then seen.
 
-    A network that sketches needs `seen`: each camera's newest frame [(K+1)·B, C, H, W].
+    A sketch is compared with `seen`: each camera's newest frame [(K+1)·B, C, H, W].
     Only the dynamics and the LSTM run step by step; all else sees the whole unroll in one call.
     """
     steps, batch = action.shape[:2]
@@ -52,7 +52,7 @@ def unroll(
     else:
         mismatch, distance = _compare(network, imagined, later)
     sketch = None
-    if network.sketch is not None:
+    if network.sketch is not None and seen is not None:
         sketch = network.sketch(torch.cat([states[0], imagined]), seen).view(steps + 1, batch)
     real = states[0].flatten(1).float()
     centred, rules = real - real.mean(0), network.rules
