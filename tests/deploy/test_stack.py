@@ -19,6 +19,8 @@ LIGHT = (
 """The default run, with less work between one event and the next."""
 NOT_OF_THE_DEFAULT_RUN = ("GPU memory", "Object store's lag", "Bytes uploaded")
 NOT_OF_THE_DEFAULT_RUN += ("Rating", "Against the opponent", "Against the best weights")
+NOT_OF_THE_DEFAULT_RUN += ("sketch_loss",)
+"""Panels' titles, or parts of queries: the run has no GPU, store, opponent or camera."""
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +111,7 @@ def check_every_panel_has_data(stack):
     stack.until(lambda: stack.query("mullzero_eval_return"))
     for title, query in dashboard_queries():
         print("Asking for", title, query)
-        if title in NOT_OF_THE_DEFAULT_RUN or "sketch_loss" in query:  # It has no camera.
+        if any(name == title or name in query for name in NOT_OF_THE_DEFAULT_RUN):
             stack.query(query)
         else:
             stack.until(lambda query=query: stack.query(query))
