@@ -88,6 +88,20 @@ def test_a_restored_trainer_goes_on_bit_for_bit(variant, optimizer):
     assert_same_arrays(train(resumed, [2, 3]).state(), train(unbroken, [2, 3]).state())
 
 
+@pytest.mark.parametrize("variant", ["vector-deep", "camera"])
+def test_weights_are_aligned_as_a_gpu_needs_and_stored_without_the_gaps(variant):
+    trainer = train(make_trainer(*VARIANTS[variant]), [0])
+    parameters = list(trainer.network.parameters())
+    statistics = [x for x in trainer.network.buffers() if x.dtype == torch.float32]
+    assert any(x.numel() % 4 for x in parameters[:-1])
+    for tensor in (*parameters, *(x.grad for x in parameters), *statistics):
+        assert tensor.storage_offset() * tensor.element_size() % 256 == 0
+    gradient = torch.cat([x.grad.flatten() for x in parameters])
+    assert trainer.gradient.count_nonzero() == gradient.count_nonzero()
+    mean = torch.from_numpy(trainer.state()["optimizer.mean"])  # of one gradient
+    assert torch.cosine_similarity(mean, gradient, 0) > 0.9999
+
+
 def test_the_seed_alone_decides_the_weights():
     outside = torch.get_rng_state()
     first = train(make_trainer(ARM, seed=3), range(2)).weights()

@@ -12,6 +12,8 @@ SHARED_METRICS = {
     "received_bytes_total": "Bytes of the requests that it has served.",
     "sent_bytes_total": "Bytes of its responses.",
     "gpu_memory_bytes": "GPU memory that torch has reserved.",
+    "frames_received_total": "Pictures that messages carried to it.",
+    "frame_cache_bytes": "The size of its cache of pictures, on its device.",
     "simulations_total": "Search simulations.",
     "store_lag_seconds": "How much older than `store.seconds` its state in the object store is.",
     "store_sent_bytes_total": "Bytes uploaded to the object store.",

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mullzero.config.training import OptimizerConfig
+from mullzero.training.flat import FlatLayout
 
 BETA_2 = 0.999
 EPSILON = 1e-8
@@ -21,26 +22,19 @@ class FlatOptimizer:
     def __init__(self, parameters: Sequence[nn.Parameter], config: OptimizerConfig) -> None:
         self._parameters = parameters
         self._config = config
-        self.weights = torch.cat([parameter.detach().flatten() for parameter in parameters])
+        self.layout = FlatLayout(parameters, parameters[0].device)
+        self.weights = self.layout.adopt(parameters)
         self.gradient = torch.zeros_like(self.weights)
-        sizes = [parameter.numel() for parameter in parameters]
-        views = zip(
-            parameters,
-            torch.split(self.weights, sizes),
-            torch.split(self.gradient, sizes),
-            strict=True,
-        )
-        for parameter, weights, gradient in views:
-            parameter.data = weights.view_as(parameter)
-            parameter.grad = gradient.view_as(parameter)
+        for parameter, gradient in zip(parameters, self.layout.views(self.gradient), strict=True):
+            parameter.grad = gradient
         names = ["momentum"] if config.optimizer == "sgd" else ["mean", "square"]
         self.state = {name: torch.zeros_like(self.weights) for name in names}
         if config.average_updates > 1:
             self.state["average"] = self.weights.clone()
         self._matrices: Tensor | None = None
         if config.decay_matrices_only:
-            marks = [torch.full_like(each, each.ndim > 1).flatten() for each in parameters]
-            self._matrices = torch.cat(marks)
+            marks = [torch.full_like(each, each.ndim > 1) for each in parameters]
+            self._matrices = self.layout.join(marks)
         self._update, self._excess = self.weights.new_ones(()), self.weights.new_ones(())
 
     def averaged(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -56,7 +50,7 @@ class FlatOptimizer:
     def differentiate(self, loss: Tensor) -> None:
         """Replace `gradient` by that of the loss."""
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        torch.cat([gradient.reshape(-1) for gradient in gradients], out=self.gradient)
+        self.layout.join(gradients, out=self.gradient)
 
     def gradient_norm(self) -> Tensor:
         return self.gradient.dot(self.gradient).sqrt()

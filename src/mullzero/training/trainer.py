@@ -22,6 +22,7 @@ from mullzero.models.inputs import Inputs
 from mullzero.models.precision import Precision, training_dtype
 from mullzero.spec import EnvSpec
 from mullzero.training.backprop import Backprop
+from mullzero.training.flat import FlatLayout
 from mullzero.training.losses import Loss
 from mullzero.training.objective import Objective
 from mullzero.training.optimizer import FlatOptimizer
@@ -100,7 +101,8 @@ class Trainer:
             total_updates=total_updates,
             warmup_updates=round(optimizer.rate_warmup * total_updates),
         )
-        self.statistics = _join([b for b in network.buffers() if b.dtype == torch.float32], device)
+        statistics = [b for b in network.buffers() if b.dtype == torch.float32]
+        self.statistics = FlatLayout(statistics, device).adopt(statistics)
         self._weights = network.inference_weights()
         counts = [b for b in network.buffers() if b.dtype != torch.float32]
         self._running = [self.statistics, *set(counts).difference(network.inputs.buffers())]
@@ -181,6 +183,8 @@ class Trainer:
     def restore(self, state: Mapping[str, Array]) -> None:
         tensors = self._state_tensors()
         import_arrays(tensors, state, "checkpoint's arrays")
+        for name, flat in self._optimizer.state.items():
+            self._optimizer.layout.unpack(tensors[f"optimizer.{name}"], out=flat)
         self._generator.set_state(tensors["generator"])
         self._schedule.updates = int(tensors["schedule.updates"])
         self._schedule.warmup_updates = int(tensors["schedule.warmup_updates"])
@@ -206,9 +210,10 @@ class Trainer:
         return {"gradient": self.gradient, "moments": self.moments, "statistics": self.statistics}
 
     def _state_tensors(self) -> dict[str, Tensor]:
+        pack = self._optimizer.layout.pack
         return {
             **self.network.state_dict(prefix="network."),
-            **{f"optimizer.{name}": tensor for name, tensor in self._optimizer.state.items()},
+            **{f"optimizer.{name}": pack(flat) for name, flat in self._optimizer.state.items()},
             "schedule.updates": torch.tensor(self._schedule.updates),
             "schedule.warmup_updates": torch.tensor(self._schedule.warmup_updates),
             "schedule.progress": torch.tensor(self._schedule.progress, dtype=torch.float64),
@@ -256,11 +261,3 @@ def _merging(standardizer: Inputs, moments: Tensor) -> Routine:
         moments.zero_()
 
     return Routine(merge, [moments, *standardizer.buffers()], gpu_tolerance=1e-9)
-
-
-def _join(buffers: list[Tensor], device: torch.device) -> Tensor:
-    """One flat tensor, of which the buffers become views."""
-    flat = torch.cat([torch.zeros(0, device=device), *(buffer.flatten() for buffer in buffers)])
-    for buffer, view in zip(buffers, torch.split(flat, [b.numel() for b in buffers]), strict=True):
-        buffer.data = view.view_as(buffer)
-    return flat
