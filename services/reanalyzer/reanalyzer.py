@@ -1,5 +1,6 @@
 """Makes the searches and values that replay lacks for a batch, and builds its targets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.data.frames import unpack_frames
 from mullzero.data.layout import judges_actions
-from mullzero.data.records import Assignment, Batch, Refresh, Values
+from mullzero.data.records import Array, Assignment, Batch, Refresh, Values
 from mullzero.planner.planner import Plan
 from mullzero.planner.player import Player
 from mullzero.planner.targets import build_targets
@@ -62,6 +63,13 @@ class Reanalyzer:
             refresh=refresh if self._is_refresh_read and len(value) else None,
             figures=self._figures(int(drawn.wanted), plan),
         )
+
+    def draw(
+        self, assign: Callable[[int, int], Assignment], ticket: int
+    ) -> tuple[Reanalysis, Array]:
+        """Reanalyze for a replay and a learner in this process."""
+        drawn = assign(ticket, self.player.version)
+        return self.reanalyze(drawn, ticket), unpack_frames(drawn.frames, self._spec)
 
     def _figures(self, wanted: int, plan: Plan) -> dict[str, float]:
         count, likeliest = len(plan.policy), plan.policy.argmax(axis=1)

@@ -128,6 +128,14 @@ class Chunk(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Pictures(Record):
+    """Frames that the receiver's cache lacks, by rising id."""
+
+    id: Array = shaped("int64", "", (1, inf))
+    frame: Array = shaped("frame")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Samples(Record):
     """The steps of a batch with their look-ahead. Position 0 is the sampled step.
 
