@@ -6,6 +6,7 @@ an entry for each of its numbers, and those of the dials are true.
 
 from functools import cache
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -24,12 +25,15 @@ def choice_runs(size: int, choices: tuple[int, ...]) -> tuple[tuple[slice, int],
     return tuple(runs)
 
 
-def choose(actions: Array, scores: Array, choices: tuple[int, ...]) -> None:
-    """Give each choice in `actions` [..., D] the option that is highest in `scores` [..., D]."""
+def choose(actions: Array, scores: Array, choices: tuple[int, ...], xp: Any = np) -> None:
+    """Give each choice in `actions` [..., D] the option that is highest in `scores` [..., D].
+
+    xp: the library that holds both, NumPy or torch.
+    """
     for span, count in choice_runs(scores.shape[-1], choices):
         part = scores[..., span]
-        best = part.reshape(-1, count).argmax(1)
-        actions[..., span] = (best[:, None] == np.arange(count)).reshape(part.shape)
+        best, options = part.reshape(-1, count).argmax(1), xp.arange(count, device=part.device)
+        actions[..., span] = (best[:, None] == options).reshape(part.shape)
 
 
 def random_actions(spec: EnvSpec, legal: Array, rng: np.random.Generator) -> Array:
