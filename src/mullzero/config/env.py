@@ -75,6 +75,9 @@ class EnvConfig(Section):
     symmetries: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
     """Those of a game, to train on: `module:function`, from an observation and a policy to a list
     of such pairs."""
+    colour_swap: Literal["owners", "counts"] = "owners"
+    """Which planes of an OpenSpiel game change places for the second player. `owners`: all that
+    belong to a side. `counts`: only those whose sums favour a side, as agents of 0.1.0 learned."""
     max_episode_steps: PositiveInt | None = None
     """Steps after which a training episode is cut off."""
     eval_max_episode_steps: PositiveInt | None = None

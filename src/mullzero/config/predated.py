@@ -28,6 +28,7 @@ PREDATED: dict[str, Any] = {
         "subprocesses": False,
         "crash_rate": 0.0,
         "symmetries": None,
+        "colour_swap": "counts",
     },
     "targets": {"final_lambda": None, "cut_returns": False},
     "loss": {"value_trains_dynamics": True, "sketch_weight": 5.0},
