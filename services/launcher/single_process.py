@@ -9,7 +9,6 @@ import torch
 
 from mullzero.agent.evaluation import Score
 from mullzero.config import Config
-from mullzero.data.frames import unpack_frames
 from mullzero.data.versions import version_of
 from mullzero.data.weights import Published
 from mullzero.envs.instance import Instance
@@ -161,11 +160,9 @@ class Turns(ExitStack):
         if (ticket := self._learner.updates) >= self._replay.updates_allowed:
             return False
         self._reanalyzer.player.use(self._weights(REANALYZE))
-        drawn = self._replay.assign(ticket, self._reanalyzer.player.version)
-        result = self._reanalyzer.reanalyze(drawn, ticket)
+        result, observations = self._reanalyzer.draw(self._replay.assign, ticket)
         if result.refresh is not None:
             self._replay.refresh(result.refresh)
-        observations = unpack_frames(result.batch.frames, self._spec)
         priorities, figures = self._learner.update(result.batch, observations)
         self._replay.note_updates(self._epoch, self._learner.updates, priorities)
         self._meter.record(result.figures | figures)
