@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Array
 from mullzero.models.arrays import import_arrays, to_tensor
 from mullzero.models.gaussian import SquashedGaussian
@@ -47,7 +48,7 @@ class SearchModel:
         import_arrays(self._weights, weights, "weights")
         self._lowering.refresh()
 
-    def root(self, inputs: Array, rng: np.random.Generator) -> Prediction:
+    def root(self, inputs: Frames, rng: np.random.Generator) -> Prediction:
         return self.encode(to_stacks(inputs, self._device), rng)
 
     def encode(self, inputs: Stacks, rng: np.random.Generator) -> Prediction:

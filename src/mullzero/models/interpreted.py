@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mullzero.data.records import Array
+from mullzero.data.frame_cache import Frames
 from mullzero.models.inference import SearchModel
 from mullzero.models.interpreter import LANES, run
 from mullzero.models.named import Stacks, to_stacks
@@ -74,13 +74,14 @@ class InterpretedModel:
         self._root.refresh()
         self._step.refresh()
 
-    def root(self, inputs: Array, *, valued: bool = True) -> ArrayRoot:
+    def root(self, inputs: Frames, *, valued: bool = True) -> ArrayRoot:
         """Unless it is `valued`, its value is meaningless."""
         count, (width, policy_width, *_) = len(inputs), self._root.widths
         if self._before:
             inputs = self._before(to_stacks(inputs, torch.device("cpu"))).numpy()
         # A copy has the one layout that the interpreter is compiled for, and is never read-only.
-        flat = inputs.astype(np.float32, order="C").reshape(count, math.prod(inputs.shape[1:]))
+        flat = np.array(inputs, np.float32, order="C")
+        flat = flat.reshape(count, math.prod(flat.shape[1:]))
         states, answer = np.empty((count, width), np.float32), blank_answer(count, policy_width)
         rows, program = np.arange(count), self._root.program if valued else self._unvalued_root
         run(program, flat, (rows, rows, _NO_ACTIONS), states, answer)

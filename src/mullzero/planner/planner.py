@@ -10,6 +10,7 @@ import torch
 
 from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchConfig
+from mullzero.data.frame_cache import CachedFrames, Frames
 from mullzero.data.records import Array, Record
 from mullzero.models import build_network
 from mullzero.models.inference import SearchModel
@@ -37,7 +38,10 @@ class Plan(Record):
 
 
 class Planner:
-    """Inputs are stacks of frames [N, *spec.input_shape]. One thread may use it at a time."""
+    """Inputs are stacks of frames [N, *spec.input_shape], or [N, S] cached ones.
+
+    One thread may use it at a time.
+    """
 
     def __init__(
         self,
@@ -77,7 +81,7 @@ class Planner:
         if self._interpreted:
             self._interpreted.refresh()
 
-    def values(self, inputs: Array, rng: np.random.Generator) -> Array:
+    def values(self, inputs: Frames, rng: np.random.Generator) -> Array:
         """The network's value of each input, float32 [N]."""
         values = np.empty(len(inputs), np.float32)
         for rows, padded in self._mini_batches(len(inputs)):
@@ -88,7 +92,7 @@ class Planner:
 
     def plan(
         self,
-        inputs: Array,
+        inputs: Frames,
         legal: Array | None,
         rng: np.random.Generator,
         *,
@@ -120,7 +124,7 @@ class Planner:
 
     def search(
         self,
-        inputs: Array,
+        inputs: Frames,
         legal: Array | None,
         rng: np.random.Generator,
         *,
@@ -137,7 +141,7 @@ class Planner:
             found = replace(found, root_value=_improved_value(found))
         return found, value
 
-    def _root(self, inputs: Array, rng: np.random.Generator, *, valued: bool = True) -> Start:
+    def _root(self, inputs: Frames, rng: np.random.Generator, *, valued: bool = True) -> Start:
         frames = self._frames(inputs)
         if interpreted := self._interpreter(len(frames)):
             return interpreted.compiled, interpreted.root(frames, valued=valued)
@@ -154,7 +158,9 @@ class Planner:
             )
         return as_array(root.value)
 
-    def _frames(self, inputs: Array) -> Array:
+    def _frames(self, inputs: Frames) -> Frames:
+        if isinstance(inputs, CachedFrames):
+            return inputs
         if inputs.shape[1:] != self._input_shape:
             raise ValueError(f"Inputs are {inputs.shape}, not N of {self._input_shape}.")
         return inputs.astype(self._frame_dtype, copy=False)
