@@ -18,6 +18,8 @@ class Published:
 
     version: int
     data: bytes = field(repr=False)
+    policy_alone: bool = False
+    """Whether evaluation found that they play better without the search."""
 
 
 def pack_weights(weights: Weights) -> bytes:
