@@ -191,12 +191,12 @@ def rows(path):
 @pytest.fixture
 def released(tmp_path):
     """A run whose journal has format 1."""
-    return shutil.copytree(ROOT / "tests/fixtures/stored_run", tmp_path / "run")
+    return shutil.copytree(ROOT / "tests/fixtures/2c3d770/trained/cartpole-seed0", tmp_path / "run")
 
 
 def open_released(run):
     stored, run_id = StoredAgent.find(run), (run / "replay/run_id").read_text()
-    return closing(Replay(stored.config, stored.spec, run / "replay", run_id, 300))
+    return closing(Replay(stored.config, stored.spec, run / "replay", run_id, 120))
 
 
 @pytest.mark.parametrize("crash", [None, "writing", ".ready", ".sqlite"])
@@ -232,8 +232,8 @@ def test_a_cut_journal_of_format_1_changes_no_step(released, caplog):
     before = [row[1:3] for row in rows(path)]
     path.write_bytes(path.read_bytes()[:-3])
     with open_released(released) as replay:
-        assert 297 <= replay.env_steps < 300
-    assert f"{300 - replay.env_steps} stored steps are lost" in caplog.text
+        assert 117 <= replay.env_steps < 120
+    assert f"{120 - replay.env_steps} stored steps are lost" in caplog.text
     assert {row[1:3] for row in rows(path)} < set(before)
 
 
@@ -262,8 +262,8 @@ def test_an_export_counts_what_is_lost_and_writes_nothing_to_the_run(
     command("export", released, "--data", tmp_path / "data")
     steps = minari.MinariDataset(tmp_path / "data/data").total_steps
     assert state() == before
-    assert steps == 300 or f"{path} is damaged: {300 - steps} stored steps" in caplog.text
-    assert (steps < 300) == bool(cut)
+    assert steps == 120 or f"{path} is damaged: {120 - steps} stored steps" in caplog.text
+    assert (steps < 120) == bool(cut)
 
 
 def test_a_damaged_run_goes_on_to_exact_counts(train_tiny, cartpole, tmp_path, caplog):
