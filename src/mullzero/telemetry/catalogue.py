@@ -3,6 +3,7 @@
 A name that ends in `_total` is a counter, which starts again with its process. The rest are gauges.
 """
 
+from mullzero.telemetry.evaluation import CHOICE_METRICS, PAIR_METRICS
 from mullzero.telemetry.gradients import GRADIENT_METRICS
 
 SHARED_METRICS = {
@@ -27,6 +28,7 @@ MATCH_METRICS = {
     "eval_wins": "In a game, the share that the latest weights won against evaluator.opponent.",
     "eval_draws": "The share that they drew.",
     "eval_losses": "The share that they lost.",
+    **PAIR_METRICS,
     "champion_wins": "The share that they won against the best weights before them.",
     "champion_draws": "The share that they drew.",
     "champion_losses": "The share that they lost.",
@@ -96,6 +98,8 @@ METRICS = SHARED_METRICS | {
     "broken_groups_total": "Groups that failed while they formed, or in a broadcast.",
     # Evaluator
     "evaluations_total": "Evaluations finished.",
-    "cut_episodes_total": "Evaluation episodes cut at the default limit, or by repeated crashes.",
+    "eval_steps_total": "Steps played in evaluations.",
+    "stalled_episodes_total": "Evaluation episodes that came to repeat themselves.",
+    "cut_episodes_total": "Evaluation episodes cut by the default limit, a stall or crashes.",
 }
-METRICS |= MATCH_METRICS | GRADIENT_METRICS
+METRICS |= CHOICE_METRICS | MATCH_METRICS | GRADIENT_METRICS
