@@ -8,7 +8,7 @@ from urllib.parse import quote
 import torch
 from torch import Tensor, nn
 
-from mullzero.data.records import Array
+from mullzero.data.frame_cache import CachedFrames, Frames
 from mullzero.models.arrays import to_tensor
 from mullzero.models.inputs import Inputs
 from mullzero.models.layers import Composite
@@ -19,7 +19,9 @@ Stacks = Tensor | Named
 """[B, *spec.input_shape], or if frames are records, each array's [B, S·depth, ...] by name."""
 
 
-def to_stacks(inputs: Array, device: torch.device) -> Stacks:
+def to_stacks(inputs: Frames, device: torch.device) -> Stacks:
+    if isinstance(inputs, CachedFrames):  # [B, S] of them
+        return each(lambda x: x.flatten(1, 2), inputs.tensors())
     if names := inputs.dtype.names:
         # Copied, since even the one row of a record has a stride that torch cannot take.
         return {name: to_tensor(inputs[name].copy(), device).flatten(1, 2) for name in names}

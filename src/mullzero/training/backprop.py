@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Array
 from mullzero.training.objective import Objective
 from mullzero.training.optimizer import FlatOptimizer
@@ -24,7 +25,7 @@ class Backprop:
         optimizer: FlatOptimizer,
         moments: Tensor,
         running: list[Tensor],
-        arrays: Mapping[str, Array],
+        arrays: Mapping[str, Frames],
     ) -> None:
         """`running` is what a forward pass may change in the network."""
         self._objective, self._optimizer, self._moments = objective, optimizer, moments
@@ -41,7 +42,7 @@ class Backprop:
         self._run = self._work if _has_foreign_code(objective.network) else self.routine
 
     def __call__(
-        self, arrays: Mapping[str, Array], generator: torch.Generator
+        self, arrays: Mapping[str, Frames], generator: torch.Generator
     ) -> tuple[Array, dict[str, float]]:
         """The priorities, and the metrics with the gradient's norm."""
         self.staging.upload(arrays)

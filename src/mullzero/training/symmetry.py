@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mullzero.data.frame_cache import CachedFrames, Frames
 from mullzero.data.records import Array, Targets
 from mullzero.spec import EnvSpec
 
@@ -21,12 +22,16 @@ class Symmetries:
     def __len__(self) -> int:
         return len(self._cells)
 
-    def apply(self, numbers: Array, frames: Array, targets: Targets) -> tuple[Array, Targets]:
+    def apply(self, numbers: Array, frames: Frames, targets: Targets) -> tuple[Frames, Targets]:
         """`numbers` [B] picks one for each sample, which serves its whole unroll."""
         assert targets.legal is not None
-        flat, actions = frames.reshape(*frames.shape[:2], -1), self._actions[numbers, None]
-        turned = np.take_along_axis(flat, self._cells[numbers, None], 2)
-        return turned.reshape(frames.shape), replace(
+        cells, actions = self._cells[numbers, None], self._actions[numbers, None]
+        if isinstance(frames, CachedFrames):
+            frames = replace(frames, cells=cells)
+        else:
+            flat = frames.reshape(*frames.shape[:2], -1)
+            frames = np.take_along_axis(flat, cells, 2).reshape(frames.shape)
+        return frames, replace(
             targets,
             action=self._images[numbers[:, None], targets.action],
             chosen=self._images[numbers[:, None], targets.chosen],

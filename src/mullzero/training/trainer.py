@@ -14,6 +14,7 @@ from mullzero.config import Config
 from mullzero.config.model import ModelConfig
 from mullzero.config.pacing import make_pace
 from mullzero.config.training import LossConfig, OptimizerConfig
+from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Array, Targets
 from mullzero.errors import DivergenceError
 from mullzero.models import build_network
@@ -137,7 +138,7 @@ class Trainer:
         """Whether `backward` now replays a recording, which on a GPU is a CUDA graph."""
         return self._backprop is not None and self._backprop.routine.is_recorded
 
-    def backward(self, frames: Array, targets: Targets, weight: Array) -> Assessment:
+    def backward(self, frames: Frames, targets: Targets, weight: Array) -> Assessment:
         """Compute the gradient for frames [B, S+K, *frame_shape] with importance weights [B]."""
         return self._backward(frames, targets, weight)[0]
 
@@ -146,7 +147,7 @@ class Trainer:
         return self._step(self._optimizer.gradient_norm().item())
 
     def update(
-        self, frames: Array, targets: Targets, weight: Array
+        self, frames: Frames, targets: Targets, weight: Array
     ) -> tuple[Assessment, dict[str, float]]:
         """What `backward` and `step` return, with one wait for the device in place of two."""
         assessment, norm = self._backward(frames, targets, weight)
@@ -220,7 +221,9 @@ class Trainer:
             "generator": self._generator.get_state(),
         }
 
-    def _backward(self, frames: Array, targets: Targets, weight: Array) -> tuple[Assessment, float]:
+    def _backward(
+        self, frames: Frames, targets: Targets, weight: Array
+    ) -> tuple[Assessment, float]:
         """Also returns the gradient's norm."""
         if self._symmetries:
             numbers = torch.randint(len(self._symmetries), weight.shape, generator=self._generator)
