@@ -7,6 +7,7 @@ from products import bare_products, clock, least_seconds
 from rig import filled_run, row
 
 from mullzero.config import Config, load_config
+from mullzero.data.frame_ids import Select
 from mullzero.data.layout import Layout
 from mullzero.data.records import Assignment
 from mullzero.data.versions import version_of
@@ -42,11 +43,12 @@ def batches(config: Config, replay: Replay) -> Callable[[], dict[str, float]]:
     reanalyzer = Reanalyzer(config, layout.spec, 0)
     reanalyzer.player.version = version_of(1, 0)
 
+    def over_the_wire(ticket: int, version: int, select: Select) -> Assignment:
+        encode(replay.assign(ticket, version, select), context := pb.Assignment())
+        return decode(pb.Assignment.FromString(context.SerializeToString()), Assignment, layout)
+
     def one_batch() -> dict[str, float]:
-        context, batch = pb.Assignment(), pb.Batch()
-        encode(replay.assign(0, reanalyzer.player.version), context)
-        received = pb.Assignment.FromString(context.SerializeToString())
-        result = reanalyzer.reanalyze(decode(received, Assignment, layout), 0)
+        result, batch = reanalyzer.draw(over_the_wire, 0)[0], pb.Batch()
         encode(result.batch, batch)
         batch.SerializeToString()
         if result.refresh is not None:

@@ -1,7 +1,7 @@
 """The one pool of credits that bounds the batches in flight, however many reanalyzers there are."""
 
 import heapq
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, KeysView
 from typing import Generic, TypeVar
 
 from mullzero.errors import InvalidMessageError
@@ -22,8 +22,8 @@ class Credits(Generic[Holder]):
         self._held: dict[Holder, dict[int, int]] = {}  # the version that each ticket demands
 
     @property
-    def holders(self) -> int:
-        return len(self._held)
+    def holders(self) -> KeysView[Holder]:
+        return self._held.keys()
 
     def join(self, holder: Holder) -> None:
         self._held[holder] = {}

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from mullzero.base.waiting import drain, first_of
-from mullzero.data.frames import unpack_frames
+from mullzero.data.frame_cache import FrameCache, Frames
 from mullzero.data.records import Array, Batch, Priorities
 from mullzero.data.versions import update_of
 from mullzero.data.weights import Weights, unpack_weights
@@ -34,6 +36,8 @@ class Stream:
     outbox: asyncio.Queue[FeedResponse] = field(default_factory=asyncio.Queue)
     model_updates: int | None = None
     """The updates behind the model that it was sent, until it answers that with a gradient."""
+    untold: list[Array] = field(default_factory=list)
+    """Ids of pictures that the learner holds, for its next credit to tell of."""
 
 
 class Intake(ABC, Generic[Cargo]):
@@ -50,11 +54,13 @@ class Intake(ABC, Generic[Cargo]):
     async def Feed(self, requests: AsyncIterator[FeedRequest], call: Call) -> None:
         await self._greet(stream := Stream())
         self._credits.join(stream)
-        if 2 * self._credits.holders > (size := self._worker.config.learner.credits):
+        if 2 * (holders := len(self._credits.holders)) > (
+            size := self._worker.config.learner.credits
+        ):
             log.warning(
                 "%d credits cannot keep %d reanalyzers busy. Raise learner.credits to twice that.",
                 size,
-                self._credits.holders,
+                holders,
             )
         try:
             self._grant()
@@ -74,7 +80,7 @@ class Intake(ABC, Generic[Cargo]):
             with self._meter.timing("paced_seconds_total" if paced else "starved_seconds_total"):
                 stream, ticket, version, cargo = await self._arrivals.get()
             staleness = self._learner.updates - update_of(version)
-            if priorities := await self._train(cargo, stream):
+            if priorities := await self._train(cargo, stream, ticket):
                 break
             self._credits.refund(ticket)
             self._grant()
@@ -94,31 +100,54 @@ class Intake(ABC, Generic[Cargo]):
     def _grant(self) -> None:
         version = self._version()
         for stream, ticket in self._credits.grant(self._updates_allowed, version):
-            stream.outbox.put_nowait(FeedResponse(ticket=ticket, version=version))
+            self._complete(credit := FeedResponse(ticket=ticket, version=version), stream)
+            stream.outbox.put_nowait(credit)
 
     async def _greet(self, stream: Stream) -> None:
         """Send what a new stream needs before its credits."""
+
+    def _complete(self, credit: FeedResponse, stream: Stream) -> None:
+        """Add what its answer needs to a credit."""
 
     @abstractmethod
     async def _unload(self, request: FeedRequest, stream: Stream) -> Cargo:
         """Read and check what a request brings."""
 
     @abstractmethod
-    async def _train(self, cargo: Cargo, stream: Stream) -> Priorities | None:
+    async def _train(self, cargo: Cargo, stream: Stream, ticket: int) -> Priorities | None:
         """Make an update of it, or else return None."""
 
 
-class BatchIntake(Intake[tuple[Batch, Array]]):
-    async def _unload(self, request: FeedRequest, stream: Stream) -> tuple[Batch, Array]:
+class BatchIntake(Intake[tuple[Batch, Frames]]):
+    """All streams share one cache of pictures."""
+
+    def __init__(self, worker: Worker, learner: Learner, version: Callable[[], int]) -> None:
+        super().__init__(worker, learner, version)
+        self._cache = FrameCache(worker.config, worker.spec, learner.device)
+
+    async def _greet(self, stream: Stream) -> None:
+        stream.untold.append(self._cache.held())
+
+    def _complete(self, credit: FeedResponse, stream: Stream) -> None:
+        if self._worker.spec.has_pictures:
+            credit.window.start, credit.window.stop = self._cache.promise(credit.ticket)
+            credit.held = b"".join(map(np.ndarray.tobytes, stream.untold))
+            stream.untold.clear()
+
+    async def _unload(self, request: FeedRequest, stream: Stream) -> tuple[Batch, Frames]:
         if not request.HasField("batch"):
             raise InvalidMessageError("This learner takes batches, and that is none.")
         batch = decode(request.batch, Batch, self._worker.layout)
-        unpack = partial(unpack_frames, batch.frames, spec := self._worker.spec)
-        # Images take long enough to stall the loop. Vectors take less than a change of thread.
-        return batch, await asyncio.to_thread(unpack) if spec.has_pictures else unpack()
+        unpack = await self._cache.admit_aside(request.ticket, batch.carried)
+        if len(kept := self._cache.kept(request.ticket, batch.carried)):
+            for other in self._credits.holders - {stream}:
+                other.untold.append(kept)
+        self._meter.record(self._cache.figures(batch.carried))
+        return batch, unpack(batch.frames)
 
-    async def _train(self, cargo: tuple[Batch, Array], stream: Stream) -> Priorities:
+    async def _train(self, cargo: tuple[Batch, Frames], stream: Stream, ticket: int) -> Priorities:
         priorities, figures = await self._worker.compute(partial(self._learner.update, *cargo))
+        self._cache.release(ticket)
         self._meter.record(figures)
         return priorities
 
@@ -157,7 +186,7 @@ class GradientIntake(Intake[Gradient]):
         stream.model_updates = None
         return Gradient(message.updates, findings, priorities)
 
-    async def _train(self, cargo: Gradient, stream: Stream) -> Priorities | None:
+    async def _train(self, cargo: Gradient, stream: Stream, ticket: int) -> Priorities | None:
         staleness = self._learner.updates - cargo.updates
         if is_fresh := staleness <= self._worker.config.learner.max_staleness:
             figures = await self._worker.compute(partial(self._learner.apply, cargo.findings))

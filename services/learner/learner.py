@@ -8,7 +8,8 @@ from mullzero.base.files import claim_folder
 from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.config.pacing import make_pace
-from mullzero.data.records import Array, Batch, Priorities
+from mullzero.data.frame_cache import Frames
+from mullzero.data.records import Batch, Priorities
 from mullzero.data.weights import Weights, first_not_finite, pack_weights
 from mullzero.errors import DivergenceError
 from mullzero.models.placement import choose_device
@@ -57,7 +58,7 @@ class Learner:
     def updates(self) -> int:
         return self.trainer.updates
 
-    def update(self, batch: Batch, observations: Array) -> tuple[Priorities, dict[str, float]]:
+    def update(self, batch: Batch, observations: Frames) -> tuple[Priorities, dict[str, float]]:
         """Train on a batch, whose frames `observations` holds unpacked. Also returns metrics."""
         if self._leader:
             assessment, figures = self._leader.backward(batch, observations), self.trainer.step()

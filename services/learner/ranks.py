@@ -9,14 +9,17 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from pydantic import BaseModel
 
 from mullzero.base.seeds import generator
 from mullzero.config import Config
-from mullzero.data.frames import unpack_frames
+from mullzero.data.frame_cache import FrameCache, Frames
+from mullzero.data.frame_ids import Recipient, Window
+from mullzero.data.frames import pack_frame
 from mullzero.data.layout import Layout
-from mullzero.data.records import Array, Batch
+from mullzero.data.records import Batch, Pictures
 from mullzero.data.weights import pack_weights, unpack_weights
 from mullzero.errors import DivergenceError, UsageError
 from mullzero.models.placement import choose_device
@@ -60,7 +63,9 @@ class Leader:
     def __init__(
         self, config: Config, spec: EnvSpec, trainer: Trainer, size: int, folder: Path
     ) -> None:
-        self._trainer, self._local = trainer, None
+        self._trainer, self._spec, self._local = trainer, spec, None
+        self._recipients = [Recipient(config) for _ in range(size)]
+        self._windows = [Window()] * size
         size_here = int(os.environ["LOCAL_WORLD_SIZE"]) if is_under_torchrun() else size
         _device(config, spec, size_here - 1)  # refuses a machine with too few GPUs
         if not is_under_torchrun():
@@ -74,13 +79,16 @@ class Leader:
         self._tell_all(briefing.model_dump_json().encode())
         self._tell_all(pack_weights(trainer.state()))
 
-    def backward(self, batch: Batch, observations: Array) -> Assessment:
+    def backward(self, batch: Batch, observations: Frames) -> Assessment:
         """Leaves the trainer of every rank ready to step, as if it had seen the whole batch."""
+        batch = replace(batch, carried=None)
         for rank in range(1, self._group.size):
-            encode(batch[self._shares[rank]], message := records_pb2.Batch())
+            encode(self._share_of(rank, batch, observations), message := records_pb2.Batch())
             self._group.send(message.SerializeToString(), rank)
         rows, size = self._shares[0], len(observations)
         whole = _backward(self._group, self._trainer, batch[rows], observations[rows], rows, size)
+        if self._spec.has_pictures:
+            self._windows = _trade_windows(self._group, Window())
         moved, self._group.bytes_moved = self._group.bytes_moved, 0
         return replace(whole, metrics=whole.metrics | {"rank_bytes_total": moved})
 
@@ -89,6 +97,17 @@ class Leader:
             self._tell_all(b"")
         if self._local:
             self._local.wait()
+
+    def _share_of(self, rank: int, batch: Batch, observations: Frames) -> Batch:
+        """With the pictures that the rank lacks, packed anew: this one keeps no packed copies."""
+        share = batch[rows := self._shares[rank]]
+        if not self._spec.has_pictures:
+            return share
+        ids = share.frames["id"]
+        lacking = self._recipients[rank].select(self._windows[rank], ids.ravel())
+        places = np.unravel_index(lacking, ids.shape)
+        packed = (pack_frame(frame, self._spec) for frame in np.asarray(observations[rows][places]))
+        return replace(share, carried=Pictures(id=ids[places], frame=np.fromiter(packed, object)))
 
     def _tell_all(self, data: bytes) -> None:
         for rank in range(1, self._group.size):
@@ -100,21 +119,33 @@ def follow(group: Group, local_rank: int) -> None:
     briefing = Briefing.model_validate_json(group.receive())
     config, spec = briefing.config, briefing.spec
     rng = generator(config.seed, "learner", group.rank)
-    trainer = Trainer.of_run(config, spec, _settle(briefing, local_rank), rng)
+    trainer = Trainer.of_run(config, spec, device := _settle(briefing, local_rank), rng)
+    cache = FrameCache(config, spec, device)
     # With a generator of its own, or every share would be augmented alike.
     trainer.restore(unpack_weights(group.receive()) | {"generator": trainer.state()["generator"]})
     rows = _share(config, group.rank, group.size)
     layout = Layout(config, spec, samples=rows.stop - rows.start)
     while data := group.receive():
         share = decode(records_pb2.Batch.FromString(data), Batch, layout)
-        observations = unpack_frames(share.frames, spec)
+        observations = cache.admit(0, share.carried)(share.frames)
         with suppress(DivergenceError):  # rank 0 meets the same, and ends the run
             _backward(group, trainer, share, observations, rows, config.learner.batch_size)
+            if spec.has_pictures:
+                cache.release(0)
+                _trade_windows(group, cache.promise(0))
             trainer.step()
 
 
+def _trade_windows(group: Group, own: Window) -> list[Window]:
+    """That of each rank's cache, for its next share."""
+    windows = torch.zeros(group.size, 2, dtype=torch.int64)
+    windows[group.rank] = torch.tensor(own)
+    group.add_up(windows)
+    return [Window(*window) for window in windows.tolist()]
+
+
 def _backward(
-    group: Group, trainer: Trainer, share: Batch, observations: Array, rows: slice, size: int
+    group: Group, trainer: Trainer, share: Batch, observations: Frames, rows: slice, size: int
 ) -> Assessment:
     """Every rank calls this with its `rows` of a batch of `size`, and gets the whole result."""
     fraction = len(observations) / size

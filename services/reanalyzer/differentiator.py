@@ -2,7 +2,7 @@
 
 from mullzero.base.seeds import generator
 from mullzero.config import Config
-from mullzero.data.frames import unpack_frames
+from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Batch, Priorities
 from mullzero.data.weights import pack_weights, unpack_weights
 from mullzero.models.placement import choose_device
@@ -16,16 +16,17 @@ class Differentiator:
     """Keeps no state: the learner sends its model anew for each batch."""
 
     def __init__(self, config: Config, spec: EnvSpec, number: int) -> None:
-        self._spec, batch = spec, config.learner.batch_size
+        batch = config.learner.batch_size
         device = choose_device(config.reanalyzer.device, spec, config.model, batch)
         rng = generator(config.seed, "gradients", number)
         self._trainer = Trainer.of_run(config, spec, device, rng)
 
-    def differentiate(self, batch: Batch, model: bytes, into: Gradient) -> dict[str, float]:
+    def differentiate(
+        self, batch: Batch, observations: Frames, model: bytes, into: Gradient
+    ) -> dict[str, float]:
         """Fill in the gradient of a batch at the learner's `model`. Returns metrics."""
         trainer = self._trainer
         trainer.load_model(unpack_weights(model))
-        observations = unpack_frames(batch.frames, self._spec)
         assessment = trainer.backward(observations, batch.targets, batch.weight)
         into.updates, into.findings = trainer.updates, pack_weights(trainer.findings())
         encode(Priorities(step_id=batch.step_id, priority=assessment.priorities), into.priorities)

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from mullzero.base.seeds import generator
 from mullzero.config import Config
-from mullzero.data.frames import unpack_frames
+from mullzero.data.frame_cache import FrameCache, Frames, Unpack
+from mullzero.data.frame_ids import Recipient, Select
 from mullzero.data.layout import judges_actions
-from mullzero.data.records import Array, Assignment, Batch, Refresh, Values
+from mullzero.data.records import Assignment, Batch, Refresh, Values
 from mullzero.planner.planner import Plan
 from mullzero.planner.player import Player
 from mullzero.planner.targets import build_targets
@@ -24,21 +26,27 @@ class Reanalysis:
 
 
 class Reanalyzer:
-    """Keeps no state but its weights, one version of which serves a whole batch."""
+    """Keeps only its weights, one version of which serves a whole batch, and a cache of frames."""
 
     def __init__(self, config: Config, spec: EnvSpec, number: int) -> None:
         self._config, self._spec = config, spec
         self._rng = generator(config.seed, "reanalyzer", number)
         self.player = Player(config, spec, config.reanalyzer)
+        self.cache = FrameCache(config, spec, self.player.device)
+        self._as_recipient, self._has_drawn = Recipient(config), False
         self._is_refresh_read = (
             config.reanalyzer.reuse or config.reanalyzer.ratio < 1 or judges_actions(config, spec)
         )
 
-    def reanalyze(self, drawn: Assignment, ticket: int) -> Reanalysis:
-        """The batch for update number `ticket`. `drawn` must be meant for the weights in use."""
+    def reanalyze(self, drawn: Assignment, ticket: int, unpack: Unpack) -> Reanalysis:
+        """The batch for update number `ticket`. `drawn` must be meant for the weights in use.
+
+        The batch carries no pictures yet. `unpack` is what the cache gave for `drawn.carried`.
+        """
         config, player, searched = self._config, self.player, len(drawn.legal)
         stacks = np.concatenate([drawn.frames.ravel(), drawn.later_frames]).take(drawn.stack)
-        inputs = unpack_frames(stacks, self._spec).reshape(-1, *self._spec.input_shape)
+        if isinstance(inputs := unpack(stacks), np.ndarray):
+            inputs = inputs.reshape(-1, *self._spec.input_shape)
         plan = player.plan(inputs[:searched], drawn.legal, self._rng)
         fresh, values = player.records(plan)
         value = np.concatenate([values.value, player.values(inputs[searched:], self._rng)])
@@ -61,15 +69,22 @@ class Reanalyzer:
                 step_id=drawn.step_id, weight=drawn.weight, frames=drawn.frames, targets=targets
             ),
             refresh=refresh if self._is_refresh_read and len(value) else None,
-            figures=self._figures(int(drawn.wanted), plan),
+            figures=self._figures(int(drawn.wanted), plan) | self.cache.figures(drawn.carried),
         )
 
     def draw(
-        self, assign: Callable[[int, int], Assignment], ticket: int
-    ) -> tuple[Reanalysis, Array]:
-        """Reanalyze for a replay and a learner in this process."""
-        drawn = assign(ticket, self.player.version)
-        return self.reanalyze(drawn, ticket), unpack_frames(drawn.frames, self._spec)
+        self, assign: Callable[[int, int, Select], Assignment], ticket: int
+    ) -> tuple[Reanalysis, Frames]:
+        """Reanalyze for a replay and a learner in this process, which then share one cache.
+
+        The batch's observations serve until the next call.
+        """
+        if self._has_drawn:
+            self.cache.release(0)
+        select, self._has_drawn = partial(self._as_recipient.select, self.cache.promise(0)), True
+        drawn = assign(ticket, self.player.version, select)
+        unpack = self.cache.admit(0, drawn.carried)
+        return self.reanalyze(drawn, ticket, unpack), unpack(drawn.frames)
 
     def _figures(self, wanted: int, plan: Plan) -> dict[str, float]:
         count, likeliest = len(plan.policy), plan.policy.argmax(axis=1)

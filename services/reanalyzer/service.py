@@ -2,10 +2,15 @@
 
 import asyncio
 from collections import deque
+from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from mullzero.base.waiting import drain, first_of
-from mullzero.data.records import Assignment, Batch
+from mullzero.data.frame_cache import Unpack
+from mullzero.data.frame_ids import Recipient, Window
+from mullzero.data.records import Assignment, Batch, Pictures
 from mullzero.data.weights import Published
 from mullzero.rpc.channels import Peer
 from mullzero.rpc.codec import decode, encode
@@ -15,7 +20,7 @@ from mullzero.v1 import param_server_pb2 as run_pb
 from mullzero.v1.learner_pb2 import FeedRequest, FeedResponse
 from mullzero.v1.learner_pb2_grpc import LearnerServiceStub
 from mullzero.v1.records_pb2 import Refresh
-from mullzero.v1.replay_pb2 import Claim, SampleRequest, SampleResponse
+from mullzero.v1.replay_pb2 import Claim, SampleRequest
 from mullzero.v1.replay_pb2_grpc import ReplayServiceStub
 
 from .differentiator import Differentiator
@@ -25,8 +30,19 @@ _CONTEXTS_HELD = 2
 """One being computed and one fetched. Any fetched sooner would miss the searches in between."""
 
 
+@dataclass(frozen=True)
+class Job:
+    """A batch that is ready to be computed."""
+
+    ticket: int
+    weights: Published
+    drawn: Assignment
+    unpack: Unpack
+    forwarded: Pictures | None  # those that the learner lacks
+
+
 class ReanalyzerService(Service):
-    """Fetches, computes and sends at the same time, against the learner's credits."""
+    """Fetches, uploads, computes and sends at the same time, against the learner's credits."""
 
     role = "reanalyzer"
     leaves_at = run_pb.PHASE_FINAL_EVALUATION
@@ -54,9 +70,11 @@ class ReanalyzerService(Service):
         feed = LearnerServiceStub(learner.channel).Feed(metadata=learner.metadata)
         tickets: asyncio.Queue[FeedResponse] = asyncio.Queue()
         models: asyncio.Queue[bytes] = asyncio.Queue()
-        answers: asyncio.Queue[SampleResponse] = asyncio.Queue()
+        jobs: asyncio.Queue[Job] = asyncio.Queue()
         to_learner: asyncio.Queue[FeedRequest] = asyncio.Queue()
-        promised: dict[int, Published] = {}  # the weights that each ticket was claimed for
+        claimed: dict[int, tuple[Published, Window]] = {}  # with the learner's window, by ticket
+        cache, learners_cache = self._reanalyzer.cache, Recipient(self.worker.config)
+        cache.release_all()
         refreshes: deque[Refresh] = deque()
         room = asyncio.Semaphore(_CONTEXTS_HELD)
 
@@ -65,50 +83,60 @@ class ReanalyzerService(Service):
                 if model := response.model:
                     models.put_nowait(model)
                 else:
+                    learners_cache.note(np.frombuffer(response.held, np.int64))
                     tickets.put_nowait(response)
 
         async def claim(offer: FeedResponse) -> None:
             await room.acquire()
             weights = await self._weights.wait_for(lambda version: version >= offer.version)
-            promised[offer.ticket] = weights
+            claimed[offer.ticket] = (
+                weights,
+                (theirs := Window(offer.window.start, offer.window.stop)),
+            )
             while len(refreshes) > 1:
                 await sample.write(SampleRequest(refresh=refreshes.popleft()))
             refresh = refreshes.pop() if refreshes else None
             wish = Claim(ticket=offer.ticket, version=weights.version, refresh=refresh)
+            if self.worker.spec.has_pictures:
+                # Packed pictures are passed on and not kept, so it asks for what either lacks.
+                own = cache.promise(offer.ticket)
+                wish.window.start, wish.window.stop = (
+                    own if self._differentiator else own.overlap(theirs)
+                )
             await sample.write(SampleRequest(claim=wish))
 
         async def receive() -> None:
             async for response in sample:
-                answers.put_nowait(response)
+                weights, theirs = claimed.pop(response.ticket)
+                drawn = decode(response.assignment, Assignment, self.worker.layout)
+                unpack = await cache.admit_aside(response.ticket, carried := drawn.carried)
+                forwarded = carried and carried.take(learners_cache.select(theirs, carried.id))
+                jobs.put_nowait(Job(response.ticket, weights, drawn, unpack, forwarded))
 
-        async def work(answer: SampleResponse) -> None:
-            weights = promised.pop(answer.ticket)
-            request = FeedRequest(ticket=answer.ticket, version=weights.version)
-            reanalyze = partial(self._reanalyze, answer, weights, request)
-            batch, refresh = await self.worker.compute(reanalyze)
+        async def work(job: Job) -> None:
+            request = FeedRequest(ticket=job.ticket, version=job.weights.version)
+            batch, refresh = await self.worker.compute(partial(self._reanalyze, job, request))
             if refresh is not None:
                 refreshes.append(refresh)
             if self._differentiator:
                 # The learner has answered the last gradient while this batch was being made.
-                model, gradient = await models.get(), request.gradient
-                differentiate = partial(self._differentiator.differentiate, batch, model, gradient)
+                given = batch, job.unpack(batch.frames), await models.get(), request.gradient
+                differentiate = partial(self._differentiator.differentiate, *given)
                 self.worker.meter.record(await self.worker.compute(differentiate))
+            cache.release(job.ticket)
             to_learner.put_nowait(request)
             room.release()
 
-        stages = drain(tickets, claim), drain(answers, work), drain(to_learner, feed.write)
+        stages = drain(tickets, claim), drain(jobs, work), drain(to_learner, feed.write)
         await first_of(listen(), receive(), *stages)
 
-    def _reanalyze(
-        self, answer: SampleResponse, weights: Published, request: FeedRequest
-    ) -> tuple[Batch, Refresh | None]:
+    def _reanalyze(self, job: Job, request: FeedRequest) -> tuple[Batch, Refresh | None]:
         """Put the batch in `request`, unless its gradient is to go there."""
-        self._reanalyzer.player.use(weights)
-        drawn = decode(answer.assignment, Assignment, self.worker.layout)
-        result = self._reanalyzer.reanalyze(drawn, answer.ticket)
+        self._reanalyzer.player.use(job.weights)
+        result = self._reanalyzer.reanalyze(job.drawn, job.ticket, job.unpack)
         self.worker.meter.record(result.figures)
         if not self._differentiator:
-            encode(result.batch, request.batch)
+            encode(replace(result.batch, carried=job.forwarded), request.batch)
         if result.refresh is None:
             return result.batch, None
         encode(result.refresh, refresh := Refresh())

@@ -7,8 +7,9 @@ import numpy as np
 from mullzero.base.compiled import kernel
 from mullzero.config import Config
 from mullzero.data.aging import td_steps
+from mullzero.data.frame_ids import Select, select_all
 from mullzero.data.layout import Layout, judges_actions
-from mullzero.data.records import Array, Assignment, Context
+from mullzero.data.records import Array, Assignment, Context, Pictures
 from mullzero.data.versions import ABSENT
 
 from .ring import StepRing
@@ -28,6 +29,7 @@ class Contexts:
     def __init__(self, config: Config, layout: Layout, ring: StepRing, rewards: Array) -> None:
         self._rewards = rewards  # by slot, before the scale
         self._config, self._ring, self._bootstraps = config, ring, layout.bootstraps
+        self._has_pictures = layout.spec.has_pictures
         self._judges = judges_actions(config, layout.spec)
         self._listed = np.zeros(2 * ring.capacity, np.int32)  # the kernels' scratch, by place
 
@@ -45,8 +47,8 @@ class Contexts:
             searches=ring.steps.searches.take(unrolled),
         )
 
-    def lean(self, draw: Draw, version: int) -> Assignment:
-        """For one that will use the weights of `version`."""
+    def lean(self, draw: Draw, version: int, select: Select = select_all) -> Assignment:
+        """For one that will use the weights of `version`, and lacks the selected pictures."""
         ring, targets, reanalyzer = self._ring, self._config.targets, self._config.reanalyzer
         path, frames, common = self._look_ahead(draw, targets.unroll_steps)
         age, length, terminated = common["age"], common["length"], common["terminated"]
@@ -68,8 +70,9 @@ class Contexts:
         return Assignment(
             **common,
             step_id=draw.ids,
-            frames=ring.frames.take(frames),
-            later_frames=ring.frames.take(later),
+            frames=ring.shown(frames),
+            later_frames=ring.shown(later),
+            carried=self._carried(np.append(frames, later), select) if self._has_pictures else None,
             position=ring.positions(stale[:count, 0]),
             stack=stacks,
             legal=ring.steps.legal.take(stale[:searched, 0] >> 1, axis=0),
@@ -79,6 +82,10 @@ class Contexts:
             value_at=value_at,
             wanted=np.array(wanted),
         )
+
+    def _carried(self, places: Array, select: Select) -> Pictures:
+        lacking = select(ids := self._ring.shown(places)["id"])
+        return Pictures(id=ids[lacking], frame=self._ring.frames.take(places[lacking]))
 
     def _look_ahead(self, draw: Draw, later: int) -> tuple[Array, Array, dict[str, Array]]:
         """Places [B, L+1], numbers of frames [B, S + later], and the fields of `Samples`."""

@@ -12,6 +12,7 @@ from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.config.pacing import Progress, make_pace
 from mullzero.data.actions import padding_actions
+from mullzero.data.frame_ids import Select, select_all
 from mullzero.data.frames import unpack_frames
 from mullzero.data.layout import Layout
 from mullzero.data.records import (
@@ -181,9 +182,9 @@ class Replay:
         sweep = self._pace.sweep(ticket)
         return bool(sweep and self.env_steps < sweep.steps.stop)
 
-    def assign(self, ticket: int, version: int) -> Assignment:
+    def assign(self, ticket: int, version: int, select: Select = select_all) -> Assignment:
         """What the weights of `version` need to make the batch for update number `ticket`."""
-        return self._contexts.lean(self._draw(ticket), version)
+        return self._contexts.lean(self._draw(ticket), version, select)
 
     def sample(self, ticket: int) -> Context:
         """The same for any weights."""

@@ -1,6 +1,7 @@
 """The steps in memory: a ring in order of arrival, in which each step links to its successor."""
 
 import itertools
+import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from mullzero.base.compiled import kernel
+from mullzero.data.frames import shown_dtype
 from mullzero.data.layout import Layout
 from mullzero.data.records import Array, Chunk, Refresh, Searches, Steps, Values
 from mullzero.data.versions import ABSENT, SELF_PLAY
@@ -53,6 +55,10 @@ class StepRing:
 
         Any step may be such a one, but the system gives no memory to what stays untouched.
         """
+        self._ids = np.zeros(2 * capacity * layout.spec.has_pictures, np.int64)  # of `frames`
+        self._shown_dtype = shown_dtype(layout.spec)
+        # Workers' caches outlive replay, and a step's id may not: it can be lost with a disk.
+        self._next_frame_id = time.time_ns()
         self._untouched = itertools.count(capacity), itertools.count(2 * capacity, size)
         self._vacated = list[int](), list[int]()
         self.steps = replace(blank, next_frame=self.frames[:capacity])
@@ -74,6 +80,10 @@ class StepRing:
     def stacks(self, slots: Array) -> Array:
         """[N, S]: where in `frames` those are that each step saw."""
         return _stacks(self._previous, slots, self._stack_size)
+
+    def shown(self, places: Array) -> Array:
+        """What stands in a message for each of these `frames`."""
+        return (self._ids if len(self._ids) else self.frames).take(places).view(self._shown_dtype)
 
     def check(self, chunk: Chunk, episodes: dict[int, Episode]) -> None:
         """Raise unless `add` can take this chunk."""
@@ -98,6 +108,8 @@ class StepRing:
         heads = self._evict(len(self) + len(ids) - self.capacity)
         self.next_id += len(ids)
         self.steps[slots] = chunk.steps
+        if len(self._ids):
+            self._ids[slots] = self._new_frame_ids(len(slots))
         searched = chunk.steps.searches.version != ABSENT
         self.steps.searches.version[slots] = np.where(searched, SELF_PLAY, ABSENT)
         self.values.version.reshape(-1, 2)[slots] = ABSENT
@@ -146,19 +158,24 @@ class StepRing:
         self.first_id += count
         self.frame_bytes -= sum(map(len, self.frames[slots].tolist()))
         heads = successors[successors >= self.first_id]
-        stacks = self.frames[self.stacks(heads % self.capacity)].tolist()
+        places = self.stacks(heads % self.capacity)
+        stacks = self.frames[places].tolist()
+        ids = self._ids[places] if len(self._ids) else [None] * len(heads)
         for link in self._previous[slots].tolist():
             if link >= self.capacity:
                 is_whole = link >= 2 * self.capacity
                 end = link + (self._stack_size if is_whole else 1)
                 self.frames[link:end] = np.zeros(1, self.frames.dtype)
                 self._vacated[is_whole].append(link)
-        for head, stack in zip(heads.tolist(), stacks, strict=True):
-            self._previous[head % self.capacity] = self._open(stack)
+        for head, stack, stack_ids in zip(heads.tolist(), stacks, ids, strict=True):
+            self._previous[head % self.capacity] = self._open(stack, stack_ids)
         return list(heads)
 
-    def _open(self, stack: Sequence[bytes]) -> int:
-        """Keep the frames that the oldest step of an episode saw, and say where they start."""
+    def _open(self, stack: Sequence[bytes], ids: Array | None = None) -> int:
+        """Keep the frames that the oldest step of an episode saw, and say where they start.
+
+        Pictures that were stored before keep their `ids`.
+        """
         is_whole = len(set(stack)) > 1
         vacated, kept = self._vacated[is_whole], stack if is_whole else stack[:1]
         start = vacated.pop() if vacated else next(self._untouched[is_whole])
@@ -166,8 +183,17 @@ class StepRing:
             room = max(start - 2 * self.capacity, _STACKS_AT_FIRST * self._stack_size)
             self.frames = np.concatenate([self.frames, np.zeros(room, self.frames.dtype)])
             self.steps = replace(self.steps, next_frame=self.frames[: self.capacity])
-        self.frames[start : start + len(kept)] = kept
+        place = slice(start, start + len(kept))
+        self.frames[place] = kept
+        if len(self._ids):
+            if len(self._ids) < len(self.frames):
+                self._ids = np.pad(self._ids, (0, len(self.frames) - len(self._ids)))
+            self._ids[place] = self._new_frame_ids(len(kept)) if ids is None else ids[: len(kept)]
         return start
+
+    def _new_frame_ids(self, count: int) -> Array:
+        self._next_frame_id += count
+        return np.arange(self._next_frame_id - count, self._next_frame_id)
 
 
 @kernel

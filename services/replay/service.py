@@ -9,6 +9,7 @@ from typing import TypeVar
 from google.protobuf.message import Message
 
 from mullzero.base.waiting import Changes, first_of
+from mullzero.data.frame_ids import Recipient, Window
 from mullzero.data.records import Chunk, Lease, Priorities, Refresh
 from mullzero.data.versions import epoch_of
 from mullzero.errors import InvalidMessageError
@@ -83,6 +84,7 @@ class ReplayService(Service):
         return pb.AppendResponse()
 
     async def Sample(self, requests: AsyncIterator[pb.SampleRequest], call: Call) -> None:
+        reanalyzer = Recipient(self.worker.config)
         async for request in requests:
             if request.WhichOneof("request") in ("refresh", None):
                 await self._do(partial(self._refresh, request.refresh), self._large_batches)
@@ -90,7 +92,8 @@ class ReplayService(Service):
             if not self._replay.can_sample:
                 await self._changes.until(lambda: self._replay.can_sample)
             await self._until_played(request.ticket or request.claim.ticket)
-            await call.write(await self._do(partial(self._answer, request), self._large_batches))
+            answer = partial(self._answer, request, reanalyzer)
+            await call.write(await self._do(answer, self._large_batches))
 
     async def Train(self, requests: AsyncIterator[pb.TrainRequest], call: Call) -> None:
         if (first := await anext(requests, None)) is not None:
@@ -118,7 +121,7 @@ class ReplayService(Service):
     def _refresh(self, message: Message) -> None:
         self._replay.refresh(decode(message, Refresh, self._layout))
 
-    def _answer(self, request: pb.SampleRequest) -> pb.SampleResponse:
+    def _answer(self, request: pb.SampleRequest, reanalyzer: Recipient) -> pb.SampleResponse:
         if request.HasField("ticket"):
             response = pb.SampleResponse(ticket=request.ticket)
             encode(self._replay.sample(request.ticket), response.context)
@@ -126,7 +129,8 @@ class ReplayService(Service):
             if (claim := request.claim).HasField("refresh"):
                 self._refresh(claim.refresh)
             response = pb.SampleResponse(ticket=claim.ticket)
-            encode(self._replay.assign(claim.ticket, claim.version), response.assignment)
+            select = partial(reanalyzer.select, Window(claim.window.start, claim.window.stop))
+            encode(self._replay.assign(claim.ticket, claim.version, select), response.assignment)
         self._meter.record({"contexts_total": 1})
         return response
 

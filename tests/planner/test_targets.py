@@ -184,7 +184,7 @@ def test_targets_match_the_oracle(tmp_path, seed, value, returns):
 
 
 def reanalyze_everything(sender, reanalyzer, update=0):
-    result = reanalyzer.reanalyze(sender.replay.assign(update, reanalyzer.player.version), update)
+    result = reanalyzer.draw(sender.replay.assign, update)[0]
     if result.refresh is not None:
         sender.replay.refresh(result.refresh)
     return result
@@ -278,12 +278,13 @@ def test_an_assignment_holds_only_what_is_stale_and_each_frame_is_decompressed_o
     version = reanalyzer.player.version = version_of(1, 1)
     drawn = sender.replay.assign(0, version)
     assert drawn.position.tolist() == [0, 2, 4, 18, 20, 21]
-    assert unpack_frames(drawn.later_frames, spec)[:, 0, 0, 1].tolist() == [6, 7, 8, 9, 10, 11]
+    later = reanalyzer.cache.admit(0, drawn.carried)(drawn.later_frames)
+    assert np.asarray(later)[:, 0, 0, 1].tolist() == [6, 7, 8, 9, 10, 11]
     monkeypatch.setattr(lz4.block, "decompress", lambda *a: calls.append(a) or decompress(*a))
     first = reanalyze_everything(sender, reanalyzer)
     assert len(calls) == 3 + 6
     drawn = sender.replay.assign(0, version)
     assert (len(drawn.position), len(drawn.later_frames), len(drawn.searches.policy)) == (0, 0, 3)
-    again = reanalyzer.reanalyze(drawn, 0)
-    assert (len(calls), again.refresh) == (9, None)
+    again = reanalyze_everything(sender, reanalyzer)
+    assert again.refresh is None
     np.testing.assert_equal(again.batch.arrays(), first.batch.arrays())

@@ -48,7 +48,9 @@ class Case:
         shape = [length if isinstance(axis, str) else axis for axis in column.shape]
         if column.holds_frames:
             frames = [rng.bytes(column.dtype.itemsize) for _ in range(np.prod(shape))]
-            return np.array(frames, column.dtype).reshape(shape)
+            if column.dtype.hasobject:
+                return np.array(frames, object).reshape(shape)
+            return np.frombuffer(b"".join(frames), column.dtype).reshape(shape)
         if column.dtype == bool:
             return rng.random(shape) < 0.5
         low, high = column.within or (-99, 99)

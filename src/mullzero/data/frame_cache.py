@@ -27,7 +27,7 @@ _HEADROOM = 16
 
 @dataclass(frozen=True)
 class CachedFrames:
-    """Indexes like an array of frames, and copies none until `tensor` is called."""
+    """Indexes like an array of frames, and copies none until `tensors` is called."""
 
     spec: EnvSpec
     cached: Tensor  # uint8 [R, bytes]

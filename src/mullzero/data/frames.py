@@ -26,6 +26,11 @@ def packed_dtype(spec: EnvSpec) -> np.dtype[Any]:
     return np.dtype(object if spec.has_pictures else f"V{frame_bytes(spec)}")
 
 
+def shown_dtype(spec: EnvSpec) -> np.dtype[Any]:
+    """What stands for a frame in an assignment or a batch: a picture's id, or a vector itself."""
+    return np.dtype([("id", "<i8")]) if spec.has_pictures else packed_dtype(spec)
+
+
 def unpack_frames(frames: Array, spec: EnvSpec) -> Array:
     """Turn an array of packed frames [...] into observations [..., *frame_shape]."""
     joined = _joined(frames, spec) if frames.dtype.hasobject else bytearray(frames.tobytes())
@@ -58,13 +63,11 @@ def _joined(frames: Array, spec: EnvSpec) -> bytearray:
     size = frame_bytes(spec)
     pieces = frames.ravel().tolist()
     if spec.has_pictures:
-        distinct = {id(piece): piece for piece in pieces}  # stacks share their frames
         try:
             # The block states no size of its own, so it can never inflate beyond a frame's.
-            raw = {key: lz4.block.decompress(block, size) for key, block in distinct.items()}
+            pieces = [lz4.block.decompress(block, size) for block in pieces]
         except lz4.block.LZ4BlockError as error:
             raise InvalidMessageError(f"A frame is no LZ4 block of {size} bytes.") from error
-        pieces = [raw[id(piece)] for piece in pieces]
     if set(map(len, pieces)) - {size}:
         raise InvalidMessageError(f"A frame does not hold {size} bytes.")
     return bytearray().join(pieces)

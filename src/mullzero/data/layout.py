@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from mullzero.config import Config
-from mullzero.data.frames import packed_dtype
+from mullzero.data.frames import packed_dtype, shown_dtype
 from mullzero.data.records import Array, Record
 from mullzero.spec import EnvSpec
 
@@ -63,7 +63,11 @@ class Layout:
             "A": spec.action_size if spec.takes_masks else self.policy_width,
             "D": spec.action_size if spec.continuous else 0,
         }
-        self._has = {"in_games": spec.is_game, "if_judged": judges_actions(config, spec)}
+        self._has = {
+            "in_games": spec.is_game,
+            "if_judged": judges_actions(config, spec),
+            "with_pictures": spec.has_pictures,
+        }
         self._columns: dict[type, list[Column]] = {}
 
     def columns(self, record: type[Record]) -> list[Column]:
@@ -93,6 +97,8 @@ class Layout:
                 continue
             if kind == "frame":
                 kind = packed_dtype(self.spec)
+            elif kind == "shown":
+                kind = shown_dtype(self.spec)
             elif kind == "action" and self.spec.continuous:
                 kind, shape, within = "float32", (*shape, self.spec.action_size), (-1, 1)
             elif kind == "action":
@@ -105,10 +111,12 @@ def assemble(
     record: type[R], array_at: Callable[[tuple[str, ...]], Array | None], path: tuple[str, ...] = ()
 ) -> R:
     """Build a record from its arrays, which `array_at` finds by their paths."""
-    parts = {
-        name: assemble(kind, array_at, inner) if kind else array_at(inner)
-        for name, kind, inner in _parts(cast(Any, record), path)
-    }
+    parts: dict[str, Any] = {}
+    for name, kind, inner in _parts(cast(Any, record), path):
+        if not kind:
+            parts[name] = array_at(inner)
+        elif vars(nested := assemble(kind, array_at, inner)):  # or it is optional, and absent
+            parts[name] = nested
     return record(**parts)
 
 

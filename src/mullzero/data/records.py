@@ -9,6 +9,7 @@ Every field declares its type and shape, and the wire format is checked against 
     D dimensions of a continuous action; 0 if actions are discrete
 
 An "action" is one int64, or D float32s in [-1, 1]. A "frame" is the `bytes` of one observation.
+A frame is "shown" as itself if it holds no picture, and otherwise by its id: see `frame_ids`.
 A "turn" says who moves after a step: 1 the same player, -1 the other, and 0 nobody.
 """
 
@@ -30,13 +31,13 @@ _TURN = (-1, 1)
 
 
 def shaped(kind: str | type, shape: str = "", within: tuple[float, float] | None = None) -> Any:
-    """Declare a field: a dtype's name, "action", "frame" or a record; its axes; its range."""
+    """Declare a field: a dtype's name, a kind named above or a record; its axes; its range."""
     return field(metadata={"kind": kind, "shape": shape.split(), "within": within})
 
 
 def optional(
-    only: Literal["in_games", "if_judged"],
-    kind: str,
+    only: Literal["in_games", "if_judged", "with_pictures"],
+    kind: str | type,
     shape: str = "",
     within: tuple[float, float] | None = None,
 ) -> Any:
@@ -173,8 +174,9 @@ class Assignment(Samples):
     """
 
     step_id: Array = shaped("int64", "B", _UNSIGNED)
-    frames: Array = shaped("frame", "B S+K")
-    later_frames: Array = shaped("frame", "F")
+    frames: Array = shaped("shown", "B S+K")
+    later_frames: Array = shaped("shown", "F")
+    carried: Pictures | None = optional("with_pictures", Pictures, "C")
     position: Array = shaped("int64", "M", _UNSIGNED)
     stack: Array = shaped("int32", "M S", _UNSIGNED)  # into `frames` flattened, then the later ones
     legal: Array = shaped("bool", "N A")
@@ -221,8 +223,9 @@ class Batch(Record):
 
     step_id: Array = shaped("int64", "B", _UNSIGNED)
     weight: Array = shaped("float32", "B", _UNIT)
-    frames: Array = shaped("frame", "B S+K")
+    frames: Array = shaped("shown", "B S+K")
     targets: Targets = shaped(Targets)
+    carried: Pictures | None = optional("with_pictures", Pictures, "C")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -97,6 +97,8 @@ class FeedResponse(_message.Message):
     TICKET_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    WINDOW_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
     ticket: _builtins.int
     """The number of the update that it is meant for, from 0."""
     version: _builtins.int
@@ -105,16 +107,28 @@ class FeedResponse(_message.Message):
     """If not empty, this is no credit. A safetensors file of all that a backward pass reads, and of
     the `updates` behind it.
     """
+    held: _builtins.bytes
+    """The ids of the pictures that others have brought since this stream's last credit, or with its
+    first, of all that the learner holds. Little-endian int64s.
+    """
+    @_builtins.property
+    def window(self) -> _records_pb2.Window:
+        """For the batch that answers this credit. One that shows a picture which it should have carried
+        ends the stream with INVALID_ARGUMENT.
+        """
+
     def __init__(
         self,
         *,
         ticket: _builtins.int = ...,
         version: _builtins.int = ...,
         model: _builtins.bytes = ...,
+        window: _records_pb2.Window | None = ...,
+        held: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "ticket", b"ticket", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "model", b"model", "ticket", b"ticket", "version", b"version", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

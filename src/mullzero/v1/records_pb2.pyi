@@ -7,7 +7,8 @@ not finite, gets INVALID_ARGUMENT and changes nothing.
 
 A weights version is one int64: the learner's epoch times 2^40, plus the number of updates.
 A frame is one observation: the arrays of the run's spec, end to end. If one of them is a picture,
-those bytes are an LZ4 block.
+those bytes are an LZ4 block. Assignments and batches show such a frame by its id, a little-endian
+int64, and carry its bytes only if the receiver lacks them. Other frames they show as they are.
 """
 
 from collections import abc as _abc
@@ -81,6 +82,61 @@ class Frames(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Frames: _TypeAlias = Frames  # noqa: Y015
+
+@_typing.final
+class Pictures(_message.Message):
+    """Frames with pictures that the receiver lacks, by rising id. Later pictures have greater ids, and
+    no id stands for two, even after replay has restarted.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    FRAME_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def id(self) -> Global___Tensor: ...
+    @_builtins.property
+    def frame(self) -> Global___Frames: ...
+    def __init__(
+        self,
+        *,
+        id: Global___Tensor | None = ...,
+        frame: Global___Frames | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "id", b"id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pictures: _TypeAlias = Pictures  # noqa: Y015
+
+@_typing.final
+class Window(_message.Message):
+    """A receiver's promise, made with a ticket: of the pictures that this stream has carried within an
+    earlier window or that the receiver has said it holds, those in this one need not travel again.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    STOP_FIELD_NUMBER: _builtins.int
+    start: _builtins.int
+    """The first id, and the one after the last."""
+    stop: _builtins.int
+    def __init__(
+        self,
+        *,
+        start: _builtins.int = ...,
+        stop: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["start", b"start", "stop", b"stop"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Window: _TypeAlias = Window  # noqa: Y015
 
 @_typing.final
 class Searches(_message.Message):
@@ -354,6 +410,7 @@ class Assignment(_message.Message):
     TURN_FIELD_NUMBER: _builtins.int
     APPROVAL_FIELD_NUMBER: _builtins.int
     NEXT_LEGAL_FIELD_NUMBER: _builtins.int
+    CARRIED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def weight(self) -> Global___Tensor: ...
     @_builtins.property
@@ -410,6 +467,8 @@ class Assignment(_message.Message):
     def approval(self) -> Global___Tensor: ...
     @_builtins.property
     def next_legal(self) -> Global___Tensor: ...
+    @_builtins.property
+    def carried(self) -> Global___Pictures: ...
     def __init__(
         self,
         *,
@@ -433,10 +492,11 @@ class Assignment(_message.Message):
         turn: Global___Tensor | None = ...,
         approval: Global___Tensor | None = ...,
         next_legal: Global___Tensor | None = ...,
+        carried: Global___Pictures | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "approval", b"approval", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "step_id", b"step_id", "terminated", b"terminated", "turn", b"turn", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "approval", b"approval", "carried", b"carried", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "step_id", b"step_id", "terminated", b"terminated", "turn", b"turn", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "approval", b"approval", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "step_id", b"step_id", "terminated", b"terminated", "turn", b"turn", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "approval", b"approval", "carried", b"carried", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "step_id", b"step_id", "terminated", b"terminated", "turn", b"turn", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -554,6 +614,7 @@ class Batch(_message.Message):
     WEIGHT_FIELD_NUMBER: _builtins.int
     FRAMES_FIELD_NUMBER: _builtins.int
     TARGETS_FIELD_NUMBER: _builtins.int
+    CARRIED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def step_id(self) -> Global___Tensor: ...
     @_builtins.property
@@ -562,6 +623,10 @@ class Batch(_message.Message):
     def frames(self) -> Global___Frames: ...
     @_builtins.property
     def targets(self) -> Global___Targets: ...
+    @_builtins.property
+    def carried(self) -> Global___Pictures:
+        """It may hold pictures that only later batches show."""
+
     def __init__(
         self,
         *,
@@ -569,10 +634,11 @@ class Batch(_message.Message):
         weight: Global___Tensor | None = ...,
         frames: Global___Frames | None = ...,
         targets: Global___Targets | None = ...,
+        carried: Global___Pictures | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames", "step_id", b"step_id", "targets", b"targets", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["carried", b"carried", "frames", b"frames", "step_id", b"step_id", "targets", b"targets", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames", "step_id", b"step_id", "targets", b"targets", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["carried", b"carried", "frames", b"frames", "step_id", b"step_id", "targets", b"targets", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -187,11 +187,16 @@ class Claim(_message.Message):
     TICKET_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     REFRESH_FIELD_NUMBER: _builtins.int
+    WINDOW_FIELD_NUMBER: _builtins.int
     ticket: _builtins.int
     version: _builtins.int
     @_builtins.property
     def refresh(self) -> _records_pb2.Refresh:
         """Taken in first. It saves a message."""
+
+    @_builtins.property
+    def window(self) -> _records_pb2.Window:
+        """With none, the assignment carries every picture that it shows."""
 
     def __init__(
         self,
@@ -199,10 +204,11 @@ class Claim(_message.Message):
         ticket: _builtins.int = ...,
         version: _builtins.int = ...,
         refresh: _records_pb2.Refresh | None = ...,
+        window: _records_pb2.Window | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "ticket", b"ticket", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "ticket", b"ticket", "version", b"version", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,20 +11,20 @@ import grpc
 import numpy as np
 import pytest
 from harness import PATIENCE
-from models.cases import GRID, random_batch
+from models.cases import CPU, GRID
 from services.learner.rig import (
     SAMPLES,
     SPEC,
-    UNROLL,
     assert_close,
     configure,
     make_batch,
     make_learner,
 )
 
+from mullzero.data import frame_cache
 from mullzero.data.frames import pack_frame
 from mullzero.data.layout import Layout
-from mullzero.data.records import Batch, Priorities
+from mullzero.data.records import Pictures, Priorities
 from mullzero.data.weights import pack_weights, unpack_weights
 from mullzero.rpc.access import Access
 from mullzero.rpc.channels import connect
@@ -68,13 +68,13 @@ class Sender:
         """The request that a reanalyzer would send next."""
         is_gradient = self._config.learner.async_gradients
         await self.hear(tickets=1, models=is_gradient)
-        request, (batch, _) = (
+        request, (batch, observations) = (
             FeedRequest(ticket=self.tickets.pop(0), version=VERSION),
             make_batch(seed),
         )
         if is_gradient:
             worker = Differentiator(self._config, SPEC, number=seed)
-            worker.differentiate(batch, self.models[-1], request.gradient)
+            worker.differentiate(batch, observations, self.models[-1], request.gradient)
         else:
             encode(batch, request.batch)
         return request
@@ -244,14 +244,12 @@ async def test_one_model_serves_for_one_gradient(tmp_path):
 
 @asynchronous
 async def test_images_are_unpacked_off_the_event_loop(monkeypatch):
-    threads = []
-    unpack = "mullzero.services.learner.intake.unpack_frames"
-    monkeypatch.setattr(unpack, lambda *_: threads.append(threading.get_ident()))
-    config, (observations, targets, weight) = configure(), random_batch(GRID, SAMPLES, UNROLL)
-    frames = np.array([[pack_frame(frame, GRID) for frame in row] for row in observations], object)
-    batch = Batch(step_id=np.arange(SAMPLES), weight=weight, frames=frames, targets=targets)
-    encode(batch, (request := FeedRequest()).batch)
-    worker = SimpleNamespace(config=config, spec=GRID, layout=Layout(config, GRID), meter=None)
-    await BatchIntake(worker, SimpleNamespace(updates=0), lambda: VERSION)._unload(request, None)
+    threads, unpack = [], frame_cache.unpack_frames
+    monkeypatch.setattr(
+        frame_cache, "unpack_frames", lambda *a: threads.append(threading.get_ident()) or unpack(*a)
+    )
+    packed = np.array([pack_frame(np.zeros(GRID.frame_shape), GRID)], object)
+    cache = frame_cache.FrameCache(configure(), GRID, CPU)
+    await cache.admit_aside(0, Pictures(id=np.array([1]), frame=packed))
     assert len(threads) == 1
     assert threads != [threading.get_ident()]
