@@ -1,8 +1,9 @@
-"""The search on the device, whose graph is replayed, against the CPU's compiled kernels."""
+"""The search on the device, whose graph is replayed, against the CPU's."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -11,6 +12,7 @@ import torch
 from networks import random_frames
 from torch import Tensor
 
+from gpu import emulation
 from gpu.cases import CASES, CPU, error, settings, use_whole_float32
 from gpu.report import Finding, at_least, at_most, equal
 from gpu.updates import make_trainer
@@ -19,8 +21,9 @@ from mullzero.data.records import Array
 from mullzero.data.weights import Weights
 from mullzero.models.precision import Precision
 from mullzero.planner import Plan, Planner, planner
-from mullzero.search import Prediction, SearchConfig, run, search
-from mullzero.search.device import grow_on_device
+from mullzero.search import Prediction, SearchConfig, search
+from mullzero.search.comparison import CASES as COMPARED
+from mullzero.search.comparison import compare_with_host
 from mullzero.search.graph import POOLED_STREAMS
 from mullzero.spec import EnvSpec
 
@@ -28,7 +31,7 @@ _ROOTS = 32  # which no device pads, so that all draw the same noise
 
 
 class _Searcher:
-    """Plans as a GPU does, which on a CPU is the same tree of tensors with no graph.
+    """Plans as a GPU does, which on a CPU is emulated.
 
     A `reference` plans as a CPU does.
     """
@@ -43,7 +46,7 @@ class _Searcher:
         reference: bool = False,
     ) -> None:
         config, self._spec = case
-        self._manner = nullcontext if reference else _as_on_a_gpu
+        self._manner = nullcontext if reference else partial(_as_on_a_gpu, device)
         with self._manner():
             self.planner = Planner(
                 self._spec,
@@ -62,6 +65,17 @@ class _Searcher:
             legal = np.arange(spec.action_size) >= rng.integers(spec.action_size, size=(_ROOTS, 1))
         with self._manner():
             return self.planner.plan(inputs, legal, rng)
+
+
+def compare_kernels(device: torch.device) -> Iterator[Finding]:
+    """The trial that a search makes at first use. Here a failure is an error, with its cause."""
+    kernels = emulation.KERNELS
+    if device != CPU:
+        from mullzero.search import cuda
+
+        kernels = cuda.KERNELS
+    compare_with_host(kernels, device)
+    yield Finding("searches that equal the host's", ", ".join(COMPARED))
 
 
 def replay_searches(case: str, device: torch.device) -> Iterator[Finding]:
@@ -105,7 +119,7 @@ def evict_graphs(device: torch.device) -> Iterator[Finding]:
 
 
 def fall_back(device: torch.device) -> Iterator[Finding]:
-    """A model that waits for the GPU runs without a graph, and leaves the process sound."""
+    """A model that waits for the GPU gets trees on the host, and leaves the process sound."""
 
     def plain(state: tuple[Tensor, ...], action: Tensor) -> Prediction:
         x = (state[0] + action[:, None]).sin()
@@ -118,9 +132,10 @@ def fall_back(device: torch.device) -> Iterator[Finding]:
     root = plain((start,), torch.zeros(_ROOTS, device=device))
 
     def values(model: Any) -> Array:
-        with _as_on_a_gpu():
+        with _as_on_a_gpu(device):
             return search(model, root, SearchConfig(), discount=0.9, explore=False).root_value
 
+    expected = values(plain)  # first, so that the kernels' own trial is over
     with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as caught:
         found = [values(waiting), values(waiting)]
     if device != CPU:
@@ -129,8 +144,8 @@ def fall_back(device: torch.device) -> Iterator[Finding]:
         yield equal("back on the default stream", is_home, True)
         torch.rand(1, device=device)  # these two raise while torch believes in a capture
         torch.cuda.empty_cache()
-    expected = [values(plain), values(plain)]
-    yield at_most("error against a later graph", max(map(error, found, expected)), 1e-5)
+    found += [values(lambda *arguments: plain(*arguments)), values(plain)]  # a new graph, the old
+    yield at_most("error against a graph", max(error(each, expected) for each in found), 1e-5)
 
 
 def _differing(found: Plan, expected: Plan) -> float:
@@ -141,9 +156,9 @@ def _differing(found: Plan, expected: Plan) -> float:
 
 
 @contextmanager
-def _as_on_a_gpu() -> Iterator[None]:
+def _as_on_a_gpu(device: torch.device) -> Iterator[None]:
     with (
-        patch.object(run, "grow_on_host", grow_on_device),
+        emulation.as_on_a_gpu() if device == CPU else nullcontext(),
         patch.object(planner, "interpret", return_value=None),
     ):
         yield

@@ -1,10 +1,19 @@
+import runpy
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 
-from mullzero.search import run
+
+@pytest.fixture(scope="session")
+def emulation():
+    path = Path(__file__).parents[2] / "benchmarks/gpu/emulation.py"
+    return SimpleNamespace(**runpy.run_path(str(path)))
 
 
-@pytest.fixture(params=["kernels", "tensors"])
-def backend(request, monkeypatch):
-    """Run a test on the compiled kernels, then on the accelerators' tree with CPU tensors."""
-    if request.param == "tensors":
-        monkeypatch.setattr(run, "grow_on_host", run.grow_on_device)
+@pytest.fixture(params=["host", "device"])
+def backend(request, emulation):
+    """Run a test on the host's path, then on a GPU's with CPU tensors."""
+    with emulation.as_on_a_gpu() if request.param == "device" else nullcontext():
+        yield

@@ -6,6 +6,8 @@ from search.oracle import Oracle
 from search.toy_models import PlaneModel, TableModel
 
 from mullzero.search import SearchConfig, search
+from mullzero.search.draws import draw
+from mullzero.search.options import Options
 from mullzero.search.roots import prepare_roots
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -14,9 +16,11 @@ STATES = range(5)
 
 def assert_matches_oracle(model, config, discount, legal=None):
     root = model.root(STATES)
-    options = {"continuous": model.continuous, "legal": legal, "noise": None, "explore": True}
-    result = search(model, root, config, discount=discount, rng=np.random.default_rng(1), **options)
-    drawn = prepare_roots(root, config, rng=np.random.default_rng(1), **options)
+    given = {"discount": discount, "continuous": model.continuous}
+    result = search(model, root, config, legal=legal, rng=np.random.default_rng(1), **given)
+    options = Options(config, **given)
+    draws = draw(root.policy.shape, options, legal, None, 1.0, np.random.default_rng(1))
+    drawn = prepare_roots(root.value.numpy(), root.policy.numpy(), options, draws)
     for b in STATES:
         logits = drawn.logits[b].astype(float)
         gumbel = drawn.noisy_logits[b] - np.where(np.isfinite(logits), logits, 0)
@@ -30,7 +34,7 @@ def assert_matches_oracle(model, config, discount, legal=None):
         np.testing.assert_allclose(result.q_values[b], oracle.completed_q(oracle.root), atol=1e-4)
         if edge is not None:
             action = drawn.candidates[b, edge] if model.continuous else edge
-            np.testing.assert_array_equal(result.action[b], action)
+            np.testing.assert_allclose(result.action[b], action, atol=1e-6)
 
 
 @pytest.mark.parametrize("q_normalization", ["node", "tree"])

@@ -1,101 +1,155 @@
-"""Grows trees on an accelerator: one upload before the simulations, one download after."""
+"""The search with its trees on a GPU: one upload, one replay of a graph, and one download."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mullzero.data.records import Array
+from mullzero.search.draws import Draws
 from mullzero.search.graph import POOLED_STREAMS, CheckedGraph, Tensors
-from mullzero.search.halving import Schedule
-from mullzero.search.kernels import link_roots
+from mullzero.search.growth import grow
+from mullzero.search.halving import make_schedule
+from mullzero.search.kernels import Fields
 from mullzero.search.model import Model, Prediction, not_finite
-from mullzero.search.tensor_tree import Grown, Seeds, grow_tensors
-from mullzero.search.tree import Rules, Tree
+from mullzero.search.options import Options
+from mullzero.search.packing import Layout, pack, unpack, upload
+from mullzero.search.result import SearchResult, Summary, read_summary, tabulate
+from mullzero.search.roots import prepare_roots
+from mullzero.search.tree import Rules, Tree, make_rules, plant
 
 
-@dataclass(frozen=True)
-class Growth:
-    """The simulations as a function of tensors alone. Equal ones can share a recording."""
+class Kernels(NamedTuple):
+    """Those of kernels.py, for tensors. They first take `finite` [B], the trees to work on."""
+
+    advance: Callable[..., None]
+    """Clears the flag of a tree whose answer is not finite."""
+    summarize: Callable[..., None]
+
+
+@dataclass(unsafe_hash=True)
+class WholeSearch:
+    """From the roots to the result, as a function of tensors. Equal ones can share a recording."""
 
     model: Model = field(compare=False)
     model_identity: Hashable
-    rules: Rules
+    options: Options
     calls: tuple[range, ...]
-    choices: tuple[int, ...]
+    kernels: Kernels
+    uploaded: Layout
+    packed: Layout = field(default=(), compare=False)  # of its first output, once it has run
 
     def __call__(self, inputs: Tensors) -> Tensors:
-        seeds, (value, policy, *state) = inputs[: len(Seeds._fields)], inputs[len(Seeds._fields) :]
-        root = Prediction(state=tuple(state), value=value, policy=policy, reward=value)
-        grown, finite = grow_tensors(
-            Seeds(*seeds), self.rules, self.calls, self.choices, self.model, root
-        )
-        return *grown, finite
+        """Takes the upload and the root. Returns the packed summary, and the table of nodes."""
+        flat, *parts = inputs
+        value, policy = (_as_float32(part, flat.device) for part in parts[:2])
+        # The trees overwrite only float32 draws, which are copies: a replay needs `flat` intact.
+        choices, row, due, rerank, *drawn = unpack(flat, self.uploaded)
+        draws, finite = Draws(*drawn), value.isfinite() & policy.isfinite().all(1)
+        roots = prepare_roots(value, policy, self.options, draws)
+        rules = make_rules(self.options, roots)
+        tree = plant(roots, rules, choices)
+        trees = _DeviceTrees(tree, rules, (row, due, rerank), finite, self.kernels)
+        root = Prediction(state=tuple(parts[2:]), value=value, policy=policy, reward=value)
+        grow(trees, self.calls, self.model, root)
+        summary = read_summary(tree, rules, draws.final, trees.summarize)
+        packed, self.packed = pack((finite, *summary))
+        return packed, torch.as_tensor(tabulate(tree, slice(None)))
+
+    def download(self, outputs: Tensors, batch: int) -> SearchResult:
+        """The result for the first `batch` roots."""
+        packed, nodes = outputs
+        finite, *summary = (array[:batch] for array in unpack(packed.cpu().numpy(), self.packed))
+        if not finite.all():
+            raise not_finite(int(finite.argmin()))
+        return Summary(*summary).result(nodes[:batch])
 
 
-def grow_on_device(
-    tree: Tree, rules: Rules, schedule: Schedule, model: Model, root: Prediction
-) -> None:
-    growth, inputs = upload(tree, rules, schedule, model, root)
-    if root.value.is_cuda:
+class _DeviceTrees:
+    def __init__(
+        self, tree: Tree, rules: Rules, schedule: Fields, finite: Tensor, kernels: Kernels
+    ) -> None:
+        self._fixed, self._finite = (tuple(tree), tuple(rules), schedule), finite
+        self._batch, _, self._dimensions = tree.action.shape
+        self._kernels, self._size = kernels, -1
+        nothing = torch.zeros(0, dtype=torch.float32, device=finite.device)
+        self._no_answer = nothing, nothing, nothing.view(0, 0), nothing
+
+    def ask(self, answer: Prediction | None, new: range) -> tuple[Tensor, Tensor]:
+        arrays = self._no_answer if answer is None else self._as_answer(answer)
+        if self._size != len(new):
+            self._size, count = len(new), len(new) * self._batch
+            # Zeros, so that the rows of a tree that has stopped asking are within bounds.
+            rows, edges = self._finite.new_zeros((2, count), dtype=torch.int64)
+            actions = self._finite.new_zeros((count, self._dimensions), dtype=torch.float32)
+            self._question, self._ones = (rows, edges, actions), actions.new_ones(count)
+        self._kernels.advance(self._finite, *self._fixed, arrays, self._question, new.start)
+        return self._question[0], self._question[2 if self._dimensions else 1]
+
+    def summarize(self, *arguments: Any) -> None:
+        self._kernels.summarize(self._finite, *arguments)
+
+    def _as_answer(self, answer: Prediction) -> Tensors:
+        discount = self._ones if answer.discount is None else answer.discount
+        parts = answer.reward, answer.value, answer.legal_policy(), discount
+        return tuple(_as_float32(part, self._finite.device) for part in parts)
+
+
+def _as_float32(output: Tensor, device: torch.device) -> Tensor:
+    """A model's output in the one form that the kernels are compiled for. Usually not a copy."""
+    return output.to(device, torch.float32).contiguous()
+
+
+def search_on_device(
+    model: Model, root: Prediction, options: Options, draws: Draws, kernels: Kernels
+) -> SearchResult | None:
+    """None if the model has proved impossible to record."""
+    with torch.no_grad():
+        whole, inputs = stage(model, root, options, draws, kernels)
         layout = tuple((t.shape, t.stride(), t.dtype, t.device) for t in inputs)
         autocast = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda")
-        outputs = _graph(growth, layout, autocast, torch.is_inference_mode_enabled())(inputs)
-    else:
-        outputs = growth(inputs)
-    *grown, finite = (output[: len(root.value)].cpu().numpy() for output in outputs)
-    if not finite.all():
-        raise not_finite(int(finite.argmin()))
-    for name, array in zip(Grown._fields, grown, strict=True):
-        getattr(tree, name)[:] = array
-    link_roots(tuple(tree), tuple(rules))
+        whole, graph = _graph(whole, layout, autocast, torch.is_inference_mode_enabled())
+        outputs = graph(inputs)
+    return None if outputs is None else whole.download(outputs, len(root.value))
 
 
-def upload(
-    tree: Tree, rules: Rules, schedule: Schedule, model: Model, root: Prediction
-) -> tuple[Growth, Tensors]:
-    """The simulations, and their inputs on the root's device."""
-    seeds = (
-        tree.untried[0, :, : tree.rank.shape[1]],
-        tree.noisy_logits.astype(np.float32),
-        schedule.due[schedule.row],
-        schedule.rerank[schedule.row],
-        tree.candidates,
-        tree.action,
-    )
-    calls = schedule.calls
-    if len(schedule.due) > 1:  # each mix of legal counts has its own rounds: too many to record
+def stage(
+    model: Model, root: Prediction, options: Options, draws: Draws, kernels: Kernels
+) -> tuple[WholeSearch, Tensors]:
+    """The search, and its inputs on the root's device."""
+    config, parts = options.config, (root.value, root.policy, *root.state)
+    if (rows := _padding(len(root.value))) is not None:
+        draws = Draws(*(None if array is None else array[rows] for array in draws))
+        index = torch.arange(len(rows), device=root.value.device).clamp(max=len(root.value) - 1)
+        parts = tuple(part[index] for part in parts)
+    width = config.candidates if options.continuous else root.policy.shape[1]
+    legal = width if draws.counts is None else draws.counts
+    row, due, rerank, calls = make_schedule(config, len(parts[0]), legal)
+    if len(due) > 1:  # each mix of legal counts has its own rounds and tables: too many to record
         calls = tuple(range(node, node + 1) for node in range(1, calls[-1].stop))
+        largest = min(width, config.candidates), config.simulations
+        due, rerank = np.resize(due, largest), np.resize(rerank, largest)
+    choices = np.array(options.choices, np.int64)
+    flat, layout = upload((choices, row, due, rerank, *draws), root.value.device)
     # A bound method is a new object each time it is looked up.
     identity = id(getattr(model, "__self__", model)), getattr(model, "__func__", None)
-    inputs = (*(_send(seed, root.value) for seed in seeds), root.value, root.policy, *root.state)
-    return Growth(model, identity, rules, calls, tuple(tree.choices.tolist())), _padded(inputs)
+    return WholeSearch(model, identity, options, calls, kernels, layout), (flat, *parts)
 
 
-def _padded(inputs: Tensors) -> Tensors:
+def _padding(batch: int) -> Array | None:
     """Repeat the last root up to 2ⁿ, 1.5 * 2ⁿ or a multiple of 256, so that few recordings serve.
 
     The sizes to which a planner has padded are among these.
     """
-    batch = len(inputs[0])
     step = min(256, 1 << max(0, batch.bit_length() - 2))
-    if batch % step == 0:
-        return inputs
-    rows = torch.arange(batch + -batch % step, device=inputs[0].device).clamp(max=batch - 1)
-    return tuple(tensor[rows] for tensor in inputs)
-
-
-def _send(array: Array, like: Tensor) -> Tensor:
-    tensor = torch.from_numpy(np.ascontiguousarray(array))
-    if like.is_cuda:
-        return tensor.pin_memory().to(like.device, non_blocking=True)
-    return tensor.to(like.device)
+    return np.minimum(np.arange(batch + -batch % step), batch - 1) if batch % step else None
 
 
 @lru_cache(maxsize=POOLED_STREAMS - 8)  # the rest are for a learner in the same process
-def _graph(growth: Growth, *_conditions: Hashable) -> CheckedGraph:
+def _graph(whole: WholeSearch, *_conditions: Hashable) -> tuple[WholeSearch, CheckedGraph]:
     """The cache keeps the model alive, so no other can take on its identity."""
-    return CheckedGraph(growth)
+    return whole, CheckedGraph(whole)

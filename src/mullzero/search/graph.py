@@ -74,7 +74,10 @@ def _never_waiting() -> Iterator[None]:
 
 
 class CheckedGraph:
-    """Calls `function` eagerly the first time, and from then on a recording, if one matches."""
+    """Calls `function` eagerly the first time, and from then on a recording.
+
+    If none can be made that matches, later calls return None.
+    """
 
     def __init__(
         self,
@@ -82,27 +85,31 @@ class CheckedGraph:
         capture: Callable[[TensorFunction, Tensors], TensorFunction] = capture_cuda_graph,
     ) -> None:
         self._function, self._capture = function, capture
-        self._fastest: TensorFunction | None = None
+        self._is_new = True
+        self._replay: TensorFunction | None = None
         self._lock = threading.Lock()  # a recording has one set of buffers
 
-    def __call__(self, inputs: Tensors) -> Tensors:
+    def __call__(self, inputs: Tensors) -> Tensors | None:
         with self._lock:
-            if self._fastest is not None:
-                return tuple(output.clone() for output in self._fastest(inputs))
-            outputs = self._function(inputs)
-            self._fastest = self._record(inputs, outputs)
-            return outputs
+            if self._is_new:
+                inputs = tuple(tensor.clone() for tensor in inputs)  # a model may reuse buffers
+                outputs = self._function(inputs)
+                self._replay, self._is_new = self._record(inputs, outputs), False
+                return outputs
+            if self._replay is None:
+                return None
+            return tuple(output.clone() for output in self._replay(inputs))
 
-    def _record(self, inputs: Tensors, expected: Tensors) -> TensorFunction:
+    def _record(self, inputs: Tensors, expected: Tensors) -> TensorFunction | None:
         try:
             replay = self._capture(self._function, inputs)
             torch.testing.assert_close(replay(inputs), expected, equal_nan=True)
         except (RuntimeError, AssertionError) as error:
             warnings.warn(
-                "The search runs without a CUDA graph, which is slower. A graph needs a model "
-                f"that is deterministic and never waits for the GPU. Cause: {error}",
+                "The search keeps its trees on the host, which is slower. A CUDA graph needs a "
+                f"model that is deterministic and never waits for the GPU. Cause: {error}",
                 RuntimeWarning,
                 stacklevel=2,
             )
-            return self._function
+            return None
         return replay

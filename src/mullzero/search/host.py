@@ -1,43 +1,76 @@
-"""Grows trees in the CPU's memory, with one kernel call between calls of the model."""
+"""The search with its trees in the CPU's memory. The model and its states may be on any device."""
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from mullzero.search.halving import Schedule
-from mullzero.search.kernels import advance
+from mullzero.data.records import Array
+from mullzero.search.arrays import all_true
+from mullzero.search.draws import Draws
+from mullzero.search.growth import grow
+from mullzero.search.halving import Schedule, make_schedule
+from mullzero.search.kernels import advance, summarize
+from mullzero.search.loop import grow_compiled
 from mullzero.search.model import (
+    ArrayRoot,
+    CompiledModel,
     Model,
     Prediction,
     as_answer,
+    as_array,
     blank_answer,
     blank_question,
-    check_shapes,
     not_finite,
-    shapes_after,
 )
-from mullzero.search.states import StatePool
-from mullzero.search.tree import Rules, Tree
+from mullzero.search.options import Options
+from mullzero.search.result import SearchResult, read_summary
+from mullzero.search.roots import prepare_roots
+from mullzero.search.tree import Rules, Tree, make_rules, plant
 
-_NO_QUESTION, _NO_ANSWER = blank_question(0, 0), blank_answer(0, 0)
+_NO_ANSWER = blank_answer(0, 0)
 
 
-def grow_on_host(
-    tree: Tree, rules: Rules, schedule: Schedule, model: Model, root: Prediction
-) -> None:
-    batch, nodes, dimensions = tree.action.shape
-    fixed = tuple(tree), tuple(rules), schedule[:3]
-    pool = StatePool(root.state, schedule.calls[-1].start)
-    prediction, answer, size = root, _NO_ANSWER, 0
-    for new in schedule.calls:
-        if size != len(new) * batch:
-            size = len(new) * batch
-            ask = blank_question(size, dimensions)
-            rows, action = torch.from_numpy(ask[0]), torch.from_numpy(ask[2 if dimensions else 1])
-            shapes = shapes_after(root, size)
-        pool.append(prediction.state)  # first, as it may be a view of the last action
-        if (failed := advance(*fixed, answer, ask, new.start)) >= 0:
+def search_on_host(
+    model: Model | CompiledModel, root: Prediction | ArrayRoot, options: Options, draws: Draws
+) -> SearchResult:
+    value, policy = as_array(root.value), as_array(root.policy)
+    _check_finite(value, policy)
+    roots = prepare_roots(value, policy, options, draws)
+    rules = make_rules(options, roots)
+    tree = plant(roots, rules, np.array(options.choices, np.int64))
+    if options.config.simulations > 0 and len(value) > 0:
+        legal = roots.logits.shape[1] if draws.counts is None else draws.counts
+        schedule = make_schedule(options.config, len(value), legal)
+        if isinstance(model, CompiledModel):
+            assert isinstance(root, ArrayRoot)
+            grow_compiled(tree, rules, schedule, model, root)
+        else:
+            assert isinstance(root, Prediction)
+            trees = _HostTrees(tree, rules, schedule, root.value.device)
+            with torch.no_grad():
+                grow(trees, schedule.calls, model, root)
+    return read_summary(tree, rules, draws.final, summarize).result(tree)
+
+
+class _HostTrees:
+    def __init__(self, tree: Tree, rules: Rules, schedule: Schedule, device: torch.device) -> None:
+        """device: where the model takes its actions."""
+        self._fixed = tuple(tree), tuple(rules), schedule[:3]
+        self._batch, _, self._dimensions = tree.action.shape
+        self._device, self._size = None if device.type == "cpu" else device, -1
+
+    def ask(self, answer: Prediction | None, new: range) -> tuple[Tensor, Tensor]:
+        if self._size != len(new):
+            self._size = len(new)
+            rows, edges, actions = blank_question(len(new) * self._batch, self._dimensions)
+            self._question, self._rows = (rows, edges, actions), torch.from_numpy(rows)
+            self._action = torch.from_numpy(actions if self._dimensions else edges)
+        arrays = _NO_ANSWER if answer is None else as_answer(answer)
+        if (failed := advance(*self._fixed, arrays, self._question, new.start)) >= 0:
             raise not_finite(failed)
-        prediction = model(pool.take(rows), action)
-        check_shapes(prediction, shapes)
-        answer = as_answer(prediction)
-    if (failed := advance(*fixed, answer, _NO_QUESTION, nodes)) >= 0:
-        raise not_finite(failed)
+        return self._rows, self._action.to(self._device) if self._device else self._action
+
+
+def _check_finite(value: Array, policy: Array) -> None:
+    if not (all_true(np.isfinite(value)) and all_true(np.isfinite(policy))):
+        raise not_finite(int((np.isfinite(value) & np.isfinite(policy).all(1)).argmin()))

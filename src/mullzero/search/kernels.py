@@ -1,5 +1,8 @@
 """The search as compiled loops. `b` is the index of a tree, and `a` that of an edge.
 
+The helpers work on one tree. The kernels here loop over the trees, and those of cuda.py give each a
+thread, so a helper may use only what both of Numba's targets compile.
+
 Every index is one that these loops made, so no number from a model can lead out of bounds.
 Kernels take named tuples as plain ones, which Numba recognises several times faster.
 """
@@ -33,55 +36,57 @@ class Scale(NamedTuple):
 def advance(
     trees: Fields, settings: Fields, schedule: Fields, answer: Fields, ask: Fields, first: int
 ) -> int:
-    """Back up the model's `answer` for the nodes before `first`, then add nodes from `first` on.
-
-    answer: rewards, values, policies and discounts.
-    ask: filled in with the rows of the states to step from, and the edges or actions to take.
-    Both hold B rows for each node. Returns a tree whose answer is not finite, or -1.
-    """
+    """`advance_tree` for each tree. Returns one whose answer is not finite, or -1."""
     tree, rules = Tree(*trees), Rules(*settings)
-    (plan, due, rerank), (rows, edges, actions) = schedule, ask
-    batch, _, dimensions = tree.action.shape
-    answered, asked = len(answer[0]) // batch, len(rows) // batch
-    for b in range(batch):
-        for leaf in range(first - answered, first):
-            if not _store(tree, answer, (leaf - first + answered) * batch + b, b, leaf):
-                return b
-            _back_up(tree, rules, b, leaf)
-        for new in range(first, first + asked):
-            node, edge = _walk(tree, rules, b, new, due[plan[b], new - 1], rerank[plan[b], new - 1])
-            _attach(tree, b, node, edge, new)
-            i = (new - first) * batch + b
-            rows[i], edges[i] = node * batch + b, edge
-            if dimensions:
-                _draw_action(tree, b, new)
-            for d in range(dimensions):
-                actions[i, d] = tree.action[b, new, d]
+    for b in range(len(tree.parent)):
+        if not advance_tree(tree, rules, schedule, answer, ask, first, b):
+            return b
     return -1
 
 
 @lean_kernel
 def summarize(trees: Fields, settings: Fields, q: Array, weights: Array, chosen: Array) -> None:
-    """Fill in each root's completed Q, its improved policy up to a factor, and its best edge."""
+    """`summarize_tree` for each tree."""
     tree, rules = Tree(*trees), Rules(*settings)
     for b in range(len(q)):
-        chosen[b] = _summarize(tree, rules, b, q, weights)
-
-
-@lean_kernel
-def link_roots(trees: Fields, settings: Fields) -> None:
-    """List the roots' children in trees that were grown elsewhere, so they can be summarized."""
-    tree, rules = Tree(*trees), Rules(*settings)
-    for b in range(len(tree.parent)):
-        _open(tree, rules, b, ROOT)
-        for node in range(1, tree.parent.shape[1]):
-            if tree.parent[b, node] == ROOT:
-                _attach(tree, b, ROOT, tree.edge[b, node], node)
+        chosen[b] = summarize_tree(tree, rules, q, weights, b)
 
 
 @helper
-def _summarize(tree: Tree, rules: Rules, b: int, q: Array, weights: Array) -> int:
-    """The best edge is the best-ranked of the most visited."""
+def advance_tree(
+    tree: Tree, rules: Rules, schedule: Fields, answer: Fields, ask: Fields, first: int, b: int
+) -> bool:
+    """Back up the model's `answer` for the nodes before `first`, then add nodes from `first` on.
+
+    answer: rewards, values, policies and discounts.
+    ask: filled in with the rows of the states to step from, and the edges or actions to take.
+    Both hold B rows for each node. Returns False, and asks nothing, if the answer is not finite.
+    """
+    (plan, due, rerank), (rows, edges, actions) = schedule, ask
+    batch, _, dimensions = tree.action.shape
+    answered, asked = len(answer[0]) // batch, len(rows) // batch
+    for leaf in range(first - answered, first):
+        if not _store(tree, answer, (leaf - first + answered) * batch + b, b, leaf):
+            return False
+        _back_up(tree, rules, b, leaf)
+    for new in range(first, first + asked):
+        node, edge = _walk(tree, rules, b, new, due[plan[b], new - 1], rerank[plan[b], new - 1])
+        _attach(tree, b, node, edge, new)
+        i = (new - first) * batch + b
+        rows[i], edges[i] = node * batch + b, edge
+        if dimensions:
+            _draw_action(tree, b, new)
+        for d in range(dimensions):
+            actions[i, d] = tree.action[b, new, d]
+    return True
+
+
+@helper
+def summarize_tree(tree: Tree, rules: Rules, q: Array, weights: Array, b: int) -> int:
+    """Fill in the root's completed Q, and its improved policy up to a factor.
+
+    Returns its best edge: the best-ranked of the most visited.
+    """
     child = tree.youngest[b, ROOT]
     if not child:
         _open(tree, rules, b, ROOT)

@@ -93,6 +93,19 @@ def check_shapes(prediction: Prediction, expected: list[tuple[int, ...]]) -> Non
         raise ValueError(f"The model's discount has shape {shape}, not {expected[0]}.")
 
 
+def check_root(root: Prediction | ArrayRoot, continuous: bool) -> None:
+    value, policy = tuple(root.value.shape), tuple(root.policy.shape)
+    if len(policy) != 2 or policy[1] == 0 or value != policy[:1]:
+        raise ValueError(
+            f"The root's value must be [B] and its policy [B, A], "
+            f"but they are {value} and {policy}."
+        )
+    if continuous and policy[1] % 2:
+        raise ValueError(f"A continuous policy is D means then D stds, not {policy[1]} wide.")
+    if not isinstance(root.state, tuple) or any(s.shape[:1] != value for s in root.state):
+        raise ValueError(f"The root's state must be a tuple of tensors, each [{value[0]}, ...].")
+
+
 def as_answer(prediction: Prediction) -> Answer:
     reward, value = as_array(prediction.reward), as_array(prediction.value)
     given = prediction.discount

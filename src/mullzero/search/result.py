@@ -1,11 +1,15 @@
-"""Reads the answer off grown trees."""
+"""Reads the answer off grown trees, on their device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from mullzero.data.records import Array
-from mullzero.search.kernels import summarize
+from mullzero.search.arrays import library
+from mullzero.search.model import as_array
 from mullzero.search.tree import Rules, Tree
 
 _LIKELY = 0.5
@@ -31,47 +35,77 @@ class SearchResult:
     root_value: Array  # [B] the mean of the root's value and of every simulation's return
     visits: Array  # [B, P]
     q_values: Array  # [B, P] where unvisited, a mix of the root's value and the other Q values
-    _tree: Tree = field(repr=False)
     _chosen: Array = field(repr=False)  # [B] the edge of `action`
+    _nodes: Tree | Tensor = field(repr=False)  # a GPU keeps their `tabulate`, as few callers ask
 
     def principal_line(self, root: int) -> PrincipalLine:
-        tree, line = self._tree, []
-        children = (tree.parent[root] == 0) & (tree.edge[root] == self._chosen[root])
+        nodes, line = self._nodes, []
+        table = as_array(nodes[root]) if isinstance(nodes, Tensor) else tabulate(nodes, root)
+        (parent, edge, visits, reward, discount, mean), action = table.T[:6], table[:, 6:]
+        children = (parent == 0) & (edge == self._chosen[root])
         children[0] = False
         while children.any():
-            line.append((tree.visits[root] * children).argmax())
-            goes_on = abs(tree.discount[root, line[-1]]) >= _LIKELY
-            children = (tree.parent[root] == line[-1]) & goes_on
-        continuous = tree.action.shape[2] > 0
+            line.append((visits * children).argmax())
+            children = (parent == line[-1]) & (abs(discount[line[-1]]) >= _LIKELY)
         return PrincipalLine(
-            actions=tree.action[root, line] if continuous else tree.edge[root, line].astype(int),
-            rewards=tree.reward[root, line],
-            values=tree.mean[root, line].astype(np.float32),
-            discounts=tree.discount[root, line],
+            actions=action[line] if action.shape[1] else edge[line].astype(int),
+            rewards=reward[line],
+            values=mean[line],
+            discounts=discount[line],
         )
 
 
-def read_result(
-    tree: Tree, rules: Rules, rng: np.random.Generator, temperature: float
-) -> SearchResult:
+class Summary(NamedTuple):
+    """The arrays of a `SearchResult`, on the trees' device."""
+
+    action: Array
+    policy: Array
+    candidates: Array
+    root_value: Array
+    visits: Array
+    q_values: Array
+    chosen: Array
+
+    def result(self, nodes: Tree | Tensor) -> SearchResult:
+        return SearchResult(
+            action=self.action,
+            policy=self.policy,
+            candidates=self.candidates,
+            root_value=self.root_value,
+            visits=self.visits,
+            q_values=self.q_values,
+            _chosen=self.chosen,
+            _nodes=nodes,
+        )
+
+
+def read_summary(
+    tree: Tree, rules: Rules, final_noise: Array | None, summarize: Callable[..., None]
+) -> Summary:
+    """summarize: the kernel of that name for the trees' device."""
     visits, simulations = tree.turns, tree.parent.shape[1] - 1
-    q_values, weights = np.empty(visits.shape, np.float32), np.empty(visits.shape)
-    chosen = np.empty(len(visits), np.int64)
+    xp, device = library(visits), visits.device
+    q_values = xp.zeros(visits.shape, dtype=xp.float32, device=device)
+    weights = xp.zeros(visits.shape, dtype=xp.float64, device=device)
+    chosen = xp.zeros(len(visits), dtype=xp.int64, device=device)
     summarize(tuple(tree), tuple(rules), q_values, weights, chosen)
     if not rules.gumbel and simulations > 0:
         weights = visits
-    policy = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
-    if not rules.gumbel and temperature > 0:
+    policy = xp.asarray(weights / weights.sum(1, keepdims=True), dtype=xp.float32)
+    if final_noise is not None:
         with np.errstate(divide="ignore"):
-            chosen = (np.log(policy) + temperature * rng.gumbel(size=policy.shape)).argmax(1)
-    continuous = tree.action.shape[2] > 0
-    return SearchResult(
-        action=tree.candidates[np.arange(len(chosen)), chosen] if continuous else chosen,
-        policy=policy,
-        candidates=tree.candidates,
-        root_value=tree.mean[:, 0].astype(np.float32),
-        visits=visits,
-        q_values=q_values,
-        _tree=tree,
-        _chosen=chosen,
-    )
+            chosen = (xp.log(policy) + final_noise).argmax(1)
+    action = chosen
+    if tree.action.shape[2]:
+        action = tree.candidates[xp.arange(len(chosen), device=device), chosen]
+    root_value = xp.asarray(tree.mean[:, 0], dtype=xp.float32)
+    return Summary(action, policy, tree.candidates, root_value, visits, q_values, chosen)
+
+
+def tabulate(tree: Tree, roots: int | slice) -> Array:
+    """What principal lines are read from, float32 [..., N, 6 + D]."""
+    xp = library(tree.mean)
+    columns = tree.parent, tree.edge, tree.visits, tree.reward, tree.discount, tree.mean
+    parts = [*(column[roots][..., None] for column in columns), tree.action[roots]]
+    table: Array = xp.concatenate([xp.asarray(part, dtype=xp.float32) for part in parts], -1)
+    return table

@@ -1,21 +1,27 @@
-"""The search from end to end: prepare the roots, grow the trees, read the result."""
+"""The search from outside: check the arguments, draw the noise, and choose where the trees grow."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 from mullzero.config.search import SearchConfig
-from mullzero.search.device import grow_on_device
-from mullzero.search.halving import make_schedule
-from mullzero.search.host import grow_on_host
-from mullzero.search.loop import grow_compiled
-from mullzero.search.model import RULED_OUT, ArrayRoot, CompiledModel, Model, Prediction, as_array
-from mullzero.search.result import SearchResult, read_result
-from mullzero.search.roots import prepare_roots
-from mullzero.search.tree import make_rules, plant
+from mullzero.search.comparison import trusted_kernels
+from mullzero.search.device import search_on_device
+from mullzero.search.draws import draw
+from mullzero.search.host import search_on_host
+from mullzero.search.model import (
+    RULED_OUT,
+    ArrayRoot,
+    CompiledModel,
+    Model,
+    Prediction,
+    as_array,
+    check_root,
+)
+from mullzero.search.options import Options
+from mullzero.search.result import SearchResult
 
 
 def search(
@@ -49,29 +55,23 @@ def search(
         raise ValueError(f"discount={discount} must be between -1 and 1.")
     if not 0 <= temperature < math.inf:
         raise ValueError(f"temperature={temperature} must be finite and at least 0.")
-    rng, choices = rng or np.random.default_rng(), tuple(choices)
+    check_root(root, continuous)
     if legal is None and isinstance(root, Prediction) and root.legal is not None:
         legal = as_array(root.legal_policy()) > RULED_OUT
-    roots = prepare_roots(
-        root,
-        config,
-        continuous=continuous,
-        choices=choices,
-        legal=legal,
-        noise=noise,
-        rng=rng,
-        explore=explore,
+    options = Options(config, float(discount), continuous, tuple(choices), explore)
+    rng = rng or np.random.default_rng()
+    draws = draw(root.policy.shape, options, legal, noise, temperature, rng)
+    if isinstance(root, Prediction) and config.simulations > 0 and _is_on_one_gpu(root):
+        assert not isinstance(model, CompiledModel)
+        kernels = trusted_kernels(root.value.device)
+        if kernels and (result := search_on_device(model, root, options, draws, kernels)):
+            return result
+    return search_on_host(model, root, options, draws)
+
+
+def _is_on_one_gpu(root: Prediction) -> bool:
+    return (
+        root.value.is_cuda
+        and len(root.value) > 0
+        and all(part.device == root.value.device for part in (root.policy, *root.state))
     )
-    rules = make_rules(config, roots, discount)
-    tree = plant(roots, rules, choices)
-    if config.simulations > 0 and len(roots.value) > 0:
-        schedule = make_schedule(config, len(roots.value), roots.allowed)
-        if isinstance(model, CompiledModel):
-            assert isinstance(root, ArrayRoot)
-            grow_compiled(tree, rules, schedule, model, root)
-        else:
-            assert isinstance(root, Prediction)
-            grow = grow_on_host if root.value.is_cpu else grow_on_device
-            with torch.no_grad():
-                grow(tree, rules, schedule, model, root)
-    return read_result(tree, rules, rng, temperature if explore else 0)

@@ -40,6 +40,8 @@ class _Part:
         )
 
     def take(self, rows: Tensor) -> Tensor:
+        if not self._rows.is_cpu:  # trees on the host give their rows there
+            rows = rows.to(self._rows.device)
         if self._taken is None or self._taken.shape[0] != rows.shape[0]:
             self._taken = self._rows.index_select(0, rows)
         else:

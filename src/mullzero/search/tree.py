@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mullzero.config.search import SearchConfig
 from mullzero.data.records import Array
+from mullzero.search.arrays import library
+from mullzero.search.options import Options
 from mullzero.search.roots import Roots
 
 PRIOR_FLOOR = 1e-30  # so that a prior of 0 can mean "no such action"
-_NO_BOUNDS = np.array([np.inf, -np.inf])
 
 
 class Rules(NamedTuple):
@@ -58,13 +58,13 @@ class Tree(NamedTuple):
     action: Array  # [B, N, D] that leads to the node; until then, the noise that will pick it
 
 
-def make_rules(config: SearchConfig, roots: Roots, discount: float) -> Rules:
-    _, width, dimensions = roots.candidates.shape
+def make_rules(options: Options, roots: Roots) -> Rules:
+    config, (_, width, dimensions) = options.config, roots.candidates.shape
     return Rules(
         gumbel=config.algorithm == "gumbel",
         tree_wide=config.q_normalization == "tree",
         inner_width=config.inner_candidates if dimensions else width,
-        discount=float(discount),
+        discount=options.discount,
         q_range_floor=config.q_range_floor,
         c_visit=config.c_visit,
         c_scale=config.c_scale,
@@ -73,13 +73,16 @@ def make_rules(config: SearchConfig, roots: Roots, discount: float) -> Rules:
     )
 
 
-def plant(roots: Roots, rules: Rules, choices: tuple[int, ...]) -> Tree:
-    """Trees that hold only their roots."""
+def plant(roots: Roots, rules: Rules, choices: Array) -> Tree:
+    """Trees that hold only their roots, on the device of those."""
+    xp, device = library(roots.value), roots.value.device
     batch, nodes, dimensions = roots.draws.shape
-    width = roots.logits.shape[1]
-    links, numbers = np.zeros((5, batch, nodes), np.uint32), np.zeros((3, batch, nodes), np.float32)
+    width, f32, f64 = roots.logits.shape[1], xp.float32, xp.float64
+    # An unsigned index needs no check for wrapping round, but torch can do little with one.
+    links = xp.zeros((5, batch, nodes), dtype=np.uint32 if xp is np else xp.int32, device=device)
+    numbers = xp.zeros((4, batch, nodes), dtype=f32, device=device)
     # Sampled actions all have logit 0; a model writes those of discrete ones.
-    blank = np.zeros if dimensions else np.empty
+    blank = xp.zeros if dimensions else xp.empty
     tree = Tree(
         parent=links[0],
         youngest=links[1],
@@ -88,22 +91,22 @@ def plant(roots: Roots, rules: Rules, choices: tuple[int, ...]) -> Tree:
         visits=links[4],
         prior=numbers[0],
         reward=numbers[1],
-        discount=np.ones((batch, nodes), np.float32),
-        value=numbers[2],
-        mean=np.empty((batch, nodes)),
-        untried=blank((nodes, batch, max(width, rules.inner_width)), np.float32),
-        bounds=np.empty((batch, 2)),
+        discount=numbers[2],
+        value=numbers[3],
+        mean=xp.zeros((batch, nodes), dtype=f64, device=device),
+        untried=blank((nodes, batch, max(width, rules.inner_width)), dtype=f32, device=device),
+        bounds=xp.empty((batch, 2), dtype=f64, device=device),
         noisy_logits=roots.noisy_logits,
         order=roots.order,
-        rank=roots.noisy_logits.copy(),
-        turns=np.zeros((batch, width), np.int64),
+        rank=xp.asarray(roots.noisy_logits, copy=True),
+        turns=xp.zeros((batch, width), dtype=xp.int64, device=device),
         candidates=roots.candidates,
-        choices=np.array(choices, np.int64),
-        gaussian=np.empty((nodes, batch, 2 * dimensions), np.float32),
+        choices=choices,
+        gaussian=xp.empty((nodes, batch, 2 * dimensions), dtype=f32, device=device),
         action=roots.draws,
     )
     tree.value[:, 0] = tree.mean[:, 0] = roots.value
-    tree.visits[:, 0] = 1
+    tree.visits[:, 0] = tree.discount[:, 0] = 1
     tree.untried[0, :, :width] = roots.logits
-    tree.bounds[:] = _NO_BOUNDS
+    tree.bounds[:, 0], tree.bounds[:, 1] = np.inf, -np.inf
     return tree

@@ -1,0 +1,85 @@
+"""A GPU's kernels are used only once they have grown the same trees as the host's."""
+
+import warnings
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mullzero.config.search import SearchConfig
+from mullzero.search.device import Kernels, stage
+from mullzero.search.draws import draw
+from mullzero.search.host import search_on_host
+from mullzero.search.model import Prediction
+from mullzero.search.options import Options
+from mullzero.search.result import SearchResult
+
+_ROOTS, _WIDTH = 6, 6
+
+
+def _options(choices: tuple[int, ...] | None, **settings: Any) -> Options:
+    config = SearchConfig(simulations=12, candidates=4, **settings)
+    return Options(config, 0.9, choices is not None, choices or ())
+
+
+CASES = {
+    "discrete Gumbel": _options(None, uniform_prior=0.1),
+    "discrete pUCT": _options(None, algorithm="puct", q_normalization="tree"),
+    "continuous Gumbel": _options((2,), batch_rounds=True, q_normalization="tree"),
+    "continuous pUCT": _options((), algorithm="puct"),
+}
+
+
+@cache
+def trusted_kernels(device: torch.device) -> Kernels | None:
+    """Compiles them at first use. None, with a warning, if the trees must stay on the host."""
+    try:
+        from mullzero.search.cuda import KERNELS
+
+        compare_with_host(KERNELS, device)
+    except ImportError as error:
+        cause = f"It needs the extra `cuda`, or `cuda12` beside a torch for CUDA 12 ({error})."
+    except Exception as error:  # the compiler and the driver share no narrower class
+        cause = f"Its CUDA kernel failed a first trial. {type(error).__name__}: {error}"
+    else:
+        return KERNELS
+    warning = f"The search keeps its trees on the host, which is slower. {cause}"
+    warnings.warn(warning, RuntimeWarning, stacklevel=3)
+    return None
+
+
+def compare_with_host(kernels: Kernels, device: torch.device) -> None:
+    """Raises AssertionError if they differ by more than rounding.
+
+    The searches are fixed ones in which no choice is close, so rounding never changes a tree.
+    """
+    start = torch.arange(_ROOTS * _WIDTH, dtype=torch.float32, device=device).view(_ROOTS, _WIDTH)
+    root = _predict((1.7 * start).sin())
+    some = np.arange(_WIDTH) <= np.arange(_ROOTS)[:, None]
+    for name, options in CASES.items():
+        legal, rng = None if options.continuous else some, np.random.default_rng(0)
+        draws = draw(root.policy.shape, options, legal, None, 1.0, rng)
+        whole, inputs = stage(_step, root, options, draws, kernels)
+        found = _numbers(whole.download(whole(inputs), _ROOTS))
+        expected = _numbers(search_on_host(_step, root, options, draws))
+        for field, array in expected.items():
+            is_alike = found[field].shape == array.shape
+            if not (is_alike and np.allclose(found[field], array, rtol=1e-3, atol=1e-3)):
+                raise AssertionError(f"In {name} search, `{field}` differs from the host's.")
+
+
+def _step(state: tuple[Tensor, ...], action: Tensor) -> Prediction:
+    push = action.repeat(1, 2) if action.ndim == 2 else action[:, None] + 1
+    return _predict((state[0].roll(1, 1) + push).sin())
+
+
+def _predict(x: Tensor) -> Prediction:
+    return Prediction(state=(x,), value=x[:, 0], policy=x, reward=x[:, 1], discount=x[:, 2].cos())
+
+
+def _numbers(result: SearchResult) -> dict[str, Any]:
+    fields = {name: value for name, value in vars(result).items() if not name.startswith("_")}
+    lines = [result.principal_line(root).values for root in range(_ROOTS)]
+    return fields | {"principal_line": np.concatenate(lines)}

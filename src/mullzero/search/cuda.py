@@ -1,0 +1,81 @@
+"""The loops of kernels.py, compiled for CUDA with a thread for each tree.
+
+They are not cached on disk, as that cache would miss edits in kernels.py.
+"""
+# mypy: disable-error-code="untyped-decorator"
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mullzero.data.records import Array
+from mullzero.search.cuda_target import cuda
+from mullzero.search.device import Kernels
+from mullzero.search.kernels import Fields, advance_tree, summarize_tree
+from mullzero.search.tree import Rules, Tree
+
+_TYPES = {
+    torch.bool: "|b1",
+    torch.int32: "<u4",  # the trees' links
+    torch.int64: "<i8",
+    torch.float32: "<f4",
+    torch.float64: "<f8",
+}
+
+cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = False  # few trees need few threads
+
+
+@cuda.jit
+def advance(
+    finite: Array,
+    trees: Fields,
+    settings: Fields,
+    schedule: Fields,
+    answer: Fields,
+    ask: Fields,
+    first: int,
+) -> None:
+    b = cuda.grid(1)
+    if b < len(finite) and finite[b]:
+        finite[b] = advance_tree(Tree(*trees), Rules(*settings), schedule, answer, ask, first, b)
+
+
+@cuda.jit
+def summarize(
+    finite: Array, trees: Fields, settings: Fields, q: Array, weights: Array, chosen: Array
+) -> None:
+    b = cuda.grid(1)
+    if b < len(finite) and finite[b]:
+        chosen[b] = summarize_tree(Tree(*trees), Rules(*settings), q, weights, b)
+
+
+def launch(kernel: Any, finite: Tensor, trees: Fields, *arguments: Any) -> None:
+    """On torch's current stream, so that it is ordered with the model and recorded with it."""
+    batch, nodes = trees[0].shape
+    # The threads of a block wait for each other where their walks part. So deep trees, while
+    # there is room for them all, are better off in pairs.
+    threads = 2 if batch <= 2048 and nodes > 50 else 32
+    with torch.cuda.device(finite.device):
+        stream = cuda.external_stream(torch.cuda.current_stream().cuda_stream)
+        kernel[-(-batch // threads), threads, stream](*_view((finite, trees, *arguments)))
+
+
+def _view(argument: Any) -> Any:
+    """Tensors as Numba's arrays. It would wait for the stream of one that it converted itself."""
+    if isinstance(argument, tuple):
+        return tuple(map(_view, argument))
+    if not isinstance(argument, Tensor):
+        return argument
+    assert argument.is_contiguous()
+    interface = {
+        "shape": tuple(argument.shape),
+        "typestr": _TYPES[argument.dtype],
+        "data": (argument.data_ptr(), False),
+        "version": 2,
+    }
+    return cuda.from_cuda_array_interface(interface, owner=argument, sync=False)
+
+
+KERNELS = Kernels(partial(launch, advance), partial(launch, summarize))

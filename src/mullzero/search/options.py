@@ -1,0 +1,15 @@
+"""The arguments of a search that are not arrays."""
+
+from typing import NamedTuple
+
+from mullzero.config.search import SearchConfig
+
+
+class Options(NamedTuple):
+    """As `search` describes them. A GPU records a graph for each set."""
+
+    config: SearchConfig
+    discount: float
+    continuous: bool = False
+    choices: tuple[int, ...] = ()
+    explore: bool = True
