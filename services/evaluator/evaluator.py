@@ -28,7 +28,9 @@ _SCORING_SHARE = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class Judgement:
+    weights: Published
     score: Score
+    choice: Mapping[str, float] = field(default_factory=dict)
     target_reached: bool
     ends_run: bool
     matches: Mapping[str, float] = field(default_factory=dict)
@@ -77,7 +79,9 @@ class Evaluator:
             score = yield from self._play(weights, episodes, "confirmation", weights.version)
             reached = score.mean - _STANDARD_ERRORS * score.standard_error >= target
         ends_run = reached or update_of(weights.version) >= self.last_update
-        judgement = Judgement(score=score, target_reached=reached, ends_run=ends_run)
+        judgement = Judgement(
+            weights=weights, score=score, target_reached=reached, ends_run=ends_run
+        )
         if self._champion:
             return (yield from self._challenge(weights, champion, judgement))
         return judgement

@@ -37,6 +37,8 @@ class Score:
     """The means of the numbers in their last steps' `info`."""
     cut: int = 0
     """How many of them did not end: at the default limit, or for crashing at every try."""
+    policy_alone: bool = False
+    """Whether they were played without the search."""
 
     @property
     def mean(self) -> float:

@@ -4,6 +4,8 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from mullzero.base.files import write_atomically
 from mullzero.base.output import check_free, file_kind
 from mullzero.errors import UsageError
@@ -27,7 +29,7 @@ def run(arguments: Namespace) -> int:
     if not everyone:
         raise UsageError("There is nothing to draw. Give the folders of some runs.")
     are_games = not arguments.y and all(run.has("rating") for run in everyone)
-    y, *beside = _OF_GAMES if are_games else [arguments.y or "eval_return"]
+    y, *beside = _OF_GAMES if are_games else np.atleast_1d(arguments.y or "eval_return").tolist()
     if any(run.has(y) for run in everyone):  # or else drawing says what they do have
         for path in dict.fromkeys(run.path for run in everyone if not run.has(y)):
             print(f"Leaving out {path}, which has recorded no {y}.")
