@@ -73,7 +73,7 @@ def test_a_video_that_cannot_be_made_says_why(untrained, command, monkeypatch):
     assert Path("mine.gif").read_text() == "mine"
     assert ".gif or .mp4" in command("eval", path, "--video", "a.avi", status=2)
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
-    assert 'pip install ".[video]"' in command("eval", path, "--video", "a.mp4", status=2)
+    assert 'pip install "mullzero[video]"' in command("eval", path, "--video", "a.mp4", status=2)
     monkeypatch.setattr("toys.Counter.render", lambda _: None)
     assert "gives no picture" in command("eval", path, "--video", "a.gif", status=2)
     assert not Path("a.gif").exists()

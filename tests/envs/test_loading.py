@@ -138,11 +138,12 @@ def test_a_failing_import_in_the_users_module_is_not_taken_for_a_wrong_id(folder
         ("MinAtar/Breakout-v1", "minatar", "minatar"),
         ("dmc/cup-catch", "dm_control.suite", "dmc"),
         ("gym:CartPole-v1", "gym", "gym"),
+        ("Hopper-v5", "imageio", "mujoco"),
     ],
 )
 def test_a_missing_extra_names_its_install_command(monkeypatch, env_id, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(UsageError, match=rf'pip install "\.\[{extra}\]"'):
+    with pytest.raises(UsageError, match=rf'pip install "mullzero\[{extra}\]"'):
         describe(EnvConfig(id=env_id))
 
 

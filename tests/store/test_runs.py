@@ -149,5 +149,5 @@ def test_a_bad_url_is_refused_and_never_repeated(url, remedy):
 def test_the_extra_is_named_if_it_is_missing(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "obstore", None)
     error = command("train", "cartpole", "--single-process", f"store.url={URL}", status=2)
-    assert 'pip install ".[store]"' in error
+    assert 'pip install "mullzero[store]"' in error
     assert not list(Path().iterdir())

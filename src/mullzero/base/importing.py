@@ -16,7 +16,7 @@ def needs_extra(extra: str, feature: str) -> Iterator[None]:
     except ImportError as error:
         raise UsageError(
             f"{feature} needs the extra `{extra}` ({error}). "
-            f'In the MullZero checkout, run: pip install ".[{extra}]"'
+            f'Run: pip install "mullzero[{extra}]"'  # which keeps the copy that is installed
         ) from None
 
 

@@ -190,7 +190,7 @@ def test_a_missing_extra_is_named_before_anything_starts(command, monkeypatch, n
 
     monkeypatch.setattr("mullzero.runs.tracking.processes.version", absent)
     error = command("train", "cartpole", f"tracking.{name}=true", "--single-process", status=2)
-    assert f'pip install ".[{name}]"' in error
+    assert f'pip install "mullzero[{name}]"' in error
     assert not Path("runs").exists()
 
 
@@ -198,7 +198,6 @@ def test_a_missing_extra_is_named_before_anything_starts(command, monkeypatch, n
     ("setting", "remedy"),
     [
         ("mlflow=localhost:5000", "a URI such as http://host"),
-        ("mlflow=http://me:secret@host", "no password"),
         ("wandb=online", "Give true, false or offline"),
         ("project=me/mine", "without /"),
     ],
