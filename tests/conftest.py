@@ -4,6 +4,7 @@ import os
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,6 +16,9 @@ from mullzero.config import load_config
 from mullzero.envs import describe
 from mullzero.models import build_network
 from mullzero.runs.stored_agent import StoredAgent
+
+# Stored runs name the tests' own environments and networks, which are not in the working folder.
+os.environ["MULLZERO_ALLOW"] = " ".join({path.stem for path in Path(__file__).parent.rglob("*.py")})
 
 TINY = (*SMALL, "budget.env_steps=240")
 """Ten updates."""

@@ -45,7 +45,7 @@ def _describe_environment(env: Any) -> Any:
 def _stored_config(place: str) -> Any:
     from mullzero.runs.stored_agent import StoredAgent
 
-    return StoredAgent.find(place).config
+    return StoredAgent.find(place, to_build=()).config
 
 
 upcalls.describe_environment = _describe_environment

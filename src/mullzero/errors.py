@@ -1,5 +1,7 @@
 """The errors that a user is meant to read. Each message names the cause and the remedy."""
 
+from mullzero.redaction import redact
+
 EXIT_INTERRUPTED = 130
 
 
@@ -7,6 +9,10 @@ class MullZeroError(Exception):
     """A failure whose message says all that the user needs, so no traceback is shown."""
 
     exit_code = 1
+
+    def __str__(self) -> str:
+        """It may quote the user's code, and is stored and sent as the cause of a failure."""
+        return redact(super().__str__())
 
 
 class UsageError(MullZeroError):

@@ -2,12 +2,15 @@
 
 import errno
 import os
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from mullzero.base.advice import deployment
 from mullzero.base.logs import print_error
 from mullzero.cli.arguments import parse
 from mullzero.errors import EXIT_INTERRUPTED, MullZeroError, UsageError
@@ -20,7 +23,8 @@ def main() -> NoReturn:
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     try:
         arguments = parse(sys.argv[1:])
-        code = _command(arguments.command)(arguments)
+        _hide_arguments()
+        code = _run(arguments)
         if arguments.command not in ("train", "sweep"):  # whose result is its folder
             sys.stdout.flush()
     except MullZeroError as error:
@@ -43,6 +47,38 @@ def main() -> NoReturn:
         except OSError:  # Python would try again as it exits, and change the status.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(code)
+
+
+def _hide_arguments() -> None:
+    """Every user of a machine can read a process's title, and these values may be secrets."""
+    shown = [re.sub(r"(?s)((?:kwargs|mlflow)[^=]*=).*", r"\1...", word) for word in sys.argv[1:]]
+    if shown != sys.argv[1:]:
+        os.environ["SPT_NOENV"] = "1"  # A title may not overwrite the environment.
+        from setproctitle import setproctitle
+
+        sys.argv[1:] = shown
+        setproctitle(" ".join(["mullzero", *shown]))
+
+
+def _run(arguments: Namespace) -> int:
+    command = _command(arguments.command)
+    if source := deployment() and os.environ.get("SOURCE"):
+        _heed_deployment(source, os.environ.get("OVERRIDES", "").split())
+    if not getattr(arguments, "allow", None):
+        return command(arguments)
+    from mullzero.config.trust import allowing  # `train` starts its nursery before any config
+
+    with allowing(arguments.allow):
+        return command(arguments)
+
+
+def _heed_deployment(source: str, overrides: list[str]) -> None:
+    """Every container has the run's command, and so the secrets and the code that it gives."""
+    from mullzero.config.loading import given_keys, source_keys
+
+    with suppress(UsageError):  # which the parameter server reports
+        source_keys(source)
+        given_keys(overrides)
 
 
 def _command(name: str) -> Callable[[Namespace], int]:

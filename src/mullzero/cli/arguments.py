@@ -66,6 +66,7 @@ def _sweep(parser: argparse.ArgumentParser) -> None:
     episodes = "that score each run, as in `eval`; default: 10"
     parser.add_argument("--episodes", metavar="N", type=_at_least(1), default=10, help=episodes)
     parser.add_argument("--single-process", action="store_true", help="one process for each run")
+    _allow(parser)
     search = parser.add_argument_group("search, with the extra optuna")
     search.add_argument("--range", metavar="key=LOW:HIGH[:log]", help="values to draw from", **many)
     trials = "the settings to try, from the ranges and the grid's values"
@@ -158,6 +159,7 @@ def _serve(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", nargs="?", help=f"param_server: {_SOURCE_HELP}")
     parser.add_argument("overrides", metavar="key=value", nargs="*", default=[])
     _joining(parser)
+    _allow(parser)
     parser.add_argument("--run-dir", type=_path, help="param_server, replay, learner: their state")
     for flag, what in (("--listen", "gRPC"), ("--metrics-listen", "Prometheus")):
         where = f"for {what}; default: a free port on loopback"
@@ -167,6 +169,7 @@ def _serve(parser: argparse.ArgumentParser) -> None:
 
 
 def _source(parser: argparse.ArgumentParser) -> None:
+    _allow(parser)
     parser.add_argument(
         "source", metavar="SOURCE", help=f"{_SOURCE_HELP}. Presets: {', '.join(PRESETS)}"
     )
@@ -174,6 +177,7 @@ def _source(parser: argparse.ArgumentParser) -> None:
 
 
 def _agent(parser: argparse.ArgumentParser) -> None:
+    _allow(parser)
     places = "a run's folder, its store.url, or an exported file"
     parser.add_argument("path", metavar="DIR", type=os.path.expanduser, help=places)
     _weights(parser)
@@ -188,6 +192,11 @@ def _joining(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--join", metavar="HOST:PORT", help="the parameter server's address")
     parser.add_argument("--token-file", type=_path, help="the run's token; or set MULLZERO_TOKEN")
     parser.add_argument("--tls-authority", type=_path, help="the PEM to trust, if the run uses TLS")
+
+
+def _allow(parser: argparse.ArgumentParser) -> None:
+    what = "let a stored run or agent use this module:name, or this package; may be repeated"
+    parser.add_argument("--allow", metavar="NAME", action="append", default=[], help=what)
 
 
 def _json(parser: argparse.ArgumentParser) -> None:

@@ -14,9 +14,10 @@ def run(arguments: Namespace) -> int:
     if arguments.data:
         _data(arguments.path, arguments.data)
         return 0
-    stored, output = StoredAgent.find(arguments.path, arguments.weights), arguments.output
+    is_onnx = (output := arguments.output).suffix.lower() == ".onnx"
+    stored = StoredAgent.find(arguments.path, arguments.weights, to_build=["model"] * is_onnx)
     check_free(output, overwrite=arguments.overwrite)
-    if output.suffix.lower() == ".onnx":
+    if is_onnx:
         _onnx(stored, output, overwrite=arguments.overwrite)
     else:
         stored.save(output)

@@ -3,9 +3,18 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, FiniteFloat, JsonValue, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    FiniteFloat,
+    JsonValue,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from mullzero.base.section import Fraction, Section
+from mullzero.config.secrets import conceal
 
 Family = Literal["atari", "minatar", "dmc"]
 _Bound = FiniteFloat | list[FiniteFloat]
@@ -47,7 +56,8 @@ class EnvConfig(Section):
     family: Family | None = None
     """Lets `id` be the short name of a game or task, such as `Breakout` or `reacher-easy`."""
     kwargs: dict[str, JsonValue] = Field(default={})
-    """Keyword arguments for the environment's constructor or factory."""
+    """Keyword arguments for the environment's constructor or factory. `${NAME}` stands for an
+    environment variable, and [secrets](security.md#secrets) are never stored."""
     action_repeat: PositiveInt = 1
     """Simulator steps for which each action is held, their rewards summed: Atari's frame skip."""
     frame_stack: PositiveInt = 1
@@ -102,6 +112,11 @@ class EnvConfig(Section):
     kill its service."""
     crash_rate: Fraction = 0.0
     """An instance that raises or dies is rebuilt, while no more than this share of steps do so."""
+
+    @field_validator("kwargs")
+    @classmethod
+    def _conceal(cls, kwargs: object) -> object:
+        return conceal(kwargs, "env.kwargs")
 
     @model_validator(mode="after")
     def _check_history(self) -> Self:

@@ -18,7 +18,9 @@ from mullzero.config.pace import BudgetConfig
 from mullzero.config.predated import PREDATED
 from mullzero.config.recipe import recipe_keys
 from mullzero.config.schema import Config
+from mullzero.config.secrets import conceal, conceal_stored, is_secret
 from mullzero.config.text import MAX_DEPTH, parse_yaml, read_yaml
+from mullzero.config.trust import check_code, vouch_for
 from mullzero.errors import MullZeroError, UsageError
 from mullzero.presets import PRESETS, PUBLISHED, SUITES
 
@@ -27,6 +29,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _TYPE_TRIED = re.compile(r"constrained-\w+|[\w-]+\[.*\]")
 _ENVIRONMENT_ID = re.compile(r".*(-v\d+|:[\w.]+)|(dmc|openspiel|pettingzoo)/.+")
+_NO_TEXT = ("null", "~", "true", "false", "yes", "no", "on", "off")
+_OPENINGS = ('"', "'", "[", "{")
 _SECTIONS = Config.model_fields.keys() - {"seed", "tls"}
 
 
@@ -36,7 +40,13 @@ def load_config(source: str | Path, overrides: Iterable[str] | Mapping[str, Any]
     Overrides are `key=value` strings, or a mapping from dotted keys to values. What is left open
     follows from the environment's spaces and the budget.
     """
-    return resolve(merge(source_keys(source), override_keys(overrides)))
+    return resolve(merge(source_keys(source), given_keys(overrides)))
+
+
+def given_keys(overrides: Iterable[str] | Mapping[str, Any]) -> Keys:
+    """Overrides that come straight from the user, who thereby allows the code that they name."""
+    vouch_for(keys := override_keys(overrides))
+    return keys
 
 
 def override_keys(overrides: Iterable[str] | Mapping[str, Any]) -> Keys:
@@ -44,12 +54,16 @@ def override_keys(overrides: Iterable[str] | Mapping[str, Any]) -> Keys:
     pairs = overrides.items() if isinstance(overrides, Mapping) else _parse_overrides(overrides)
     for key, value in pairs:
         keys = merge(keys, _nest({key: value}))  # the last one counts
-    return keys
+    return conceal(keys)
 
 
 def resolve(keys: Keys) -> Config:
-    """Fill in what the keys leave open: from their preset or environment, then from the recipe."""
+    """Fill in what the keys leave open: from their preset or environment, then from the recipe.
+
+    Keys may come from a stored run, so code that the user has not allowed is refused.
+    """
     preset, keys = keys.get("preset"), _with_preset(keys)
+    check_code(keys)
     if not isinstance(keys.get("env"), dict) or "id" not in keys["env"]:
         raise UsageError("The config names no environment. Set `env.id`, or start from a `preset`.")
     if preset in PUBLISHED or _is_whole(keys):
@@ -88,7 +102,11 @@ def _started_network(config: Config, asked: Keys) -> Keys | None:
     ours = config.model.model_dump()
     # A file must not name code to import.
     agrees = all(network[key] == ours[key] for key in network.keys() & {*asked, "factory"})
-    return network if theirs.env.id == config.env.id and agrees else None
+    if theirs.env.id != config.env.id or not agrees:
+        return None
+    if "kwargs" not in asked:
+        check_code({"model": {"kwargs": network["kwargs"]}})
+    return network
 
 
 def _is_whole(keys: Keys) -> bool:
@@ -126,10 +144,20 @@ def source_keys(source: str | Path) -> Keys:
         )
     is_file = os.path.isfile(name)  # noqa: PTH113 - pathlib raises if a name is too long for a file
     if isinstance(source, Path) or name.endswith((".yaml", ".yml")) or is_file:
-        return _nest(read_yaml(Path(name)))
-    if _ENVIRONMENT_ID.fullmatch(name) or not _nearest(name, PRESETS):
-        return {"env": {"id": name}}
-    raise _unknown_preset(name)
+        keys = _nest(read_yaml(Path(name)))
+        if _is_a_runs_own(Path(name)):
+            return conceal_stored(keys)
+    elif _ENVIRONMENT_ID.fullmatch(name) or not _nearest(name, PRESETS):
+        keys = {"env": {"id": name}}
+    else:
+        raise _unknown_preset(name)
+    vouch_for(keys := conceal(keys))
+    return keys
+
+
+def _is_a_runs_own(path: Path) -> bool:
+    """Whether it is the `config.yaml` in a run's folder, which the user did not write."""
+    return path.name == "config.yaml" and (path.parent / "param_server" / "run.json").exists()
 
 
 def _with_preset(keys: Keys) -> Keys:
@@ -156,7 +184,15 @@ def _parse_overrides(overrides: Iterable[str]) -> Iterator[tuple[str, Any]]:
             raise UsageError(f"{override!r} is no override. Write key=value, such as seed=1.")
         # In a path, YAML would take " #" for a comment and ": " for a key.
         is_text = re.match(r"""\s*[^\s"'\[{].*(\s#|:\s)""", value)
-        yield key.strip(), value.strip() if is_text else parse_yaml(value, override[:80])
+        yield key.strip(), value.strip() if is_text else _parse_value(key.strip(), value)
+
+
+def _parse_value(key: str, text: str) -> Any:
+    """A secret is taken as it is typed: YAML would change 007123 and 1e5000, and refuse *pass."""
+    is_plain = text.strip().lower() not in _NO_TEXT and not text.lstrip().startswith(_OPENINGS)
+    if is_plain and is_secret(key, text) and not re.fullmatch(r"[1-9]\d*|-?\d+\.\d+", text):
+        return text.strip()
+    return parse_yaml(text, key if ".kwargs" in key else f"{key}={text}"[:80])
 
 
 def _nest(keys: Keys, sections: Container[str] = _SECTIONS) -> Keys:

@@ -2,13 +2,14 @@
 
 from typing import Self
 
-from pydantic import NonNegativeInt, model_validator
+from pydantic import NonNegativeInt, field_validator, model_validator
 
 from mullzero.base.section import Section
 from mullzero.config.env import EnvConfig
 from mullzero.config.model import ModelConfig
 from mullzero.config.pace import MOST_COUNTED, BudgetConfig, PaceConfig
 from mullzero.config.search import SearchConfig
+from mullzero.config.secrets import conceal
 from mullzero.config.services import (
     ActorConfig,
     EvaluatorConfig,
@@ -74,6 +75,11 @@ class Config(Section):
         rounds, ratio = self.pace.scheme == "rounds", self.budget.updates_per_step
         after_warmup = self.pace.round_steps if rounds else int(1 / ratio) + 1
         return max(self.budget.warmup_steps + after_warmup, self.learner.batch_size)
+
+    @field_validator("model")
+    @classmethod
+    def _conceal(cls, model: ModelConfig) -> ModelConfig:
+        return model.model_copy(update={"kwargs": conceal(model.kwargs, "model.kwargs")})
 
     @model_validator(mode="after")
     def _check_budget(self) -> Self:

@@ -7,7 +7,11 @@ from pydantic import BeforeValidator
 from mullzero.config.loading import merge
 from mullzero.config.predated import PREDATED
 from mullzero.config.schema import Config
+from mullzero.config.secrets import conceal_stored
 
-StoredConfig = Annotated[
-    Config, BeforeValidator(lambda keys: merge(PREDATED, keys) if isinstance(keys, dict) else keys)
-]
+
+def _brought_up_to_date(keys: object) -> object:
+    return merge(PREDATED, conceal_stored(keys)) if isinstance(keys, dict) else keys
+
+
+StoredConfig = Annotated[Config, BeforeValidator(_brought_up_to_date)]

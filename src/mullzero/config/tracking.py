@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, ValidatorFunctionWrapHandler, field_validator
 
 from mullzero.base.section import Section
+from mullzero.config.secrets import conceal
 
 
 class TrackingConfig(Section):
@@ -17,7 +18,7 @@ class TrackingConfig(Section):
     """Send them to MLflow, at this tracking URI. `true`: at `MLFLOW_TRACKING_URI`, or else in
     `mlflow.db`."""
     project: str = "mullzero"
-    """W&B's project and MLflow's experiment."""
+    """W&B's project and MLflow's experiment. Of a path, as Databricks needs, W&B takes the end."""
     wait_seconds: Annotated[NonNegativeFloat, Field(le=86_400)] = 30.0
     """The longest that the end of a run waits for a tracker."""
 
@@ -29,21 +30,23 @@ class TrackingConfig(Section):
         except ValueError:
             raise ValueError("Give true, false or offline") from None
 
+    @property
+    def wandb_project(self) -> str:
+        return self.project.rpartition("/")[2]
+
     @field_validator("project")
     @classmethod
     def _check_project(cls, name: str) -> str:
-        if not re.fullmatch(r"[^/\\#?%:]{1,128}", name):
-            raise ValueError("W&B takes a name of 1 to 128 characters, without / \\ # ? % or :")
+        if not re.fullmatch(r"((/[^/]+)*/)?[^/\\#?%:]{1,128}", name):
+            raise ValueError(
+                "W&B takes a name of 1 to 128 characters, without / \\ # ? % or :. "
+                "A path such as /Shared/ may come before it"
+            )
         return name
 
     @field_validator("mlflow")
     @classmethod
     def _check_uri(cls, uri: bool | str) -> bool | str:
-        if isinstance(uri, str) and not re.match(r"\w[\w+-]*://|databricks$", uri):
+        if isinstance(uri, str) and not re.match(r"\w[\w+-]*://|file:|databricks$|\$\{", uri):
             raise ValueError("Give true, or a URI such as http://host:5000 or sqlite:///mlflow.db")
-        if isinstance(uri, str) and re.match(r"[^/]*//[^/]*:[^/]*@", uri):
-            raise ValueError(
-                "The config is stored in every exported agent, so it must hold no password. "
-                "Give true, and the URI in MLFLOW_TRACKING_URI"
-            )
-        return uri
+        return conceal(uri, "tracking.mlflow")

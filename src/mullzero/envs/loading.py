@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import partial, reduce
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -13,6 +14,8 @@ from gymnasium.wrappers import TimeLimit
 
 from mullzero.base.importing import needs_extra, search_working_folder
 from mullzero.config.env import EnvConfig, atari_game, qualify
+from mullzero.config.secrets import reveal
+from mullzero.config.trust import is_built_in
 from mullzero.envs import minatar, openspiel, pettingzoo
 from mullzero.envs.atari import Atari
 from mullzero.envs.dmc import Control
@@ -29,6 +32,7 @@ _MINIGRID_IDS = ("MiniGrid-", "BabyAI-")
 
 
 def load(config: EnvConfig, *, render: bool) -> Env:
+    config = config.model_copy(update={"kwargs": reveal(config.kwargs, "env.kwargs")})
     try:
         if atari_game(config.id):
             return Atari(config)
@@ -53,7 +57,7 @@ def built_from(config: EnvConfig) -> object:
     """What `load` reads. Configs that agree in it can play in the same instance."""
     frame_skip = atari_game(config.id) and config.action_repeat
     side = config.id.startswith("dmc/") and config.pixels and config.image_size
-    return config.id, config.kwargs, config.pixels, frame_skip, side
+    return config.id, config.kwargs, config.pixels, config.colour_swap, frame_skip, side
 
 
 def has_time_limit(env: Any) -> bool:
@@ -67,7 +71,7 @@ def reward_threshold(config: EnvConfig) -> float | None:
     """That of a Gymnasium id, which its own module may register."""
     module_name, _, name = config.id.rpartition(":")
     if module_name:
-        _import_from_working_folder(module_name)
+        _import(module_name, is_the_users=not is_built_in(config.id))
     spec = gymnasium.registry.get(name)
     return None if spec is None or spec.reward_threshold is None else float(spec.reward_threshold)
 
@@ -75,7 +79,7 @@ def reward_threshold(config: EnvConfig) -> float | None:
 def load_function(key: str, path: str) -> Callable[..., Any]:
     """The one that a key names as `module:function`."""
     module_name, _, name = path.partition(":")
-    function = getattr(_import_from_working_folder(module_name), name, None)
+    function = getattr(_import(module_name, is_the_users=True), name, None)
     if not callable(function):
         raise UsageError(f"{key}: the module {module_name} has no function {name}.")
     return function  # type: ignore[no-any-return]
@@ -83,9 +87,10 @@ def load_function(key: str, path: str) -> Callable[..., Any]:
 
 def _load_by_name(config: EnvConfig, render: bool) -> Env:
     module_name, _, name = config.id.rpartition(":")
+    is_the_users = bool(module_name) and not is_built_in(config.id)
     if not module_name and name.startswith(_MINIGRID_IDS) and name not in gymnasium.registry:
         module_name = "minigrid"  # which registers them
-    module = _import_from_working_folder(module_name) if module_name else None
+    module = _import(module_name, is_the_users=is_the_users) if module_name else None
     factory = reduce(lambda owner, key: getattr(owner, key, None), name.split("."), module)
     if isinstance(factory, ModuleType):  # as PettingZoo's games are
         factory = getattr(factory, "env", None)
@@ -100,6 +105,10 @@ def _load_by_name(config: EnvConfig, render: bool) -> Env:
         if str(spec.entry_point).startswith("gymnasium.envs.box2d"):
             with needs_extra("box2d", "This environment"):
                 importlib.import_module("Box2D")
+        if str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
+            with needs_extra("mujoco", "This environment"):
+                importlib.import_module("mujoco")
+                importlib.import_module("imageio")
         kwargs: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
         kwargs |= config.kwargs
         return gymnasium.make(spec, disable_env_checker=True, **kwargs)
@@ -109,7 +118,7 @@ def _load_by_name(config: EnvConfig, render: bool) -> Env:
 
 
 def _load_classic_game(config: EnvConfig, render: bool) -> Env:
-    library = _import_from_working_folder("pettingzoo")
+    library = _import("pettingzoo", is_the_users=False)
     ids = {
         f"{pettingzoo.PREFIX}{spec.name}_v{spec.version}": registered
         for registered, spec in library.aec_registry.items()
@@ -123,8 +132,10 @@ def _load_classic_game(config: EnvConfig, render: bool) -> Env:
         raise UsageError(f"Environment {config.id} lacks a package: {error}") from None
 
 
-def _import_from_working_folder(name: str) -> ModuleType:
-    folder = search_working_folder()
+def _import(name: str, *, is_the_users: bool) -> ModuleType:
+    """The working folder may be a stranger's run, so no file there stands in for a family."""
+    if is_the_users:
+        search_working_folder()
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -133,7 +144,7 @@ def _import_from_working_folder(name: str) -> ModuleType:
                 raise
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        raise UsageError(f"There is no module {name}, in {folder} or installed.") from None
+        raise UsageError(f"There is no module {name}, in {Path.cwd()} or installed.") from None
 
 
 def _call(factory: Callable[..., Any], name: str, kwargs: dict[str, Any], render: bool) -> Env:

@@ -33,7 +33,7 @@ def start_data(config: Config, spec: EnvSpec) -> "DataSet | None":
 
 
 def start_agent(config: Config) -> StoredAgent | None:
-    return StoredAgent.find(config.start.weights) if config.start.weights else None
+    return StoredAgent.find(config.start.weights, to_build=()) if config.start.weights else None
 
 
 def start_weights(config: Config, network: "Network") -> "Transfer | None":

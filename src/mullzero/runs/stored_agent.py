@@ -1,6 +1,7 @@
 """Weights on disk, with all that it takes to use them."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from mullzero.base.files import check_format, write_atomically
 from mullzero.config import Config
 from mullzero.config.store import is_url
 from mullzero.config.stored import StoredConfig
+from mullzero.config.trust import check_code
 from mullzero.data.weights import Weights
 from mullzero.errors import DamagedAgentError, UsageError
 from mullzero.runs.folder import RunFolder
@@ -51,8 +53,19 @@ class StoredAgent:
         write_atomically(path, safetensors.numpy.save(self.weights, metadata))
 
     @classmethod
-    def find(cls, place: Path | str, slot: str = "best") -> "StoredAgent":
-        """From an exported file, or from a slot of a run's folder or of its object store."""
+    def find(
+        cls, place: Path | str, slot: str = "best", *, to_build: Iterable[str] = ("env", "model")
+    ) -> "StoredAgent":
+        """From an exported file, or from a slot of a run's folder or of its object store.
+
+        It is refused if a section `to_build` names code that the user has not allowed.
+        """
+        stored = cls._find(place, slot)
+        check_code(stored.config.model_dump(), to_build)
+        return stored
+
+    @classmethod
+    def _find(cls, place: Path | str, slot: str) -> "StoredAgent":
         if slot not in ("best", "latest"):
             raise UsageError(f"There are no weights called {slot!r}. Ask for best or latest.")
         if is_url(place):

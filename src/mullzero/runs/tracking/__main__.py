@@ -5,8 +5,6 @@ Each line of its output is a level and a message for the user.
 
 import logging
 import os
-import re
-import shutil
 import signal
 import sys
 import tempfile
@@ -18,8 +16,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from mullzero.redaction import redact
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.scalars import ScalarsTail, under
+from mullzero.runs.stored_agent import StoredAgent
 from mullzero.runs.summary import Summary
 
 from .tracker import Order, Tracker
@@ -47,7 +47,7 @@ def main() -> None:
     os.dup2(2, 1)  # What the libraries print goes to the log.
 
     def tell(level: int, message: str) -> None:
-        message = re.sub(r"(?<=://)[^/\s]*@", "", " ".join(message.split()))  # a password
+        message = " ".join(redact(message).split())
         with suppress(OSError):
             os.write(output, f"{level} {message[:500]}\n".encode(errors="replace"))
 
@@ -70,7 +70,7 @@ def _keep_trying(order: Order, ending: Ending, tell: Callable[[int, str], None])
             _follow(tracker, RunFolder(order.run_dir), ending)
         except Exception as error:
             if not is_down:
-                traceback.print_exc()
+                print(redact(traceback.format_exc()), file=sys.stderr, flush=True)
                 tell(logging.WARNING, f"has failed, and will be tried again: {error}")
             is_down = True
         else:
@@ -106,7 +106,8 @@ def _follow(tracker: Tracker, folder: RunFolder, ending: Ending) -> None:
         agent = None
         if summary.eval_return is not None:
             agent = Path(scratch, "agent.safetensors")
-            shutil.copy(folder.stored_weights("best"), agent)
+            # Not a copy: an earlier release may have stored a secret in it.
+            StoredAgent.load(folder.stored_weights("best")).save(agent)
         tracker.finish(summary.status, under("final", summary.scalars), agent)
 
 

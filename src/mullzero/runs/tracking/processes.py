@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,6 +16,8 @@ from typing import Self
 from mullzero.base.advice import advice, deployment
 from mullzero.base.importing import needs_extra
 from mullzero.config import Config
+from mullzero.config.secrets import reveal
+from mullzero.errors import UsageError
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import RunRecord
 from mullzero.runs.summary import Summary
@@ -28,6 +31,7 @@ _PACKAGES = {"wandb": "wandb", "mlflow": "mlflow-skinny"}
 _DEFAULTS = {
     "WANDB_ERROR_REPORTING": "false",
     "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_ALLOW_FILE_STORE": "true",  # which only a URI that the user gives leads to
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # or it would take minutes to say that it is down
 }
 _HURRIED_SECONDS = 5.0
@@ -39,6 +43,14 @@ def check_trackers(config: Config) -> None:
     for name in _wanted(config):
         with needs_extra(name, f"tracking.{name}"):
             version(_PACKAGES[name])
+    uri, project = reveal(config.tracking.mlflow, "tracking.mlflow"), config.tracking.project
+    if uri is True:
+        uri = os.environ.get("MLFLOW_TRACKING_URI")
+    if re.match(r"databricks($|://)", str(uri)) and not project.startswith("/"):
+        raise UsageError(
+            "Databricks names an experiment by its path in the workspace. "
+            f"Set tracking.project=/Users/YOUR_EMAIL/{project}, or /Shared/{project}."
+        )
 
 
 def _wanted(config: Config) -> list[str]:

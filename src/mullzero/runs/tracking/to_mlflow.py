@@ -10,6 +10,7 @@ import mlflow
 from filelock import FileLock
 from mlflow.entities import Metric, Param, Run, RunTag
 
+from mullzero.config.secrets import reveal
 from mullzero.runs.record import flat
 
 from .tracker import Order
@@ -24,7 +25,7 @@ _LONGEST_VALUE = 6000
 class MlflowTracker:
     def __init__(self, order: Order) -> None:
         if isinstance(uri := order.config.tracking.mlflow, str):
-            mlflow.set_tracking_uri(uri)
+            mlflow.set_tracking_uri(reveal(uri, "tracking.mlflow"))
         uri = mlflow.get_tracking_uri()
         if (file := re.fullmatch(r"sqlite:///([^?]+)", uri)) and not Path(file[1]).exists():
             _make_store(Path(file[1]))

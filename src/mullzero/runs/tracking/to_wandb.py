@@ -19,7 +19,7 @@ class WandbTracker:
         self._run = run = wandb.init(
             id=order.run_id,
             name=order.name,
-            project=tracking.project,
+            project=tracking.wandb_project,
             dir=order.run_dir,
             mode="offline" if tracking.wandb == "offline" else None,
             resume="allow",
