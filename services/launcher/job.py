@@ -71,6 +71,7 @@ def _carry_out(
     # Only here, so that the process is listening, and its nursery loading, while these load.
     from mullzero.agent.scoring import score_run
     from mullzero.config import Config
+    from mullzero.config.trust import check_code
     from mullzero.runs.folder import RunFolder
     from mullzero.runs.in_store import find_record
     from mullzero.runs.record import Origin
@@ -93,6 +94,7 @@ def _carry_out(
         config, origin = record.config, None
     else:
         config, origin = Config(**order["config"]), Origin(**order["origin"])
+    check_code(config.model_dump())  # It may be a stored one.
     with Callbacks([pass_on]) as callbacks:
         status = launch(config, folder, origin, nursery=nursery, callbacks=callbacks).status
     if status == "interrupted":

@@ -59,7 +59,9 @@ class Nursery(ExitStack):
         self, order: dict[str, Any], log: Path | None, line: socket.socket | None = None
     ) -> socket.socket:
         """The line of a new child, whose output goes to `log`. Or use the idle one at `line`."""
-        message = json.dumps([order, log and str(log)]).encode() + b"\n"
+        # A config's secrets, and the code that it may name, are known only after the start.
+        variables = {name: each for name, each in os.environ.items() if name[:9] == "MULLZERO_"}
+        message = json.dumps([order, log and str(log), variables]).encode() + b"\n"
         if line:
             with suppress(OSError):
                 line.sendall(message)
@@ -106,11 +108,12 @@ def raise_children(live: Callable[[dict[str, Any], Tell], object]) -> None:
 
 def _be_child(line: socket.socket, live: Callable[[dict[str, Any], Tell], object]) -> NoReturn:
     try:
-        orders = SimpleQueue[tuple[dict[str, Any], str | None]]()
+        orders = SimpleQueue[tuple[dict[str, Any], str | None, dict[str, str]]]()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         threading.Thread(target=_listen, args=[line, orders], daemon=True).start()
         while True:
-            order, log = orders.get()
+            order, log, variables = orders.get()
+            os.environ.update(variables)
             with suppress(OSError):  # a full disk is told elsewhere
                 if log:
                     _write_output_to(Path(log))

@@ -12,7 +12,15 @@ from typing import Any
 
 from mullzero.base.upcalls import described_by
 from mullzero.config import Config
-from mullzero.config.loading import Keys, flatten, merge, override_keys, resolve, source_keys
+from mullzero.config.loading import (
+    Keys,
+    flatten,
+    given_keys,
+    merge,
+    override_keys,
+    resolve,
+    source_keys,
+)
 from mullzero.errors import UsageError
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.in_store import find_record
@@ -25,7 +33,7 @@ class Command:
     """A source and overrides."""
 
     def __init__(self, source: str | Path, overrides: Iterable[str] | Mapping[str, Any]) -> None:
-        self._source, self._overrides = source_keys(source), override_keys(overrides)
+        self._source, self._overrides = source_keys(source), given_keys(overrides)
         self._keys = merge(self._source, self._overrides)
         self._name, self.origin = str(source), Origin.of(self._source, self._keys)
 

@@ -6,9 +6,9 @@ import json
 import statistics
 import uuid
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 from pydantic_core import to_jsonable_python
 
 from mullzero.base.advice import advice
@@ -16,6 +16,7 @@ from mullzero.base.files import check_format, write_atomically
 from mullzero.config import Config
 from mullzero.config.loading import Keys, flatten
 from mullzero.config.pacing import Pace, make_pace
+from mullzero.config.secrets import conceal_stored
 from mullzero.config.stored import StoredConfig
 from mullzero.errors import UsageError
 from mullzero.runs.summary import Summary
@@ -40,7 +41,7 @@ _MAY_CHANGE = (
 class Origin(BaseModel):
     """What the user asked for, as against what presets and defaults filled in."""
 
-    keys: Keys = {}  # dotted, as the source last gave them
+    keys: Annotated[Keys, AfterValidator(conceal_stored)] = {}  # dotted, as the source last said
     preset: str | None = None
     chosen: list[str] = []  # the keys that a source or an override has set
 
