@@ -21,7 +21,7 @@ from mullzero.store.writer import Capture, Writer
 @pytest.fixture
 def start(tmp_path):
     """Starts a replay whose run is in the store."""
-    (bucket := Bucket(f"file:{tmp_path}/store")).make()
+    bucket = Bucket(f"file:{tmp_path}/store")
     run = Writer(Shelf(bucket, "param_server"), tmp_path, "run")
     run.upload(lambda *_: Capture(files={}))
 
@@ -138,5 +138,6 @@ def test_only_an_empty_disk_needs_the_store_to_start(start, tmp_path):
     assert sender.replay.env_steps == 10
     with pytest.raises(StoreError, match="It may hold the run, so nothing goes on without it"):
         restore(sender, tmp_path / "empty")
+    shutil.rmtree(tmp_path / "store")  # which the sender has made anew
     (tmp_path / "unmounted").rename(tmp_path / "store")
     assert restore(sender, tmp_path / "empty") == 10

@@ -1,8 +1,12 @@
 """A writer and its readers, on a folder as the store."""
 
+import errno
 import itertools
 import json
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from zlib import crc32
 
 import pytest
@@ -67,12 +71,11 @@ def stored_state(place):
 
 
 def objects(place, kind=""):
-    return sorted(path for path in (place / "role" / kind).rglob("*") if path.is_file())
+    return sorted(path for path in (place / "role" / kind).rglob("[!.]*") if path.is_file())
 
 
 @pytest.fixture
 def place(tmp_path):
-    (tmp_path / "store").mkdir()
     return tmp_path / "store"
 
 
@@ -157,11 +160,62 @@ def test_of_two_copies_of_a_disk_only_the_first_to_write_goes_on(writer, place, 
         writer("disk").upload(state(3))
 
 
-def test_an_emptied_store_is_filled_again(writer, place):
+@pytest.mark.parametrize("gone", ["", "role", "role/snapshots", "role/files", "role/log"])
+@pytest.mark.parametrize("in_mid_upload", [False, True])
+def test_whatever_is_deleted_under_a_live_writer_is_sent_again(
+    writer, place, gone, in_mid_upload, monkeypatch
+):
+    if gone == "role/log":  # which is too long to list for each upload
+        monkeypatch.setattr("mullzero.store.writer._RELIST_SECONDS", 0)
+
+    def deleting(end, seal):
+        shutil.rmtree(place / gone)
+        return state(4)(end, seal)
+
     (live := writer("disk")).upload(state(3))
-    shutil.rmtree(place / "role")
+    if not in_mid_upload:
+        shutil.rmtree(place / gone)
+    with suppress(StoreError):
+        live.upload(deleting if in_mid_upload else state(4))
     live.upload(state(4))
     assert stored_state(place) == 4
+
+
+def test_a_folder_needs_no_hard_links_and_gives_a_key_to_one_caller(place, monkeypatch):
+    def link(*_, **__):
+        raise OSError(errno.EPERM, "This file system has no hard links")
+
+    monkeypatch.setattr(os, "link", link)
+    with ThreadPoolExecutor(8) as pool:
+        won = list(pool.map(lambda n: Bucket(place.as_uri()).create("a/b", b"%d" % n), range(8)))
+    bucket = Bucket(place.as_uri())
+    assert (sum(won), bucket.keys("a"), bucket.get("a/b")) == (1, ["a/b"], b"%d" % won.index(True))
+
+
+def test_all_that_is_stored_is_on_the_disk_before_anything_is_pruned(writer, place, monkeypatch):
+    """A power cut keeps the files that were synced, under the names that their folders had then."""
+    contents, names, prunings = set(), {}, []
+    fsync, delete = os.fsync, Bucket.delete
+
+    def syncing(descriptor):
+        fsync(descriptor)
+        contents.add(inode := os.fstat(descriptor).st_ino)
+        with suppress(NotADirectoryError):
+            names[inode] = os.listdir(descriptor)  # noqa: PTH208
+
+    def pruning(bucket, keys):
+        for path in (place, *place.rglob("[!.]*")):
+            assert path.stat().st_ino in contents
+            assert path.name in names[path.parent.stat().st_ino]
+        contents.difference_update((place / key).stat().st_ino for key in keys)
+        prunings.extend(keys)
+        delete(bucket, keys)
+
+    monkeypatch.setattr(os, "fsync", syncing)
+    monkeypatch.setattr(Bucket, "delete", pruning)
+    for number in range(1, SNAPSHOTS_KEPT + 3):
+        writer("disk").upload(state(number))
+    assert prunings
 
 
 @pytest.mark.parametrize("kind", ["snapshots", "files"])

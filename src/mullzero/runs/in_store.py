@@ -39,8 +39,9 @@ def find_record(folder: RunFolder, url: str | None) -> RunRecord | None:
     """The folder's, or else the store's. Nothing is written."""
     if folder.record.exists():
         return RunRecord.load(folder.record)
-    if not url or (bucket := Bucket(url)).is_unmade:
+    if not url:
         return None
+    bucket = Bucket(url)
     found = patiently(partial(Shelf(bucket, _ROLE).read, _RECORD), PATIENCE_SECONDS)
     return found and _record(found[1], bucket)
 
@@ -51,7 +52,7 @@ def check_store(config: Config, spec: EnvSpec, folder: RunFolder) -> RunRecord |
         return record
     if folder.record.exists():
         writer = _writer(url, folder, record)
-        if not (writer.has_met_the_store or writer.shelf.bucket.is_unmade):
+        if not writer.has_met_the_store:
             patiently(writer.newest, PATIENCE_SECONDS)
     elif differences := record.differences(config, spec):
         raise UsageError(
@@ -77,7 +78,7 @@ def restore_run(config: Config, spec: EnvSpec, folder: RunFolder) -> None:
 def borrowed(url: str) -> Iterator[RunFolder]:
     """A passing folder with the stored run's record and weights. A live run is not disturbed."""
     shelf = Shelf(Bucket(url), _ROLE)
-    if shelf.bucket.is_unmade or not (found := patiently(shelf.read, PATIENCE_SECONDS)):
+    if not (found := patiently(shelf.read, PATIENCE_SECONDS)):
         raise UsageError(f"{shelf.bucket.url} holds no run. Give the store.url of one.")
     if found[1].keys() == {_RECORD}:
         raise UsageError(f"{shelf.bucket.url} holds no weights yet. Let the run train for longer.")
@@ -105,7 +106,6 @@ class RunBackup(Backup):
         if self.writer.has_met_the_store:
             self.errand.flush(1.0)
         else:
-            self.shelf.bucket.make()
             upload = partial(self.writer.upload, partial(_capture, self._folder))
             patiently(upload, PATIENCE_SECONDS)
         self.tick()

@@ -4,8 +4,10 @@ A snapshot is created under the next number, which the store gives to one caller
 remembers the snapshots that it has made, and may add one only after one of those.
 """
 
+import logging
 import re
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -18,9 +20,13 @@ from mullzero.base.files import write_atomically
 from mullzero.errors import FencedError, StoreError
 from mullzero.store.snapshots import FORMAT, Piece, Shelf, Snapshot, Span, checksum
 
+log = logging.getLogger(__name__)
+
 SNAPSHOTS_KEPT = 3
 
 _IDS_REMEMBERED = 32
+_RELIST_SECONDS = 300.0
+"""How long an object that has vanished from the store can go unnoticed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,8 +107,10 @@ class Writer:
         # After a failure nothing is taken for granted, since the store may have lost something.
         stock, self._stock = self._stock, None
         number, newest = self.newest()
+        if newest is None and stock:
+            log.warning("%s has been emptied, so all of it is sent again.", self.shelf)
         snapshot = self._successor(number, newest)
-        if stock is None or stock.newest_id != (newest and newest.id):
+        if stock is None or not stock.is_current(newest):
             stock = _Stock(self.shelf, snapshot.number)
             stock.drop_missing_from(snapshot)
         while not (capture := self._extend_log(snapshot, source, stock)).is_whole:
@@ -121,7 +129,7 @@ class Writer:
             if not self._commit(snapshot, newest):
                 self.newest()  # Raises, unless an earlier write of this folder has landed late.
                 raise StoreError(f"The store {self._bucket.url} has answered out of order.")
-            stock.prune(snapshot)
+            stock.prune(snapshot, newest)
         self._stock = stock
 
     def retire(self) -> None:
@@ -194,6 +202,10 @@ class _Stock:
         """Where new pieces go."""
         self.newest_id: str | None = None
         self._kept: dict[int, Snapshot] = {}
+        self._expires = time.monotonic() + _RELIST_SECONDS
+
+    def is_current(self, newest: Snapshot | None) -> bool:
+        return self.newest_id == (newest and newest.id) and time.monotonic() < self._expires
 
     def drop_missing_from(self, snapshot: Snapshot) -> None:
         """So that they are sent again."""
@@ -204,10 +216,13 @@ class _Stock:
                 snapshot.spans = []
                 return
 
-    def prune(self, newest: Snapshot) -> None:
+    def prune(self, newest: Snapshot, before: Snapshot | None) -> None:
         numbers = self._shelf.numbers()
         if numbers[:1] != [newest.number]:  # It has been taken over, as the next upload will find.
             return
+        there = self._shelf.bucket.keys(f"{self._shelf.role}/files")
+        if (before and before.number not in numbers) or {*newest.files.values()} - {*there}:
+            raise StoreError(f"{self._shelf} has lost objects that its newest snapshot needs.")
         self.newest_id, kept = newest.id, numbers[:SNAPSHOTS_KEPT]
         known = self._kept | {newest.number: newest}
         known |= {each.number: each for each in self._shelf.snapshots({*kept} - known.keys())}
