@@ -5,10 +5,12 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from mullzero.config.loading import merge
 from mullzero.config.predated import PREDATED
+from mullzero.experiments import statistics
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
 
@@ -31,12 +33,35 @@ def report(command):
     return lambda *words: json.loads(command("report", *words, "--json"))
 
 
-def test_the_aggregates_and_their_intervals_are_rliables(results, line, report):
+def test_the_aggregates_are_rliables_and_their_intervals_are_no_narrower(results, line, report):
     runs = (line(f"T{t}-v0", s, x) for t, row in enumerate(TABLE) for s, x in enumerate(row))
     aggregates = {row["statistic"]: row for row in report(results(*runs))["aggregates"]}
-    for name, (value, *interval) in RLIABLE.items():
+    for name, (value, low, high) in RLIABLE.items():
         assert aggregates[name]["score"] == pytest.approx(value)
-        assert aggregates[name]["interval"] == pytest.approx(interval, abs=2.5)  # both are drawn
+        assert aggregates[name]["interval"][0] < low < high < aggregates[name]["interval"][1]
+    error = np.sqrt(np.var(TABLE, axis=1, ddof=1).sum() / 5) / 7
+    margin = np.ptp(aggregates["mean"]["interval"]) / 2
+    assert margin == pytest.approx(2.776445 * error, rel=0.02)  # Student's, and it is drawn
+
+
+@pytest.mark.parametrize("statistic", [statistics.interquartile_mean, statistics.mean_of_means])
+@pytest.mark.parametrize("seeds", [2, 5])
+def test_an_aggregates_interval_covers_the_truth(statistic, seeds, monkeypatch):
+    """The hardest case: the tasks lie far apart, and one has nearly all the variance."""
+    monkeypatch.setattr(statistics, "_RESAMPLES", 200)
+    rng, trials = np.random.default_rng(0), 300
+
+    def tasks(seeds):
+        return rng.normal([[-80], [450], [-150]], [[10], [80], [7]], (3, seeds))
+
+    truth = statistic(*tasks(50_000))
+    intervals = (statistics.over_tasks(statistic, tasks(seeds)).interval for _ in range(trials))
+    assert sum(low < truth < high for low, high in intervals) / trials > 0.92  # 95%, less luck
+
+
+def test_seeds_that_all_agree_give_no_interval(results, line, report):
+    told = report(results(*(line(env, seed, 0.1) for env in ("A-v0", "B-v0") for seed in range(3))))
+    assert [row["interval"] for row in told["tasks"] + told["aggregates"]] == [None] * 4
 
 
 def test_a_task_has_students_interval_and_either_weights_score(results, line, report):
@@ -74,6 +99,17 @@ def test_published_scores_stand_beside_ours_and_benchmarks_are_not_pooled(result
         ("atari", 0.5, pytest.approx((41.5 / 35.3 + 398.4 / 28.8) / 2), None),
         ("dmc", 850, pytest.approx(956.9), None),
     ]
+
+
+def test_a_run_with_more_steps_is_not_set_beside_a_published_score(results, line, report):
+    def run(env, steps):
+        entry = line(env, score=1, env_keys={"action_repeat": 2})
+        return entry.but(config=merge(entry.config, {"budget": {"env_steps": steps}}))
+
+    runs = run("dmc/walker-walk", 50_001), run("dmc/walker-stand", 50_000)
+    told = report(results(*runs, run("MinAtar/Breakout-v1", 10**6)))
+    assert [row["published"] for row in told["tasks"]] == [50, 953.6, None]  # 50 is PPO's
+    assert [row["published"] for row in told["aggregates"]] == [None, None]
 
 
 def test_settings_are_told_apart_by_what_differs(results, line, report):

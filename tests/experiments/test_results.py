@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import subprocess
 from pathlib import Path
@@ -39,6 +40,15 @@ def test_a_file_saved_another_way_reads_the_same(results, line, encoding, ending
     assert ResultsFile(path).read() == clean
 
 
+def test_quoted_numbers_read_as_numbers(results, line, command):
+    keys = {"overrides": {"learner.learning_rate": 0.01}, "machine": {"cores": 2, "jobs": 1}}
+    path = results(*(line(seed=n, score=n, env_keys={"action_repeat": 2}, **keys) for n in (0, 1)))
+    clean, (first, second) = command("report", path, "--json"), path.read_text().splitlines()
+    quoted = json.dumps(json.loads(second, parse_int=str, parse_float=str))
+    path.write_text(first + re.sub(r"\b(true|false)\b", r'"\1"', quoted))
+    assert command("report", path, "--json") == clean
+
+
 @pytest.mark.parametrize(
     ("damage", "complaint"),
     [
@@ -46,6 +56,7 @@ def test_a_file_saved_another_way_reads_the_same(results, line, encoding, ending
         (lambda text: text + text[:99], "Line 2 of results.jsonl is no run"),
         (lambda text: text.replace('"seed":0', '"seed":"x"', 1), "(seed: "),
         (lambda text: text.replace('"budget"', '"b"'), "not a whole config"),
+        (lambda text: text.replace('"action_repeat":1', '"action_repeat":"x"'), "action_repeat"),
         (lambda text: text.replace('"format":1', '"format":2'), "has format 2"),
         (lambda text: "", "holds no run"),
     ],

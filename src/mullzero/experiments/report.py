@@ -10,6 +10,7 @@ from mullzero.config.env import atari_game
 from mullzero.envs.scores import ATARI_100K
 from mullzero.experiments.gathering import Found
 from mullzero.experiments.labels import by_setting
+from mullzero.experiments.results import Entry
 from mullzero.experiments.statistics import (
     Estimate,
     interquartile_mean,
@@ -17,7 +18,7 @@ from mullzero.experiments.statistics import (
     mean_over_seeds,
     over_tasks,
 )
-from mullzero.experiments.suites import find_task
+from mullzero.experiments.suites import SUITES, find_task
 
 _STATISTICS = {"IQM": interquartile_mean, "mean": mean_of_means}
 
@@ -66,13 +67,11 @@ class Report:
         scores, env = [entry.scores[self.weights] for entry in scored], entries[0].config["env"]
         estimate = mean_over_seeds(scores) if scores else Estimate()
         steps = fmean(entry.env_steps for entry in scored) if scored else None
-        # With pixels or arguments it is no longer the task that was published.
-        suite, task = find_task(env["id"]) or (None, None)
-        published = task.published if task and not (env["pixels"] or env["kwargs"]) else None
+        suite, published = _published(entries[0])
         return Row(
             task=env["id"],
             setting=label,
-            suite=None if published is None else suite,
+            suite=suite,
             statistic="mean",
             score=estimate.value,
             interval=estimate.interval,
@@ -99,6 +98,17 @@ def describe_runs(runs: Sequence[Found], weights: str = "best") -> list[dict[str
     ]
 
 
+def _published(entry: Entry) -> tuple[str | None, float | None]:
+    """The run's benchmark, and its task's published score if that is fair to set beside it."""
+    env = entry.config["env"]
+    suite, task = find_task(env["id"]) or ("", None)
+    # With pixels or arguments it is no longer the task that was published.
+    if not task or task.published is None or env["pixels"] or env["kwargs"]:
+        return None, None
+    most_steps = SUITES[suite].published_steps or task.simulator_steps
+    return suite, task.published if entry.budget * env["action_repeat"] <= most_steps else None
+
+
 def _aggregates(rows: Sequence[Row]) -> Iterator[Row]:
     """Of one setting. Tasks of different benchmarks share no scale, so they are never pooled."""
     if len(rows) < 2:
@@ -118,7 +128,7 @@ def _aggregates(rows: Sequence[Row]) -> Iterator[Row]:
             statistic=name.lower(),
             score=estimate.value,
             interval=estimate.interval,
-            published=over_tasks(statistic, theirs).value if theirs else None,
+            published=over_tasks(statistic, theirs).value if 0 < len(theirs) == len(ours) else None,
             runs=sum(row.runs for row in rows),
             scores=[score for scores in ours for score in scores],
             unscored=dict(sum((Counter(row.unscored) for row in rows), Counter[str]())),

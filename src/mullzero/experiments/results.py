@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, field_validator
 
 from mullzero.base.files import check_format, write_atomically
 from mullzero.errors import UsageError
+from mullzero.experiments.unquoting import unquoted
 
 FORMAT = 1
 RESULTS = "results.jsonl"
@@ -20,6 +21,17 @@ Status = Literal[
 Point = tuple[int, int, float, float]
 POINT_SCALARS = ("env_steps", "updates", "seconds", "eval_return")
 
+_NEEDED: dict[tuple[str, str], type] = {
+    ("env", "id"): str,
+    ("env", "action_repeat"): int,
+    ("env", "pixels"): bool,
+    ("env", "kwargs"): dict,
+    ("budget", "env_steps"): int,
+}
+_MACHINE: dict[str, TypeAdapter[Any]] = {
+    **dict.fromkeys(("cores", "memory_gb", "jobs"), TypeAdapter(int)),
+    "single_process": TypeAdapter(bool),
+}
 _NOT_BLANK = re.compile(r"[^\s\ufeff]")
 
 
@@ -53,20 +65,26 @@ class Entry(BaseModel):
     curve: list[Point] = []
     config: dict[str, Any]
 
+    @field_validator("overrides", "config")
+    @classmethod
+    def _unquote(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        return unquoted(keys)
+
     @field_validator("config")
     @classmethod
     def _check_config(cls, config: dict[str, Any]) -> dict[str, Any]:
         """It stays plain data, since another release may have had other keys."""
-        env, budget = config.get("env"), config.get("budget")
-        has_env = isinstance(env, dict) and env.keys() >= {
-            "id",
-            "action_repeat",
-            "pixels",
-            "kwargs",
-        }
-        if not (has_env and isinstance(budget, dict) and "env_steps" in budget):
-            raise ValueError("it is not a whole config")
+        for (section, key), kind in _NEEDED.items():
+            keys = config.get(section)
+            if not (isinstance(keys, dict) and isinstance(keys.get(key), kind)):
+                raise ValueError(f"it is not a whole config, for want of a valid {section}.{key}")
         return config
+
+    @field_validator("machine")
+    @classmethod
+    def _unquote_machine(cls, machine: dict[str, Any]) -> dict[str, Any]:
+        known = {key: kind for key, kind in _MACHINE.items() if key in machine}
+        return machine | {key: kind.validate_python(machine[key]) for key, kind in known.items()}
 
     @property
     def is_finished(self) -> bool:

@@ -19,6 +19,7 @@ class Task:
 class Suite:
     tasks: dict[str, Task]  # by their short names
     published_by: str | None = None
+    published_steps: int | None = None  # if they are not those of its tasks
 
 
 def _tasks(template: str, simulator_steps: int, scores: dict[str, float]) -> dict[str, Task]:
@@ -79,8 +80,9 @@ _ATARI = {
     "Seaquest": 1974.0,
     "UpNDown": 15224.3,
 }
-# Read off published curves.
-_MINATAR = {"Asterix": 17.0, "Breakout": 10, "Freeway": 50, "Seaquest": 20, "SpaceInvaders": 44}
+# PPO's, read off the curves of Pgx (Koyamada et al., 2023). MinAtar's own figures for DQN are
+# returns in training, with 10% of random actions, which an evaluation cannot be compared with.
+_MINATAR = {"Asterix": 23.0, "Breakout": 50, "Freeway": 63, "Seaquest": 54, "SpaceInvaders": 145}
 
 SUITES = {
     "classic": Suite(
@@ -92,10 +94,19 @@ SUITES = {
     ),
     "dmc": Suite(
         _tasks("dmc/{}", 100_000, _DMC_EASY) | _tasks("dmc/{}", 200_000, _DMC_HARD),
-        "EfficientZero V2 from states, after 100,000 or 200,000 simulator steps",
+        "EfficientZero V2 from states, after 100,000 or 200,000 simulator steps. Its 20 scores "
+        "average 727.4, though its paper states 723.2",
     ),
-    "minatar": Suite(_tasks("MinAtar/{}-v1", 500_000, _MINATAR), "DQN after 5 million steps"),
-    "atari": Suite(_tasks("ALE/{}-v5", 400_000, _ATARI), "EfficientZero V2 after 400,000 frames"),
+    "minatar": Suite(
+        _tasks("MinAtar/{}-v1", 500_000, _MINATAR),
+        "PPO after 20 million steps, read off Pgx's curves",
+        published_steps=20_000_000,
+    ),
+    "atari": Suite(
+        _tasks("ALE/{}-v5", 400_000, _ATARI),
+        "EfficientZero V2 after 400,000 frames. Its 26 scores have a human-normalised mean of "
+        "2.68, though its paper states 2.428",
+    ),
 }
 
 

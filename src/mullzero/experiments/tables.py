@@ -108,7 +108,9 @@ def _notes(report: Report) -> Iterator[str]:
         yield f"All runs have {spoken('', shared)}"
     if any(row.suite is None for row in report.aggregates):
         yield "Aggregates pool raw returns, which is fair only if the tasks share a scale."
-    for suite in dict.fromkeys(row.suite for row in report.tasks if row.suite):
+    for suite in dict.fromkeys(
+        row.suite for row in report.tasks if row.suite and row.published is not None
+    ):
         yield f"Published for {suite}: {SUITES[suite].published_by}."
     if commits := sorted({entry.commit for entry in entries if entry.commit}):
         yield f"Commit: {', '.join(commits)}"
