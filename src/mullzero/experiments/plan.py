@@ -13,7 +13,16 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_jsonable_python
 
-from mullzero.config.loading import Keys, flatten, merge, override_keys, resolve, source_keys
+from mullzero.config.loading import (
+    Keys,
+    flatten,
+    given_keys,
+    merge,
+    override_keys,
+    resolve,
+    source_keys,
+)
+from mullzero.config.secrets import conceal, one_value_each
 from mullzero.config.text import parse_yaml
 from mullzero.errors import UsageError
 from mullzero.experiments.results import Entry, Trial
@@ -53,9 +62,10 @@ class Plan:
         overrides: Iterable[str] | Mapping[str, Any],
         seeds: int,
     ) -> None:
-        self.overrides, self.seeds = plain(flatten(override_keys(overrides))), seeds
         self._names = list(sources)
-        self.sources = [source for name in self._names for source in _sources(name)]
+        with one_value_each():
+            self.sources = [source for name in self._names for source in _sources(name)]
+        self.overrides, self.seeds = plain(flatten(given_keys(overrides))), seeds
         if not self.sources:
             raise UsageError("There is nothing to run. Give a source or a suite, such as cartpole.")
 
@@ -117,10 +127,13 @@ def parse_grid(grid: Iterable[str] | Mapping[str, Iterable[Any]]) -> Grid:
     parsed: Grid = {}
     for key, values in by_key(grid, "--grid key=a,b,c").items():
         if isinstance(values, str) and not isinstance(grid, Mapping):
-            values = parse_yaml(f"[{values}]", f"--grid {key}={values:.80}")
+            values = parse_yaml(f"[{values}]", f"--grid {key}")
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
             raise UsageError(f"The grid gives {key} as {values!r}. Give a list of values.")
-        parsed[key] = plain(list(values))
+        with one_value_each():
+            parsed[key] = [conceal(value, key) for value in plain(list(values))]
+        for value in parsed[key]:
+            given_keys({key: value})
         if not parsed[key]:
             raise UsageError(f"The grid gives {key} no value. Give one or more.")
     return parsed

@@ -4,11 +4,19 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+)
 
 from mullzero.base.files import check_format, write_atomically
+from mullzero.config.secrets import conceal_stored
 from mullzero.errors import UsageError
 from mullzero.experiments.unquoting import unquoted
 
@@ -53,7 +61,7 @@ class Entry(BaseModel):
     env: str
     seed: int
     source: str
-    overrides: dict[str, Any]
+    overrides: Annotated[dict[str, Any], AfterValidator(conceal_stored)]
     trial: Trial | None = None
     env_steps: int = 0
     updates: int = 0
@@ -63,7 +71,7 @@ class Entry(BaseModel):
     commit: str | None = None
     machine: dict[str, Any] = {}
     curve: list[Point] = []
-    config: dict[str, Any]
+    config: Annotated[dict[str, Any], AfterValidator(conceal_stored)]
 
     @field_validator("overrides", "config")
     @classmethod
