@@ -94,7 +94,7 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     _agent(parser)
     parser.add_argument("--episodes", type=_at_least(1), default=10, help="default: 10")
     parser.add_argument("--seed", type=_at_least(0), default=0, help="default: 0")
-    searching = "for each decision; 0 plays the policy alone; default: the run's"
+    searching = "for each decision; 0 plays the policy alone; default: as evaluation chose"
     parser.add_argument("--simulations", type=_at_least(0), help=searching)
     rivals = "in a game: random, mcts:N, or another run's folder or file; default: the run's"
     parser.add_argument("--opponent", metavar="WHO", help=rivals)
@@ -113,7 +113,7 @@ def _play(parser: argparse.ArgumentParser) -> None:
     _agent(parser)
     sides = ("first", "second")
     parser.add_argument("--side", choices=sides, default="first", help="yours; default: first")
-    strength = "the agent's strength; 0 plays the policy alone; default: the run's"
+    strength = "the agent's strength; 0 plays the policy alone; default: as evaluation chose"
     parser.add_argument("--simulations", type=_at_least(0), help=strength)
     parser.add_argument("--seed", type=_at_least(0), help="of a game's dice; default: a new one")
 
@@ -141,7 +141,8 @@ def _plot(parser: argparse.ArgumentParser) -> None:
         help="runs that share a band under your own label; may be repeated",
     )
     parser.add_argument("--x", choices=("steps", "updates", "time"), help="default: steps")
-    parser.add_argument("--y", metavar="SCALAR", help="default: eval_return, or a game's matches")
+    scalars = "may be repeated, for a panel each; default: eval_return, or a game's matches"
+    parser.add_argument("--y", metavar="SCALAR", action="append", help=scalars)
     parser.add_argument("--title", help="default: the environment")
     kinds = ".png or .svg; default: %(default)s"
     parser.add_argument("-o", "--output", type=_path, default="curves.png", help=kinds)

@@ -33,6 +33,8 @@ class StoredAgent:
     version: int
     reward_scale: float
     reward_offset: float = 0.0
+    policy_alone: bool = False
+    """Whether evaluation found that it plays better without the search."""
 
     def check_spec(self, found: EnvSpec) -> None:
         """Refuse an environment that is no longer the one it learned."""
@@ -49,6 +51,7 @@ class StoredAgent:
             "version": str(self.version),
             "reward_scale": json.dumps(self.reward_scale),
             "reward_offset": json.dumps(self.reward_offset),
+            "policy_alone": json.dumps(self.policy_alone),
         }
         write_atomically(path, safetensors.numpy.save(self.weights, metadata))
 
@@ -88,6 +91,7 @@ class StoredAgent:
                     version=int(metadata["version"]),
                     reward_scale=float(metadata["reward_scale"]),
                     reward_offset=float(metadata.get("reward_offset", 0)),
+                    policy_alone=metadata.get("policy_alone") == "true",
                 )
         except (SafetensorError, OSError, KeyError, ValueError) as error:
             raise DamagedAgentError(
