@@ -77,11 +77,19 @@ def test_a_deployments_parameter_server_finds_its_store_by_a_variable(original, 
     assert summary("volume") == summary(original) | {"wall_seconds": ANY}
 
 
-def test_a_run_that_had_no_store_is_sent_there_whole(cartpole, train_tiny):
+def test_a_run_is_sent_whole_to_a_new_store_and_again_once_that_is_deleted(cartpole, train_tiny):
     shutil.copytree(cartpole, "run")
-    train_tiny("cartpole", f"store.url={URL}", run_dir="run")
-    roles = {path.parts[1] for path in Path().glob("store/*/snapshots/*")}
-    assert roles == {"param_server", "replay", "learner"}
+    for _ in range(2):
+        train_tiny("cartpole", f"store.url={URL}", run_dir="run")
+        roles = {path.parts[1] for path in Path().glob("store/*/snapshots/*")}
+        assert roles == {"param_server", "replay", "learner"}
+        shutil.rmtree("store")
+
+
+def test_a_folder_that_cannot_be_made_is_refused_at_once(command):
+    Path("store").touch()
+    error = command("train", "cartpole", "--single-process", f"store.url={URL}/run", status=2)
+    assert "Not a directory. Mend that, or give another store.url." in error
 
 
 def test_another_run_is_refused_before_anything_changes(original, cartpole, command):
@@ -148,6 +156,6 @@ def test_a_bad_url_is_refused_and_never_repeated(url, remedy):
 
 def test_the_extra_is_named_if_it_is_missing(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "obstore", None)
-    error = command("train", "cartpole", "--single-process", f"store.url={URL}", status=2)
-    assert 'pip install "mullzero[store]"' in error
+    error = command("train", "cartpole", "--single-process", "store.url=s3://a/b", status=2)
+    assert "[store]" in error
     assert not list(Path().iterdir())
