@@ -1,5 +1,5 @@
 # docker compose -f docker-compose.yml -f docker-compose.gpu.yml up -d
-# Puts the learner and the reanalyzers on the host's NVIDIA GPUs, each on the next in turn.
+# Gives each service with a network one of the host's NVIDIA GPUs, the next in turn.
 x-cuda: &cuda
   image: mullzero:cuda
 
@@ -19,14 +19,20 @@ x-on-gpu: &on-gpu
       reservations:
         devices: [{driver: nvidia, count: all, capabilities: [gpu, compute, utility]}]
 
+x-may-use-gpu: &may-use-gpu
+  <<: *on-gpu
+  environment:
+    MULLZERO_GPU_USE: light
+
 services:
   param_server:
     <<: *cuda
     build:
       args:
         DEFAULT_TORCH_INDEX: https://download.pytorch.org/whl/cu130
+        CUDA_EXTRA: ${MULLZERO_CUDA_EXTRA:-cuda}
   replay: *cuda
-  actor: *cuda
-  evaluator: *cuda
+  actor: *may-use-gpu
+  evaluator: *may-use-gpu
   learner: *on-gpu
   reanalyzer: *on-gpu

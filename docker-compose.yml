@@ -18,32 +18,24 @@ x-probe: &probe
   timeout: 10s
   start_period: 2m
 
-# Only the parameter server reads the config. Workers carry it too, so that `up` replaces them when
-# it changes: those of a finished run would otherwise idle on.
+# Workers get the config from the parameter server, but its secrets from here. And so `up` replaces
+# them when it changes: those of a finished run would otherwise idle on.
 x-environment: &environment
   MULLZERO_DEPLOYMENT: compose
-  SOURCE: ${MULLZERO_SOURCE:-/opt/mullzero/default.yaml}
-  OVERRIDES: ${MULLZERO_OVERRIDES:-}
+  MULLZERO_SOURCE: ${MULLZERO_SOURCE:-/opt/mullzero/default.yaml}
+  MULLZERO_OVERRIDES: ${MULLZERO_OVERRIDES:-}
   MULLZERO_STORE_URL: ${MULLZERO_STORE_URL:-}
 
-# For the three services with a state to store. Each is passed on only if it is set.
-x-credentials: &credentials
-  AWS_ACCESS_KEY_ID:
-  AWS_SECRET_ACCESS_KEY:
-  AWS_SESSION_TOKEN:
-  AWS_REGION:
-  AWS_DEFAULT_REGION:
-  AWS_ENDPOINT_URL:
-  AWS_ALLOW_HTTP:
-  GOOGLE_SERVICE_ACCOUNT_KEY:
-  AZURE_STORAGE_ACCOUNT_NAME:
-  AZURE_STORAGE_ACCOUNT_KEY:
-  AZURE_STORAGE_SAS_KEY:
+x-variables:
+  - &yours ${MULLZERO_ENV_FILE:-deploy/empty.env}
+  # For the services with a state to store. Under `environment`, an unset one would undo yours.
+  - &credentials deploy/credentials.env
 
 x-service: &service
   image: mullzero:cpu
   pull_policy: never
   init: true
+  env_file: [*yours]
   # `on-failure` would not outlast a reboot. `linger` keeps this from retrying a mistake.
   restart: unless-stopped
   stop_grace_period: 30s
@@ -90,8 +82,9 @@ services:
         PIP_INDEX_URL: ${PIP_INDEX_URL:-}
         PIP_EXTRA_INDEX_URL: ${PIP_EXTRA_INDEX_URL:-}
         PIP_TRUSTED_HOST: ${PIP_TRUSTED_HOST:-}
+    env_file: [*yours, *credentials]
     environment:
-      <<: [*environment, *credentials]
+      <<: *environment
       MULLZERO_DASHBOARD: http://localhost:${MULLZERO_GRAFANA_PORT:-3000}
     # The check itself waits out a slow start. With a `start_period`, `up` would wait out a mistake.
     healthcheck:
@@ -105,24 +98,22 @@ services:
       - sh
       - -fc
       - >-
-        if [ "$$SOURCE" = /opt/mullzero/default.yaml ] && [ -e /data/config.yaml ];
-        then SOURCE=/data/config.yaml; fi;
-        exec linger mullzero serve param_server "$$SOURCE" $$OVERRIDES --run-dir=/data
+        if [ "$$MULLZERO_SOURCE" = /opt/mullzero/default.yaml ] && [ -e /data/config.yaml ];
+        then MULLZERO_SOURCE=/data/config.yaml; fi;
+        exec linger mullzero serve param_server "$$MULLZERO_SOURCE" $$MULLZERO_OVERRIDES --run-dir=/data
         --listen=0.0.0.0:7070 --metrics-listen=0.0.0.0:8000 --token-file=/secrets/token
     volumes: [*cache, *work, "secrets:/secrets", "param_server:/data"]
 
   replay:
     <<: *worker
     command: [replay, --run-dir=/data]
-    environment:
-      <<: [*environment, *credentials]
+    env_file: [*yours, *credentials]
     volumes: [*cache, *token, *work, "replay:/data"]
 
   learner:
     <<: *worker
     command: [learner, --run-dir=/data]
-    environment:
-      <<: [*environment, *credentials]
+    env_file: [*yours, *credentials]
     volumes: [*cache, *token, *work, "learner:/data"]
     cpus: ${MULLZERO_LEARNER_CPUS:-1}
 

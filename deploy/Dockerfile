@@ -15,7 +15,7 @@ RUN --mount=type=bind,from=mirror,source=/etc/apt,target=/mirror \
     && DEBIAN_FRONTEND=noninteractive apt-get -o Dir::Etc=/mirror install --yes \
         --no-install-recommends ca-certificates python3 python3-venv ${APT_PACKAGES} \
     && rm -rf /var/lib/apt/lists/*
-ENV PATH=/opt/venv/bin:/opt/mullzero/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+ENV PATH=/opt/venv/bin:/opt/mullzero/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/nvidia/bin
 
 FROM base AS build
 ARG PIP_INDEX_URL=""
@@ -29,10 +29,11 @@ RUN python3 -m venv /opt/venv \
     && pip install --no-cache-dir --upgrade pip \
     && PIP_NO_CACHE_DIR=1 sh /install-torch
 ARG EXTRAS=""
+ARG CUDA_EXTRA=""
 ARG PIP_PACKAGES=""
 COPY . /source
 RUN --mount=type=cache,target=/root/.cache/pip \
-    pip install "/source[store${EXTRAS:+,$EXTRAS}]" ${PIP_PACKAGES}
+    pip install "/source[store${CUDA_EXTRA:+,$CUDA_EXTRA}${EXTRAS:+,$EXTRAS}]" ${PIP_PACKAGES}
 
 FROM base
 # A new volume takes its owner from the folder that it covers.
@@ -43,6 +44,8 @@ COPY --chmod=755 deploy/bin /opt/mullzero/bin
 COPY --chmod=644 deploy/default.yaml /opt/mullzero/default.yaml
 # Numba compiles for the processor that it finds, so kernels are cached on a volume, not built in.
 ENV HOME=/cache NUMBA_CACHE_DIR=/cache/numba PYTHONUNBUFFERED=1
+# GKE mounts the GPU's driver here, and leaves it to the image to look.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 10001:10001
 WORKDIR /work
 CMD ["mullzero", "--help"]

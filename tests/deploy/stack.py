@@ -40,9 +40,9 @@ class Stack:
         self.stale_names = {}
         """By address: a name that still leads there, as it may for a Prometheus."""
 
-    def configure(self, **variables):
+    def configure(self, *files, **variables):
         """For the containers that start from now on."""
-        self._services = compose_services(**variables)
+        self._services = compose_services(*files, **variables)
 
     def start(self, *names):
         for name in names:

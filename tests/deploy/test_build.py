@@ -65,3 +65,16 @@ def test_no_mirrors_address_reaches_the_images_history():
         elif instruction == "ARG" and stages:
             seen.add(words[0].partition("=")[0])
     assert stages["image"] == {"APT_PACKAGES"}
+
+
+def test_the_image_looks_for_the_gpus_driver_where_gke_mounts_it():
+    assert ["ENV", "LD_LIBRARY_PATH=/usr/local/nvidia/lib64"] in instructions()
+
+
+@pytest.mark.parametrize(
+    ("given", "extras"),
+    [({}, "store"), ({"CUDA_EXTRA": "cuda", "EXTRAS": "atari,dmc"}, "store,cuda,atari,dmc")],
+)
+def test_the_extras_add_up(given, extras):
+    (requirement,) = (word for words in instructions() for word in words if "/source[" in word)
+    assert run("sh", "-c", f'echo "{requirement}"', env=given).stdout == f"/source[{extras}]\n"

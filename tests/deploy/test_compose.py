@@ -6,7 +6,7 @@ from deploy.tools import ROLES, STATEFUL, compose_services, needs, seconds
 
 pytestmark = needs("docker-compose")
 
-GPU = "docker-compose.gpu.yml"
+GPU, STORE = "docker-compose.gpu.yml", "docker-compose.store.yml"
 
 
 @pytest.fixture(scope="module")
@@ -64,16 +64,37 @@ def test_one_build_makes_the_image_of_every_role(overrides):
     assert images == {(built["image"], "never")}
 
 
-def test_the_gpu_override_changes_only_the_learner_and_reanalyzers(services):
-    on_gpus = compose_services(GPU)
+def test_the_gpu_override_gives_one_to_each_service_with_a_network(services):
+    on_gpus = compose_services(GPU, MULLZERO_EXTRAS="atari")
+    assert on_gpus["param_server"]["build"]["args"]["CUDA_EXTRA"] == "cuda"
     for role in ROLES:
         before, after = services[role], on_gpus[role]
         assert after["image"] != before["image"]
         assert after["command"] == before["command"]
-        if role in ("learner", "reanalyzer"):
+        light = {"MULLZERO_GPU_USE": "light"} if role in ("actor", "evaluator") else {}
+        assert after["environment"] == before["environment"] | light
+        if role in ("param_server", "replay"):
+            assert (after["entrypoint"], after.get("deploy")) == (before["entrypoint"], None)
+        else:
             assert after["entrypoint"] == ["linger", "take-gpu", *before["entrypoint"][1:]]
             assert (
                 "gpu" in after["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"]
             )
-        else:
-            assert (after["entrypoint"], after.get("deploy")) == (before["entrypoint"], None)
+
+
+def test_a_file_of_variables_reaches_every_role(tmp_path):
+    given = {"LICENCE": "a b$c", "AWS_REGION": "mine"}
+    (file := tmp_path / "my run.env").write_bytes(b"# Mine\r\nLICENCE='a b$c'\r\nAWS_REGION=mine")
+    services = compose_services(MULLZERO_ENV_FILE=str(file))
+    assert {name for name in services if "LICENCE" in str(services[name])} == set(ROLES)
+    assert all(given.items() <= services[role]["environment"].items() for role in ROLES)
+
+
+def test_a_folder_of_the_hosts_holds_the_store_of_each_project(services, tmp_path):
+    given = {"MULLZERO_STORE_FOLDER": str(tmp_path), "COMPOSE_PROJECT_NAME": "maze"}
+    stored = compose_services(STORE, **given)
+    assert stored["param_server"]["environment"]["MULLZERO_STORE_URL"] == "file:/store/maze"
+    for role in ROLES:
+        added = [each for each in stored[role]["volumes"] if each not in services[role]["volumes"]]
+        mounts = [(each["type"], each["source"], each["target"]) for each in added]
+        assert mounts == [("bind", str(tmp_path), "/store")] * (role in STATEFUL)

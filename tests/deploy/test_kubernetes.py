@@ -91,7 +91,8 @@ def test_each_pod_serves_its_role(variants, name, on_gpus):
         arguments = parse(words[words.index("mullzero") + 1 :])
         assert arguments.service == role
         assert words[0] == "linger"
-        assert container["env"] == [{"name": "MULLZERO_DEPLOYMENT", "value": "kubernetes"}]
+        variables = {each["name"]: each["value"] for each in container["env"]}
+        assert variables == {"MULLZERO_DEPLOYMENT": "kubernetes", "MULLZERO_SOURCE": "run.yaml"}
         assert container["imagePullPolicy"] == "Always"
         assert container["image"] == ("mullzero:cuda" if on_gpus else "mullzero:cpu")
         has_gpu = "nvidia.com/gpu" in container["resources"]["limits"]
@@ -99,8 +100,9 @@ def test_each_pod_serves_its_role(variants, name, on_gpus):
         mounts = {mount["mountPath"] for mount in container["volumeMounts"]}
         assert str(arguments.token_file.parent) in mounts
         assert (str(arguments.run_dir) in mounts) == (role in STATEFUL)
-        store = [{"secretRef": {"name": "mullzero-store", "optional": True}}]
-        assert container.get("envFrom") == (store if role in STATEFUL else None)
+        secrets = ["mullzero-env", *["mullzero-store"] * (role in STATEFUL)]
+        optional = [{"secretRef": {"name": name, "optional": True}} for name in secrets]
+        assert container["envFrom"] == optional
 
 
 def test_the_base_fits_a_node_of_two_cores(variants):

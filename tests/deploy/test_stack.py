@@ -1,6 +1,7 @@
 """The Compose file's own commands, in namespaces, watched by a real Prometheus."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -187,12 +188,18 @@ def test_a_users_own_run_from_a_mistake_to_a_reboot(stack, tmp_path):
     code = tmp_path / "my code"
     code.mkdir()
     (code / "mine.py").write_text(
-        "import gymnasium\ndef make(label): return gymnasium.make('CartPole-v1')"
+        "import gymnasium, os\ndef make(label): return gymnasium.make(os.environ['GAME'])"
     )
+    (variables := tmp_path / "my.env").write_text("GAME=CartPole-v1")
+    (store := tmp_path / "my store").mkdir()
+    os.chown(store, 10001, 10001)
+    given = {"MULLZERO_WORKDIR": str(code), "MULLZERO_ENV_FILE": str(variables)}
+    given["MULLZERO_STORE_FOLDER"] = str(store)
     config = code / "my run.yaml"
     label = "a;b|c&*$(id)`id`'\"$HOME"
     stack.configure(
-        MULLZERO_WORKDIR=str(code),
+        "docker-compose.store.yml",
+        **given,
         MULLZERO_SOURCE=config.name,
         MULLZERO_OVERRIDES=f"env.kwargs.label={label} seed=7",
     )
@@ -206,6 +213,7 @@ def test_a_users_own_run_from_a_mistake_to_a_reboot(stack, tmp_path):
     assert server.turns_healthy()
     record = json.loads((tmp_path / "volumes/param_server/param_server/run.json").read_text())
     assert (record["config"]["env"]["kwargs"], record["config"]["seed"]) == ({"label": label}, 7)
+    assert [*store.glob("mullzero/param_server/*")]
 
     server.main_process().kill()
     stack.until(lambda: server.restarts == 1)
@@ -215,9 +223,14 @@ def test_a_users_own_run_from_a_mistake_to_a_reboot(stack, tmp_path):
     assert status(stack)["run_id"] == record["run_id"]
 
     stack.stop(server)
-    stack.configure(MULLZERO_WORKDIR=str(code))  # as if the default run had become another
+    stack.configure("docker-compose.store.yml", **given)  # as if the default run had become another
     assert stack.up("param_server")
     assert status(stack)["run_id"] == record["run_id"]
+
+
+def test_a_store_that_would_be_lost_is_refused_at_once(stack):
+    stack.configure(MULLZERO_SOURCE="cartpole", MULLZERO_STORE_URL="file:/cache/store")
+    check_that_a_mistake_is_said_once(stack, "would be lost.*MULLZERO_STORE_FOLDER")
 
 
 def check_that_a_mistake_is_said_once(stack, key):

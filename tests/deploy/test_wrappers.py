@@ -39,9 +39,13 @@ def pretend_gpus(folder, listing):
     (folder / "nvidia-smi").chmod(0o755)
 
 
-def test_replicas_go_round_the_gpus_and_a_new_one_fills_a_gap(start, tmp_path):
+def test_replicas_go_round_the_gpus_and_a_new_one_fills_a_gap(start, environment, tmp_path):
     pretend_gpus(tmp_path, r"GPU 0: A\nGPU 1: B\nGPU 2: C\n")
     report = 'echo "$CUDA_VISIBLE_DEVICES $*" && exec sleep infinity'
+    environment["MULLZERO_GPU_USE"] = "light"
+    lights = [start("take-gpu", report).stdout.readline() for _ in range(2)]
+    assert lights == [b"2 \n", b"1 \n"]
+    del environment["MULLZERO_GPU_USE"]
     replicas = [start("take-gpu", report) for _ in range(6)]
     reports = [replica.stdout.readline() for replica in replicas]
     assert sorted(reports) == [b"%d --device cuda\n" % gpu for gpu in (0, 0, 1, 1, 2, 2)]

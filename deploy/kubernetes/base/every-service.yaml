@@ -20,7 +20,11 @@ spec:
         - name: service
           image: mullzero
           imagePullPolicy: Always  # a node would keep its copy of a tag that was pushed again
-          env: [{name: MULLZERO_DEPLOYMENT, value: kubernetes}]
+          env:
+            - {name: MULLZERO_DEPLOYMENT, value: kubernetes}
+            - {name: MULLZERO_SOURCE, value: run.yaml}  # no secret in it travels between pods
+          envFrom:
+            - secretRef: {name: mullzero-env, optional: true}  # variables for your own code
           ports:
             - {name: grpc, containerPort: 7070}
             - {name: metrics, containerPort: 8000}

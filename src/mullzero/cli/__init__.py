@@ -6,7 +6,6 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -62,23 +61,16 @@ def _hide_arguments() -> None:
 
 def _run(arguments: Namespace) -> int:
     command = _command(arguments.command)
-    if source := deployment() and os.environ.get("SOURCE"):
-        _heed_deployment(source, os.environ.get("OVERRIDES", "").split())
+    if deployment():
+        from mullzero.runs.containers import read_the_runs_command
+
+        read_the_runs_command()
     if not getattr(arguments, "allow", None):
         return command(arguments)
     from mullzero.config.trust import allowing  # `train` starts its nursery before any config
 
     with allowing(arguments.allow):
         return command(arguments)
-
-
-def _heed_deployment(source: str, overrides: list[str]) -> None:
-    """Every container has the run's command, and so the secrets and the code that it gives."""
-    from mullzero.config.loading import given_keys, source_keys
-
-    with suppress(UsageError):  # which the parameter server reports
-        source_keys(source)
-        given_keys(overrides)
 
 
 def _command(name: str) -> Callable[[Namespace], int]:
