@@ -9,6 +9,7 @@ from torch import nn
 
 from mullzero.base.importing import search_working_folder
 from mullzero.config.model import ModelConfig
+from mullzero.config.secrets import reveal
 from mullzero.errors import UsageError
 from mullzero.spec import EnvSpec
 
@@ -34,14 +35,16 @@ def import_body(factory: str, spec: EnvSpec, config: ModelConfig) -> Body:
         make: Callable[..., object] = pkgutil.resolve_name(factory)
     except (ImportError, AttributeError, ValueError) as error:
         raise UsageError(f"model.factory={factory} cannot be imported: {error}.") from error
+    kwargs = reveal(config.kwargs, "model.kwargs")
+    config = config.model_copy(update={"kwargs": kwargs})
     if callable(make):
         try:
-            inspect.signature(make).bind(spec, config, **config.kwargs)
+            inspect.signature(make).bind(spec, config, **kwargs)
         except TypeError as error:
             raise UsageError(
                 f"model.factory={factory} must take (spec, config) and then model.kwargs: {error}."
             ) from None
-    body = make(spec, config, **config.kwargs) if callable(make) else make
+    body = make(spec, config, **kwargs) if callable(make) else make
     if not isinstance(body, Body):
         raise UsageError(
             f"model.factory={factory} gave a {type(body).__name__}. "
