@@ -1,9 +1,13 @@
-"""The search on the device, whose graph is replayed, against the CPU's."""
+"""The search on the device, whose graph is replayed, against the CPU's and beside mctx."""
 
+import os
+import statistics
+import timeit
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 from unittest.mock import patch
 
@@ -28,6 +32,10 @@ from mullzero.search.graph import POOLED_STREAMS
 from mullzero.spec import EnvSpec
 
 _ROOTS = 32  # which no device pads, so that all draw the same noise
+_STATES, _ACTIONS, _CANDIDATES, _DISCOUNT = 4099, 18, 16, 0.997
+
+Search = Callable[[bool], Array]
+"""Takes whether to explore, and returns the improved policies on the host."""
 
 
 class _Searcher:
@@ -146,6 +154,99 @@ def fall_back(device: torch.device) -> Iterator[Finding]:
         torch.cuda.empty_cache()
     found += [values(lambda *arguments: plain(*arguments)), values(plain)]  # a new graph, the old
     yield at_most("error against a graph", max(error(each, expected) for each in found), 1e-5)
+
+
+def time_beside_mctx(device: torch.device) -> Iterator[Finding]:
+    """Whole Gumbel searches, from roots on the device to results on the host.
+
+    The model costs next to nothing: it looks its answers up in tables, the same for both.
+    """
+    roots, budgets = (32, (16,)) if device == CPU else (1536, (16, 200))
+    rng, shape = np.random.default_rng(0), (_STATES, _ACTIONS)
+    tables = [rng.standard_normal(size, np.float32) for size in (_STATES, _STATES, shape)]
+    tables.append(rng.integers(_STATES, size=shape))  # after rewards, values and logits: successors
+    times, policies = {}, {}
+    with _as_on_a_gpu(device):  # before JAX starts, as its freeing of memory can spoil a capture
+        for simulations in budgets:
+            for rounds in (True, False):
+                ours = _our_search(tables, roots, simulations, rounds, device)
+                ms = times[simulations, rounds] = _milliseconds(ours)
+                yield Finding(f"{roots} roots, {_title(simulations, rounds)}", f"{ms:.3g} ms")
+            policies[simulations] = ours(False)
+    if (jax_device := _jax_device(device)) is None:
+        yield Finding("mctx", "not timed: it needs mctx, and a JAX for this device")
+        return
+    for simulations in budgets:
+        theirs = _mctx_search(tables, roots, simulations, jax_device)
+        ms = _milliseconds(theirs)
+        yield Finding(f"mctx, {simulations} simulations", f"{ms:.3g} ms")
+        for rounds in (True, False):
+            speed = ms / times[simulations, rounds]
+            yield Finding(f"speed, {_title(simulations, rounds)}", f"{speed:.3g} × mctx")
+        alike = np.isclose(policies[simulations], theirs(False), atol=0.02).all(axis=1)
+        yield at_least("share of policies like mctx's, with no noise", alike.mean(), 0.9)
+
+
+def _our_search(
+    tables: list[Array], roots: int, simulations: int, rounds: bool, device: torch.device
+) -> Search:
+    reward, value, logits, successor = (torch.from_numpy(table).to(device) for table in tables)
+    config = SearchConfig(
+        simulations=simulations, candidates=_CANDIDATES, q_range_floor=1e-8, batch_rounds=rounds
+    )
+
+    def predict(s: Tensor) -> Prediction:
+        return Prediction(state=(s,), reward=reward[s], value=value[s], policy=logits[s])
+
+    def step(state: tuple[Tensor, ...], action: Tensor) -> Prediction:
+        return predict(successor[state[0], action])
+
+    root, rng = predict(torch.arange(roots, device=device)), np.random.default_rng(0)
+    run = partial(search, step, root, config, discount=_DISCOUNT, rng=rng)
+    return lambda explore: run(explore=explore).policy
+
+
+def _mctx_search(tables: list[Array], roots: int, simulations: int, device: Any) -> Search:
+    import jax
+    import mctx
+
+    def step(tables: Any, _key: Any, action: Any, state: Any) -> Any:
+        reward, value, logits, successor = tables
+        s, discount = successor[state, action], jax.numpy.full(roots, _DISCOUNT)
+        answer = {"reward": reward[s], "value": value[s], "prior_logits": logits[s]}
+        return mctx.RecurrentFnOutput(discount=discount, **answer), s
+
+    def run(tables: Any, key: Any, explore: bool) -> Any:
+        s = jax.numpy.arange(roots)
+        root = mctx.RootFnOutput(value=tables[1][s], prior_logits=tables[2][s], embedding=s)
+        settings = {"max_num_considered_actions": _CANDIDATES, "gumbel_scale": float(explore)}
+        found = mctx.gumbel_muzero_policy(tables, key, root, step, simulations, **settings)
+        return found.action_weights
+
+    compiled = jax.jit(run, static_argnums=2)
+    arguments = jax.device_put((tables, jax.random.key(0)), device)
+    return lambda explore: np.asarray(compiled(*arguments, explore))
+
+
+def _jax_device(device: torch.device) -> Any:
+    if not (find_spec("mctx") and find_spec("jax")):
+        return None
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or it takes most of the GPU's memory
+    import jax
+
+    try:
+        return jax.devices(device.type)[device.index or 0]
+    except RuntimeError:
+        return None
+
+
+def _milliseconds(work: Search) -> float:
+    """The median, once it is compiled and recorded."""
+    return 1000 * statistics.median(timeit.repeat(partial(work, True), number=1, repeat=14)[3:])
+
+
+def _title(simulations: int, rounds: bool) -> str:
+    return f"{simulations} simulations{', batch_rounds' if rounds else ''}"
 
 
 def _differing(found: Plan, expected: Plan) -> float:

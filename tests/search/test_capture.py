@@ -1,6 +1,7 @@
 """The care around a capture, against a stand-in for CUDA. scripts/check-gpu meets the real one."""
 
 import itertools
+import threading
 import warnings
 from contextlib import contextmanager, nullcontext
 
@@ -52,6 +53,7 @@ class Cuda:
 
     @contextmanager
     def graph(self, graph, stream, capture_error_mode):
+        assert capture_error_mode == "thread_local"
         before, self.current = self.current, stream
         self.captured_on.append(stream)
         yield
@@ -88,6 +90,18 @@ def test_a_function_that_waits_is_refused_before_its_capture_begins(cuda):
     with pytest.raises(RuntimeError, match=r"test_capture.py:\d+ waits for the GPU"):
         capture_cuda_graph(waiting, INPUTS)
     assert (cuda.captured_on, cuda.mode) == ([], 0)
+
+
+def test_a_wait_in_another_thread_does_not_prevent_a_capture(cuda):
+    def beside_an_upload(inputs):
+        if cuda.mode == "warn":
+            words = ("called a synchronizing CUDA operation",)
+            (uploader := threading.Thread(target=warnings.warn, args=words)).start()
+            uploader.join()
+        return inputs
+
+    capture_cuda_graph(beside_an_upload, INPUTS)
+    assert len(cuda.captured_on) == 1
 
 
 def test_no_recording_shares_the_stream_of_one_that_lives(cuda):

@@ -85,7 +85,7 @@ def _candidate_noise(
 def _action_noise(
     shape: tuple[int, ...], choices: tuple[int, ...], rng: np.random.Generator
 ) -> Array:
-    """Normal for dials. Gumbel for options, so that the highest noisy logit is a sample."""
+    """Normal for continuous dimensions. Gumbel for options: the top noisy logit is a sample."""
     options = sum(choices)
     normal = rng.standard_normal((*shape[:-1], shape[-1] - options), np.float32)
     if not options:

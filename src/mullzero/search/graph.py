@@ -13,7 +13,10 @@ Tensors = tuple[Tensor, ...]
 TensorFunction = Callable[[Tensors], Tensors]
 
 POOLED_STREAMS = 32
-"""torch hands out this many streams of a GPU in turn, which bounds the recordings alive at once."""
+"""torch hands out this many streams of a GPU in turn, which bounds the recordings alive at once.
+
+Other threads must take streams of a higher priority, or their work could end up in a recording.
+"""
 
 _streams: "WeakKeyDictionary[torch.cuda.CUDAGraph, torch.cuda.Stream]" = WeakKeyDictionary()
 _capture_lock = threading.Lock()  # torch allows a process one capture at a time
@@ -61,16 +64,23 @@ def _unused_stream() -> torch.cuda.Stream:
 @contextmanager
 def _never_waiting() -> Iterator[None]:
     """Finds a wait before it breaks a capture, which up to torch 2.12 breaks the allocator too."""
-    mode = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    mode, thread = torch.cuda.get_sync_debug_mode(), threading.get_ident()
+    places = []
+
+    def note(message: object, _category: object, file: str, line: int, *_rest: object) -> None:
+        # Other threads may wait as they like, and the mode is that of the whole process.
+        if "called a synchronizing" in str(message) and threading.get_ident() == thread:
+            places.append(f"{file}:{line}")
+
+    with warnings.catch_warnings(action="always"):
+        warnings.showwarning = note  # type: ignore[assignment]
         torch.cuda.set_sync_debug_mode("warn")  # "error" would raise in other threads as well
         try:
             yield
         finally:
             torch.cuda.set_sync_debug_mode(mode)
-    for warning in caught:
-        if "called a synchronizing" in str(warning.message):
-            raise RuntimeError(f"{warning.filename}:{warning.lineno} waits for the GPU.")
+    if places:
+        raise RuntimeError(f"{places[0]} waits for the GPU.")
 
 
 class CheckedGraph:

@@ -83,7 +83,7 @@ def advance_tree(
 
 @helper
 def summarize_tree(tree: Tree, rules: Rules, q: Array, weights: Array, b: int) -> int:
-    """Fill in the root's completed Q, and its improved policy up to a factor.
+    """Fill in the root's completed Q, and the `weights` of its improved policy.
 
     Returns its best edge: the best-ranked of the most visited.
     """
@@ -103,6 +103,13 @@ def summarize_tree(tree: Tree, rules: Rules, q: Array, weights: Array, b: int) -
         if tree.turns[b, a] > most or (tree.turns[b, a] == most and rank >= top):
             best, most, top = a, tree.turns[b, a], rank
         child = tree.elder[b, child]
+    total = 0.0
+    for a in range(q.shape[1]):
+        if most and not rules.gumbel:
+            weights[b, a] = tree.turns[b, a]
+        total += weights[b, a]
+    for a in range(q.shape[1]):
+        weights[b, a] /= total
     return best
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -70,8 +71,8 @@ def blank_question(rows: int, dimensions: int) -> Question:
 
 
 def blank_answer(rows: int, width: int) -> Answer:
-    rewards, values, discounts = np.empty((3, rows), np.float32)
-    return rewards, values, np.empty((rows, width), np.float32), discounts
+    scalars = np.empty((3, rows), np.float32)
+    return scalars[0], scalars[1], np.empty((rows, width), np.float32), scalars[2]
 
 
 def shapes_after(root: Prediction, rows: int) -> list[tuple[int, ...]]:
@@ -109,8 +110,13 @@ def check_root(root: Prediction | ArrayRoot, continuous: bool) -> None:
 def as_answer(prediction: Prediction) -> Answer:
     reward, value = as_array(prediction.reward), as_array(prediction.value)
     given = prediction.discount
-    discount = np.ones(len(value), np.float32) if given is None else as_array(given)
+    discount = _ones(len(value)) if given is None else as_array(given)
     return reward, value, as_array(prediction.legal_policy()), discount
+
+
+@lru_cache(maxsize=16)
+def _ones(count: int) -> Array:
+    return np.ones(count, np.float32)
 
 
 def as_array(output: Tensor | Array) -> Array:

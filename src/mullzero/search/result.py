@@ -83,15 +83,13 @@ def read_summary(
     tree: Tree, rules: Rules, final_noise: Array | None, summarize: Callable[..., None]
 ) -> Summary:
     """summarize: the kernel of that name for the trees' device."""
-    visits, simulations = tree.turns, tree.parent.shape[1] - 1
+    visits = tree.turns
     xp, device = library(visits), visits.device
     q_values = xp.zeros(visits.shape, dtype=xp.float32, device=device)
     weights = xp.zeros(visits.shape, dtype=xp.float64, device=device)
     chosen = xp.zeros(len(visits), dtype=xp.int64, device=device)
     summarize(tuple(tree), tuple(rules), q_values, weights, chosen)
-    if not rules.gumbel and simulations > 0:
-        weights = visits
-    policy = xp.asarray(weights / weights.sum(1, keepdims=True), dtype=xp.float32)
+    policy = xp.asarray(weights, dtype=xp.float32)
     if final_noise is not None:
         with np.errstate(divide="ignore"):
             chosen = (xp.log(policy) + final_noise).argmax(1)

@@ -49,7 +49,7 @@ def prepare_roots(value: Array, policy: Array, options: Options, draws: Draws) -
     else:
         noisy_logits = xp.asarray(logits, dtype=xp.float64, copy=True)
         if config.algorithm == "gumbel" and options.continuous and not options.explore:
-            # What exploring leaves to chance goes to the mode, or errors in Q would jog the dials.
+            # What exploring leaves to chance goes to the mode, or errors in Q would move actions.
             noisy_logits[:, 0] += config.candidate_noise
     # Drawn noise leaves no ties, so the faster sort will do.
     order = (-noisy_logits).argsort(stable=draws.exponential is None)
