@@ -181,7 +181,7 @@ class Turns(ExitStack):
         if not (judgement := advance(judging, must_stop)):
             return
         if judgement.beats(self.run.record.best_return):
-            self._publish(pb.SLOT_BEST, weights, judgement.score.mean)
+            self._publish(pb.SLOT_BEST, judgement.weights, judgement.score.mean)
         fresh: Score | None = Score([])
         if judgement.ends_run:
             scoring = self._evaluator.score(self.run.slots[pb.SLOT_BEST])
@@ -195,6 +195,8 @@ class Turns(ExitStack):
                 info=judgement.score.info,
                 fresh_info=fresh.info,
                 matches=judgement.matches,
+                choice=judgement.choice,
+                fresh_policy_alone=fresh.policy_alone,
             )
 
     def _publish(self, slot: int, weights: Published, score: float = 0.0) -> None:

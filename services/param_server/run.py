@@ -5,6 +5,7 @@ import math
 import os
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -25,6 +26,7 @@ from mullzero.runs.scalars import under
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.spec import EnvSpec
 from mullzero.telemetry.catalogue import MATCH_METRICS
+from mullzero.telemetry.evaluation import CHOICE_METRICS
 from mullzero.v1 import param_server_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -64,6 +66,9 @@ class Run:
         """Why the run has failed. It is not stored, so that starting again resumes the run."""
         self.eval_info = _NO_INFO
         """The `info` scalars of the latest evaluation."""
+        self.choice = _NO_INFO
+        """Its choice between the search and the policy alone."""
+        self._policy_alone = False  # how the latest weights play
         self._shapes: dict[str, object] = {}
         self._clock = time.monotonic()
         for slot in _DURABLE_SLOTS:
@@ -142,6 +147,7 @@ class Run:
             raise InvalidMessageError("The weights do not have the arrays of the run's network.")
         self._shapes = shapes
         if slot in _DURABLE_SLOTS and not self._is_superseded(slot, weights, score):
+            is_best = slot == pb.SLOT_BEST
             StoredAgent(
                 config=record.config,
                 spec=record.spec,
@@ -149,6 +155,7 @@ class Run:
                 version=weights.version,
                 reward_scale=record.reward_scale,
                 reward_offset=record.reward_offset,
+                policy_alone=weights.policy_alone if is_best else self._policy_alone,
             ).save(self.folder.weights(_DURABLE_SLOTS[slot]))
 
     def publish(self, slot: int, weights: Published, score: float = 0.0) -> None:
@@ -179,22 +186,31 @@ class Run:
         info: Mapping[str, float] = _NO_INFO,
         fresh_info: Mapping[str, float] = _NO_INFO,
         matches: Mapping[str, float] = _NO_INFO,
+        choice: Mapping[str, float] = _NO_INFO,
+        fresh_policy_alone: bool = False,
     ) -> None:
         """`fresh` has the returns of the best weights, if this evaluation ends the run."""
         self._check_version(version)
         if not returns or not math.isfinite((mean := sum(returns) / len(returns)) + sum(fresh)):
             raise InvalidMessageError("An evaluation needs one finite return or more.")
-        if matches.keys() - MATCH_METRICS.keys() or not math.isfinite(sum(matches.values())):
-            raise InvalidMessageError(f"matches holds finite {', '.join(MATCH_METRICS)}.")
+        _check_scalars("matches", matches, MATCH_METRICS)
+        _check_scalars("choice", choice, CHOICE_METRICS)
         info, fresh_info = under("eval_info", checked_info(info)), checked_info(fresh_info)
         if self.outcome:
             return
         self.record.eval_return, self.eval_info = mean, info
-        self.record.matches = dict(matches)
+        self.record.matches, self.choice = dict(matches), dict(choice)
+        self._policy_alone = bool(choice.get("policy_alone"))
+        if fresh and (best := self.slots.get(pb.SLOT_BEST)):
+            self.slots[pb.SLOT_BEST] = replace(best, policy_alone=fresh_policy_alone)
+            self._store_choice(pb.SLOT_BEST, fresh_policy_alone)
+            if best.version == version:
+                self._policy_alone = fresh_policy_alone
+        self._store_choice(pb.SLOT_LATEST, self._policy_alone)
         # A call that is repeated, or a new start, brings the same weights' evaluation again.
         if (update := update_of(version)) != self._history.evaluated_update:
             row = {"eval_return": mean, "eval_episodes": len(returns), "eval_update": update}
-            self.log({**row, **info, **matches})
+            self.log({**row, **info, **matches, **choice})
         if reached or self._is_last(version):
             self.record.outcome = "target_reached" if reached else "completed"
             self.record.phase, self.record.fresh_returns = pb.PHASE_DONE, list(fresh)
@@ -247,7 +263,18 @@ class Run:
             replace(stored, config=self.record.config).save(path)
         self._shapes = _shapes(stored.weights)
         if slot == pb.SLOT_BEST or self.record.phase >= pb.PHASE_FINAL_EVALUATION:
-            self.slots[slot] = Published(stored.version, pack_weights(stored.weights))
+            packed = pack_weights(stored.weights)
+            self.slots[slot] = Published(stored.version, packed, stored.policy_alone)
+        if slot == pb.SLOT_LATEST:
+            self._policy_alone = stored.policy_alone
+
+    def _store_choice(self, slot: int, policy_alone: bool) -> None:
+        """Not while `store` runs, which writes the same files."""
+        self._check_place()
+        path = self.folder.weights(_DURABLE_SLOTS[slot])
+        with suppress(DamagedAgentError):  # absent too, and the next weights will have the choice
+            if (stored := StoredAgent.load(path)).policy_alone != policy_alone:
+                replace(stored, policy_alone=policy_alone).save(path)
 
     def _check(self, slot: int, weights: Published) -> None:
         check_slot(slot)
@@ -299,6 +326,11 @@ class Run:
 
 def _shapes(weights: Weights) -> dict[str, object]:
     return {name: (array.dtype, array.shape) for name, array in weights.items()}
+
+
+def _check_scalars(field: str, scalars: Mapping[str, float], known: Mapping[str, str]) -> None:
+    if scalars.keys() - known.keys() or not math.isfinite(sum(scalars.values())):
+        raise InvalidMessageError(f"{field} holds finite {', '.join(known)}.")
 
 
 def check_slot(slot: int) -> None:

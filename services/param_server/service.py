@@ -120,7 +120,7 @@ async def _keep_measuring(run: Run, servicer: ParamServerServicer, meter: Meter)
         names = ("phase", "env_steps_budget", "updates_budget")
         scores = (name for name in ("eval_return", "best_return") if status.HasField(name))
         meter.record({name: getattr(status, name) for name in (*names, *scores)})
-        meter.record(status.matches)
+        meter.record({**status.matches, **run.choice})
         meter.record({"failed": float(bool(status.cause)), "diverged": float(servicer.diverged)})
         await asyncio.sleep(_TICK_SECONDS)
 

@@ -18,7 +18,9 @@ def split(weights: Published) -> Iterator[pb.WeightsPart]:
     size = len(weights.data)
     for start in range(0, size, PART_BYTES):
         data = weights.data[start : start + PART_BYTES]
-        yield pb.WeightsPart(version=weights.version, size=size, data=data)
+        yield pb.WeightsPart(
+            version=weights.version, size=size, data=data, policy_alone=weights.policy_alone
+        )
 
 
 async def reassemble(parts: AsyncIterable[pb.WeightsPart]) -> AsyncIterator[Published]:
@@ -36,7 +38,7 @@ async def reassemble(parts: AsyncIterable[pb.WeightsPart]) -> AsyncIterator[Publ
         pieces.append(data)
         missing -= len(data)
         if not missing:
-            yield Published(part.version, b"".join(pieces))
+            yield Published(part.version, b"".join(pieces), part.policy_alone)
             pieces = []
 
 

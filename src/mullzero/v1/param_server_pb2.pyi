@@ -539,20 +539,24 @@ class WeightsPart(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
+    POLICY_ALONE_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     size: _builtins.int
     """Of the whole file."""
     data: _builtins.bytes
+    policy_alone: _builtins.bool
+    """Whether evaluation found that these weights play better without the search."""
     def __init__(
         self,
         *,
         version: _builtins.int = ...,
         size: _builtins.int = ...,
         data: _builtins.bytes = ...,
+        policy_alone: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "size", b"size", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "policy_alone", b"policy_alone", "size", b"size", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -713,6 +717,26 @@ class ReportEvaluationRequest(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ChoiceEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     VERSION_FIELD_NUMBER: _builtins.int
     RETURNS_FIELD_NUMBER: _builtins.int
     TARGET_REACHED_FIELD_NUMBER: _builtins.int
@@ -720,9 +744,13 @@ class ReportEvaluationRequest(_message.Message):
     INFO_FIELD_NUMBER: _builtins.int
     FRESH_INFO_FIELD_NUMBER: _builtins.int
     MATCHES_FIELD_NUMBER: _builtins.int
+    CHOICE_FIELD_NUMBER: _builtins.int
+    FRESH_POLICY_ALONE_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     target_reached: _builtins.bool
     """Whether a second, larger set of episodes confirmed the target."""
+    fresh_policy_alone: _builtins.bool
+    """Whether `fresh_returns` are of the policy alone. The `best` weights play so from then on."""
     @_builtins.property
     def returns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Raw, one for each episode."""
@@ -745,6 +773,12 @@ class ReportEvaluationRequest(_message.Message):
         opponent and against the best weights, and the ratings of these weights and of the best.
         """
 
+    @_builtins.property
+    def choice(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By the names of their metrics: the returns with the search and with the policy alone, and which
+        was chosen. The `latest` weights play so until the next evaluation.
+        """
+
     def __init__(
         self,
         *,
@@ -755,10 +789,12 @@ class ReportEvaluationRequest(_message.Message):
         info: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         fresh_info: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         matches: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        choice: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        fresh_policy_alone: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fresh_info", b"fresh_info", "fresh_returns", b"fresh_returns", "info", b"info", "matches", b"matches", "returns", b"returns", "target_reached", b"target_reached", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["choice", b"choice", "fresh_info", b"fresh_info", "fresh_policy_alone", b"fresh_policy_alone", "fresh_returns", b"fresh_returns", "info", b"info", "matches", b"matches", "returns", b"returns", "target_reached", b"target_reached", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
