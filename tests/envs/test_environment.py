@@ -1,4 +1,5 @@
 import itertools
+import sys
 
 import gymnasium
 import numpy as np
@@ -7,7 +8,7 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.wrappers import TimeLimit
 
 from mullzero.envs.environment import DEFAULT_EVAL_STEPS
-from mullzero.errors import EnvError, UsageError
+from mullzero.errors import CrashError, EnvError, UsageError
 
 
 class Counter(gymnasium.Env):
@@ -148,6 +149,17 @@ def test_the_last_step_may_allow_no_action(play):
 def test_a_broken_contract_names_the_environment_and_the_step(play, fault, complaint):
     with pytest.raises(EnvError, match=f"fake_envs:make failed at step 3 .*{complaint}"):
         episode(play(scripted({3: fault})))
+
+
+@pytest.mark.parametrize(
+    ("method", "when"), [("__init__", "being built"), ("reset", "reset"), ("step", "step 1")]
+)
+def test_an_exit_is_a_crash_but_for_one_while_closing(play, method, when):
+    def leave(*args, **kwargs):
+        sys.exit(0)
+
+    with pytest.raises(CrashError, match=rf"(?s){when}.*called sys\.exit\(0\).*in leave"):
+        episode(play(type("Leaving", (Counter,), {method: leave, "close": leave})))
 
 
 @pytest.mark.parametrize(

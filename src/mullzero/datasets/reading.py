@@ -15,11 +15,12 @@ from minari.storage import get_dataset_path
 
 from mullzero.base.files import check_format
 from mullzero.config.env import EnvConfig, atari_game
+from mullzero.config.predated import PREDATED
 from mullzero.data.frames import is_finite, no_action
 from mullzero.data.records import Array
 from mullzero.datasets.episode import FORMAT, MARK, MOVER, PROTOCOL, Episode
 from mullzero.datasets.observations import check_stored, from_stored
-from mullzero.envs import Translator
+from mullzero.envs import Translator, openspiel
 from mullzero.envs.action_range import NARROWED
 from mullzero.envs.factored import leaves
 from mullzero.envs.masks import MASK, observed_mask, row_of
@@ -114,7 +115,9 @@ class DataSet:
 
     def _frames(self, observations: Any) -> Array:
         if self._mark:
-            return from_stored(observations, self._spec, self._mark["format"])
+            stored = from_stored(observations, self._spec, self._mark["format"])
+            swap = self._mark.get("colour_swap", PREDATED["env"]["colour_swap"])
+            return openspiel.recoloured(stored, self._env, swap, self._env.colour_swap)
         frames, translator = list[Array](), self._translator
         for step, raw in enumerate(translator.rows(observations)):
             try:

@@ -33,7 +33,10 @@ def write_data_set(
             "minari_version": minari.__version__,
             "algorithm_name": "MullZero",
             "description": f"The replay of a run on {env.id}.",
-            MARK: {"format": FORMAT if spec.arrays else 1, **env.model_dump(include=PROTOCOL)},
+            MARK: {
+                "format": FORMAT if spec.arrays else 1,
+                **env.model_dump(include=PROTOCOL | {"colour_swap"}),
+            },
         }
     )
     translator = Translator(spec)

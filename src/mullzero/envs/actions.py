@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mullzero.data.records import Array
+from mullzero.envs.contract import ContractError, checked_mask
 from mullzero.envs.frames import Space
 from mullzero.spec import MaskSource
 
@@ -14,8 +15,8 @@ from mullzero.spec import MaskSource
 class DiscreteActions:
     """Numbers the combinations of one or more choices. The last choice varies fastest."""
 
-    def __init__(self, space: Space, masks: MaskSource) -> None:
-        self._masks = masks
+    def __init__(self, space: Space, masks: MaskSource, *, is_game: bool) -> None:
+        self._masks, self._is_game = masks, is_game
         self._counts, self._starts = tuple(space["counts"]), space["starts"]
         self._shape, self._dtype = tuple(space["shape"]), space["dtype"]
         self._size = math.prod(self._counts)
@@ -39,12 +40,17 @@ class DiscreteActions:
             mask = self._combine(mask_leaves(mask))
         elif self._shape and self._is_end_to_end(np.size(mask)):
             mask = self._combine(np.split(np.ravel(mask), np.cumsum(self._counts)[:-1]))
-        legal = np.array(mask, bool)
+        legal = checked_mask(mask)
         if legal.shape != (self._size,):
             hint = "" if self._masks == "info" else ". If it is no such mask, set env.masks=info"
-            raise ValueError(f"the action mask has shape {legal.shape}, not {(self._size,)}{hint}")
+            raise ContractError(
+                f"the action mask has shape {legal.shape}, not {(self._size,)}{hint}"
+            )
         if not legal.any():
-            raise ValueError("the action mask allows no action")
+            remedy = "add a pass to its moves" if self._is_game else "add an action that waits"
+            raise ContractError(
+                f"the action mask allows no action. End the episode there, or {remedy}"
+            )
         return legal
 
     def _is_end_to_end(self, size: int) -> bool:
@@ -53,14 +59,14 @@ class DiscreteActions:
 
     def _combine(self, masks: list[Array]) -> Array:
         if (sizes := tuple(map(len, masks))) != self._counts:
-            raise ValueError(f"the action masks have sizes {sizes}, not {self._counts}")
-        return np.ravel(reduce(np.logical_and.outer, masks))
+            raise ContractError(f"the action masks have sizes {sizes}, not {self._counts}")
+        return np.ravel(reduce(np.logical_and.outer, map(checked_mask, masks)))
 
 
 def mask_leaves(masks: Any) -> list[Array]:
     """One mask a choice, from tuples nested as deep as the space has axes."""
     if np.isscalar(masks[0]):
-        return [np.asarray(masks, bool)]
+        return [checked_mask(masks)]
     return [leaf for part in masks for leaf in mask_leaves(part)]
 
 

@@ -61,9 +61,12 @@ def frame_fields(config: EnvConfig, space: Space, actions: dict[str, Any]) -> di
     arrays = _fitted(config, arrays)
     size = sum(array.size for array in arrays if not array.is_picture)
     if size > MAX_VECTOR_SIZE:
+        is_stacked = any(len(leaf["shape"]) > 3 for _, leaf in found)
         raise UsageError(
             f"its vectors hold {size:,} numbers, and the limit is {MAX_VECTOR_SIZE:,}. Give the "
             f"largest as a Box of two or three axes, with sides of {LEAST_CAMERA_SIDE} or more."
+            + is_stacked
+            * " If an axis stacks frames, give one frame and set env.frame_stack."
         )
     if config.history:
         arrays.append(_previous_action(_unused("previous_action", arrays), actions))
@@ -96,11 +99,13 @@ def _texts(space: Space) -> list[str]:
 
 def _axes(shape: list[int], config: EnvConfig) -> Space | None:
     """Where the channels and the sides are, if it is large enough for a picture."""
-    if len(shape) not in (2, 3):
+    # Frames on a first axis become channels. A stack that fits a vector is one in stored agents.
+    is_stack = len(shape) == 4 and math.prod(shape) > MAX_VECTOR_SIZE
+    if len(frame := shape[1:] if is_stack else shape) not in (2, 3):
         return None
     is_known_first = config.id.startswith(openspiel.PREFIX)
-    channels_last = len(shape) == 3 and not is_known_first and _has_channels_last(*shape)
-    sides = shape[:2] if channels_last else shape[-2:]
+    channels_last = len(frame) == 3 and not is_known_first and _has_channels_last(*frame)
+    sides = frame[:2] if channels_last else frame[-2:]
     if min(sides) < MIN_IMAGE_SIDE:
         return None
     return {"shape": [math.prod(shape) // math.prod(sides), *sides], "channels_last": channels_last}

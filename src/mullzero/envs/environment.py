@@ -3,6 +3,7 @@
 import math
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -13,17 +14,21 @@ from gymnasium.spaces import Box
 from mullzero.config.env import EnvConfig, atari_game
 from mullzero.data.actions import are_legal, random_actions
 from mullzero.data.records import Array
+from mullzero.envs.contract import ContractError, checked_reset, checked_step
 from mullzero.envs.game import Game, check_game
 from mullzero.envs.loading import has_time_limit, load, load_function
 from mullzero.envs.masks import mask_source, masks_in_info
+from mullzero.envs.running_statistics import refuse_running_statistics
 from mullzero.envs.spaces import spec_of
 from mullzero.envs.symmetries import symmetries_of
 from mullzero.envs.translator import Translator
+from mullzero.envs.trial_games import check_by_play
 from mullzero.errors import CrashError, EnvError, MullZeroError, UsageError
 from mullzero.spec import EnvSpec
 
 DEFAULT_EVAL_STEPS = 10_000
 _ATARI_NOOP = 0
+_SHORT_EPISODE = 8
 
 
 @dataclass(slots=True)
@@ -54,30 +59,20 @@ class _RaisedError(Exception):
 def _simulated(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     try:
         return call(*arguments, **keywords)
-    except MullZeroError:
+    except (MullZeroError, ContractError):
         raise
     except Exception as error:
         raise _RaisedError(error) from error
+    except SystemExit as exited:
+        stop = RuntimeError(f"it called sys.exit({exited.code!r})")
+        raise _RaisedError(stop.with_traceback(exited.__traceback__)) from None
 
 
 def describe(config: EnvConfig) -> EnvSpec:
     """Build the environment once, to learn its spaces or to refuse them."""
     with Environment(config, seed=0, training=False) as env:
-        if env.game:  # whether it is zero-sum may only show at the end
-            _play_at_random(env)
+        env.check(for_training=True)
         return env.spec
-
-
-def _play_at_random(env: "Environment") -> None:
-    observation, rng = env.reset(), np.random.default_rng(0)
-    while True:
-        legal = (
-            np.ones(env.spec.action_size, bool) if observation.legal is None else observation.legal
-        )
-        transition = env.step(random_actions(env.spec, legal[None], rng)[0])
-        if transition.game_over:
-            return
-        observation = transition.observation
 
 
 class Environment:
@@ -130,7 +125,8 @@ class Environment:
         try:
             if seed is None and resume_from and (observation := self._resume(resume_from)):
                 return observation
-            raw, info = _simulated(self._env.reset, seed=None if seed is None else int(seed))
+            seed = None if seed is None else int(seed)
+            raw, info = checked_reset(_simulated(self._env.reset, seed=seed))
             self._steps, self._lives = 0, info.get("lives", 0)
             return self._observe(raw, info.get("action_mask"))
         except Exception as error:
@@ -144,6 +140,8 @@ class Environment:
             is_cut = self._steps >= self._limit and not (terminated or truncated)
             truncated = truncated or is_cut
             game_over = terminated or truncated
+            if game_over and self.game:
+                self.game.check_end(is_cut=not terminated)
             observation = self._observe(raw, None if game_over else info.get("action_mask"), action)
         except Exception as error:
             raise self._blame(error, f"at step {self._steps} of an episode") from error
@@ -164,6 +162,12 @@ class Environment:
         turn = 0 if terminated else 1 if observation.mover == mover else -1
         return Transition(observation, reward, raw_reward, *endings, info, hit_default, turn)
 
+    def check(self, *, for_training: bool) -> None:
+        """Refuse what would be scored wrongly, or learned wrongly. It may play, so reset after."""
+        refuse_running_statistics(self._config.id, self._simulator, self._short_episode)
+        if self.game:
+            check_by_play(self, for_training=for_training)
+
     def suggest(self, simulations: int, seed: int) -> int:
         """In a game, the move of OpenSpiel's MCTS bot."""
         assert self.game
@@ -183,13 +187,26 @@ class Environment:
         return np.array(picture, np.uint8)
 
     def close(self) -> None:
-        self._simulator.close()
+        with suppress(SystemExit):  # as after pygame.quit()
+            self._simulator.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _short_episode(self) -> object:
+        """What the same seed and the same few actions give."""
+        seen, rng = self.reset(seed=0), np.random.default_rng(0)
+        results: list[object] = [seen.frame.tobytes()]
+        for _ in range(_SHORT_EPISODE):
+            legal = np.ones(self.spec.action_size, bool) if seen.legal is None else seen.legal
+            step = self.step(random_actions(self.spec, legal[None], rng)[0])
+            results += [(seen := step.observation).frame.tobytes(), step.raw_reward]
+            if step.game_over:
+                break
+        return tuple(results)
 
     def _with_rules(self, spec: EnvSpec) -> EnvSpec:
         config = self._config
@@ -222,18 +239,15 @@ class Environment:
         """Repeat an action, for as long as the game lasts and the action stays legal."""
         total = 0.0
         for remaining in reversed(range(self._repeat)):
-            raw, reward, terminated, truncated, info = _simulated(
-                self._env.step, self._translator.action(action)
-            )
-            total += float(reward.item() if isinstance(reward, np.ndarray) else reward)
+            result = _simulated(self._env.step, self._translator.action(action))
+            raw, reward, terminated, truncated, info = checked_step(result)
+            total += reward
             if terminated or truncated or not remaining:
                 break
             legal = self._translator.legal(info.get("action_mask"))
             if legal is not None and not are_legal(np.array([action]), legal[None])[0]:
                 break
-        if not math.isfinite(total):
-            raise ValueError(f"the reward is {total}")
-        return raw, total, bool(terminated), bool(truncated), info
+        return raw, total, terminated, truncated, info
 
     def _resume(self, observation: Observation) -> Observation | None:
         """Where the game goes on after a lost life, or None if it turns out to be over."""
@@ -257,6 +271,8 @@ class Environment:
         """The traceback goes in the message, since only that reaches the user from a service."""
         if isinstance(error, MullZeroError):
             return copy(error)  # so that it is not raised from itself
+        if isinstance(error, ContractError):  # whose traceback would show none of the user's code
+            return EnvError(f"Environment {self._config.id} failed {when}: {error}.")
         kind, error = (
             (CrashError, error.args[0]) if type(error) is _RaisedError else (EnvError, error)
         )

@@ -7,6 +7,7 @@ import numpy as np
 
 from mullzero.data.records import Array
 from mullzero.envs.actions import BoxActions, DiscreteActions, mask_leaves
+from mullzero.envs.contract import ContractError, checked_mask
 from mullzero.envs.frames import Space
 from mullzero.spec import EnvSpec
 
@@ -29,7 +30,7 @@ def dials_of(space: Space) -> int:
 def action_codec(spec: EnvSpec) -> "BoxActions | DiscreteActions | FactoredActions":
     space = spec.action_space
     if not spec.continuous:
-        return DiscreteActions(space, spec.mask_source)
+        return DiscreteActions(space, spec.mask_source, is_game=spec.is_game)
     return BoxActions(space) if "low" in space else FactoredActions(space)
 
 
@@ -85,7 +86,7 @@ class FactoredActions:
             legal[self._dials :] = _end_to_end(mask, self._choices)
         starts = np.cumsum([self._dials, *self._choices[:-1]])
         if not (allowed := np.logical_or.reduceat(legal, starts)).all():
-            raise ValueError(f"the action mask allows no option of choice {allowed.argmin()}")
+            raise ContractError(f"the action mask allows no option of choice {allowed.argmin()}")
         return legal
 
 
@@ -147,11 +148,11 @@ def _end_to_end(mask: Any, counts: list[int]) -> Array:
     if isinstance(mask, tuple | list) and _is_nested(mask):
         masks = mask_leaves(mask)
         if (sizes := [*map(len, masks)]) != counts:
-            raise ValueError(f"the action masks have sizes {sizes}, not {counts}")
+            raise ContractError(f"the action masks have sizes {sizes}, not {counts}")
         return np.concatenate(masks)
-    flat = np.ravel(np.asarray(mask, bool))
+    flat = np.ravel(checked_mask(mask))
     if len(flat) != sum(counts):
-        raise ValueError(
+        raise ContractError(
             f"the action mask has {len(flat)} entries, not {sum(counts)}: one for each option of "
             "each choice"
         )

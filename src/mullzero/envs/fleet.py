@@ -50,7 +50,9 @@ class Fleet(ExitStack):
         return index in self._instances and self._instances[index].user is self
 
     def describe(self) -> EnvSpec:
-        return self._open(0)
+        spec = self._open(0)
+        self._instances[0].begin("check", for_training=False)()
+        return spec
 
     def reset(self, seeds: Mapping[int, int | None]) -> dict[int, Observation | None]:
         for index in seeds:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mullzero.data.records import Array
+from mullzero.envs.contract import ContractError, PictureBounds, checked_choice, checked_shape
 from mullzero.envs.resizing import fit
 from mullzero.spec import EnvSpec
 
@@ -69,9 +70,11 @@ def _array_encoder(space: Space, shape: tuple[int, ...], dtype: str, *, by_area:
         return partial(_one_hot, space)
     if not space["image"]:
         return partial(_flat, tuple(space["shape"]), dtype)
+    kept = "uint8" if len(shape) == 1 else dtype
+    planes = partial(_planes, space, kept, PictureBounds(space["image"], kept))
     if len(shape) == 1:
-        return lambda raw: _planes(space, "uint8", raw).ravel() / np.float32(255)
-    return lambda raw: fit(_planes(space, dtype, raw), shape, by_area=by_area)
+        return lambda raw: planes(raw).ravel() / np.float32(255)
+    return lambda raw: fit(planes(raw), shape, by_area=by_area)
 
 
 def _at(path: Path, encode: Encoder) -> Encoder:
@@ -80,7 +83,8 @@ def _at(path: Path, encode: Encoder) -> Encoder:
         try:
             return encode(entry)
         except ValueError as error:
-            raise ValueError(f"{_name(path)}: {error}") from None
+            kind = type(error) if isinstance(error, ContractError) else ContractError
+            raise kind(f"{_name(path)}: {error}") from None
 
     return encode_entry if path else encode
 
@@ -94,7 +98,7 @@ def _part(raw: Any, path: Path) -> Any:
         for key in path:
             raw = raw[key]
     except (LookupError, TypeError):
-        raise ValueError(f"the observation has no entry {key!r}") from None
+        raise ContractError(f"the observation has no entry {key!r}") from None
     return raw
 
 
@@ -105,38 +109,31 @@ def _record(dtype: np.dtype[Any], encoders: dict[str, Encoder], raw: Any) -> Arr
     return frame
 
 
-def _checked(values: Array, shape: tuple[int, ...]) -> Array:
-    if values.shape != shape:
-        raise ValueError(f"the observation has shape {values.shape}, but its space has {shape}")
-    return values
-
-
 def _flat(shape: tuple[int, ...], dtype: str, raw: Any) -> Array:
-    return _checked(np.array(raw, dtype), shape).ravel()
+    return checked_shape(np.array(raw, dtype), shape).ravel()
 
 
 def _one_hot(space: Space, raw: Any) -> Array:
-    values = _checked(np.asarray(raw), tuple(space["shape"])).ravel().tolist()
+    values = checked_shape(np.asarray(raw), tuple(space["shape"])).ravel().tolist()
     vector, offset = np.zeros(sum(space["counts"]), np.float32), 0
     for value, start, count in zip(values, space["starts"], space["counts"], strict=True):
-        if not start <= value < start + count:
-            raise ValueError(f"the observation {value} is outside {start} to {start + count - 1}")
-        vector[offset + int(value) - start] = 1
+        vector[offset + checked_choice(value, start, count)] = 1
         offset += count
     return vector
 
 
-def _planes(box: Space, dtype: str, raw: Any) -> Array:
+def _planes(box: Space, dtype: str, bounds: PictureBounds, raw: Any) -> Array:
     """A picture as [C, H, W], perhaps a view. As uint8, its bounds are stretched to 0 and 255."""
     image = box["image"]
-    pixels = _checked(np.asarray(raw), tuple(box["shape"]))
+    pixels = checked_shape(np.asarray(raw), tuple(box["shape"]))
+    bounds.check(pixels)
     if dtype != "uint8":
         pixels = pixels.astype(dtype, copy=False)
     elif pixels.dtype != np.uint8 or (image["low"], image["high"]) != (0, 255):
-        if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
-            raise ValueError("a picture that is kept in bytes holds a NaN or an infinity")
         # float32 would merge whole numbers that are far from 0.
         exact = pixels.astype(np.float64 if abs(image["low"]) > 2**23 else np.float32)
         levels = (exact - image["low"]) * (255 / (image["high"] - image["low"]))
         pixels = np.rint(levels).clip(0, 255).astype(np.uint8)
-    return pixels.transpose(2, 0, 1) if image["channels_last"] else pixels.reshape(image["shape"])
+    if image["channels_last"]:
+        pixels = pixels.transpose(*range(pixels.ndim - 3), -1, -3, -2)
+    return pixels.reshape(image["shape"])

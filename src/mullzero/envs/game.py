@@ -1,6 +1,5 @@
 """A game of two players as one environment, which is always played for whoever is to move."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from mullzero.config.env import EnvConfig
+from mullzero.envs.zero_sum import ZeroSum
 from mullzero.errors import UsageError
 from mullzero.spec import EnvSpec
 
@@ -33,25 +33,35 @@ class Game(gymnasium.Env[Any, Any], ABC):
         self.name = name
         self.mover = 0
         """The player to move, 0 or 1. After the end, the one who did not move last."""
-        self._paid = 0.0  # to both together
+        self._zero_sum = ZeroSum()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Look:
         super().reset(seed=seed)
-        self.mover, self._paid = self._begin(seed), 0.0
+        self.mover = self._begin(seed)
+        self._zero_sum.begin()
         return self._look(is_over=False)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         mover = self.mover
         rewards, terminated, truncated, following = self._move(action)
         self.mover = 1 - mover if terminated else following
-        self._paid += sum(rewards)
-        if terminated and not math.isclose(self._paid, 0, abs_tol=1e-5):
-            raise unfit_game(
-                self.name, f"it is not zero-sum, as one game's rewards added up to {self._paid:g}"
-            )
+        self._zero_sum.add(rewards)
         observation, info = self._look(is_over=terminated)
         # Half the difference, since one player may be paid a move before the other is charged.
         return observation, (rewards[mover] - rewards[1 - mover]) / 2, terminated, truncated, info
+
+    def check_end(self, *, is_cut: bool) -> None:
+        """After a game's last move, whoever has cut it off."""
+        if fault := self._zero_sum.end(is_cut=is_cut):
+            raise unfit_game(self.name, fault)
+
+    def check_ends(self) -> None:
+        """After some random games, by when nothing should be in doubt."""
+        if fault := self._zero_sum.verdict():
+            raise unfit_game(self.name, fault)
+
+    def check_view(self) -> None:
+        """Refuse it if its observations are found to omit part of the position."""
 
     def render(self) -> Any:
         """The `board` as a picture."""

@@ -35,6 +35,12 @@ class Instance:
         self._built_from, self.user = wanted, user
         return self._environment.spec
 
+    def describe(self, config: EnvConfig) -> EnvSpec:
+        """As `environment.describe` does, but it stays open."""
+        spec = self.open(config, training=False)
+        self.begin("check", for_training=True)()
+        return spec
+
     def begin(self, method: str, *arguments: Any, **keywords: Any) -> Callable[[], Any]:
         """Call a method of `Environment`. The function that is returned gives its result."""
         if isinstance(self._environment, Subprocess):

@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
 
+from mullzero.envs.contract import checked_dict, checked_flag
 from mullzero.envs.spaces import kind_of
 from mullzero.errors import UsageError
 
@@ -19,10 +21,27 @@ def layers(env: Any) -> Iterator[dict[str, Any]]:
         env = attributes.get("env")
 
 
+def _is_several(env: Any) -> bool:
+    """A vector environment of Gymnasium, `gym`, Stable-Baselines3 or EnvPool, or a list."""
+    kinds = {kind.__name__ for kind in type(env).__mro__}
+    if kinds & {"VectorEnv", "VecEnv", "EnvPoolMixin", "list", "tuple"}:
+        return True
+    own = getattr(env, "__dict__", {})  # A wrapper that picks one may pass other attributes on.
+    return "single_action_space" in own and own.get("num_envs", 1) > 1
+
+
 class AnyApi(gymnasium.Env[Any, Any]):
     """Adapts Gymnasium, `gym` 0.26, and the older API whose `step` returns four values."""
 
     def __init__(self, env: Any) -> None:
+        if _is_several(env):
+            with suppress(Exception):
+                env.close()  # It may have processes.
+            raise UsageError(
+                f"The factory must return one environment, but its {type(env).__name__} holds "
+                "several. Return a single one, as gymnasium.make does: MullZero builds as many as "
+                "it needs, actor.environments in each actor."
+            )
         if missing := [name for name in _REQUIRED if not hasattr(env, name)]:
             raise UsageError(
                 f"The factory must return an environment, but its {type(env).__name__} "
@@ -44,14 +63,16 @@ class AnyApi(gymnasium.Env[Any, Any]):
             result = self.env.reset()
         return result if self._has_info(result) else (result, {})
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        if len(result) == 4:
-            observation, reward, done, info = result
-            truncated = bool(done and info.get("TimeLimit.truncated"))
-            return observation, reward, done and not truncated, truncated, info
-        observation, reward, terminated, truncated, info = result
-        return observation, reward, terminated, truncated, info
+        if not (isinstance(result, tuple | list) and len(result) == 4):
+            return result
+        observation, reward, done, info = result
+        done, is_timed_out = (
+            checked_flag("done", done),
+            checked_dict(info).get("TimeLimit.truncated"),
+        )
+        return observation, reward, done and not is_timed_out, bool(done and is_timed_out), info
 
     def render(self) -> Any:
         if not hasattr(self.env, "render"):

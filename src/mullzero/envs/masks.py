@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 
 from mullzero.config.env import EnvConfig
+from mullzero.envs.contract import checked_reset, checked_step
 from mullzero.spec import MaskSource
 
 MASK = "action_mask"
@@ -81,11 +82,11 @@ class _MaskInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._method = _mask_method(env) if source == "method" else None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
+        observation, info = checked_reset(self.env.reset(seed=seed, options=options))
         return observation, self._with_mask(observation, info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = checked_step(self.env.step(action))
         if not (terminated or truncated):  # a game that is over may refuse to be asked
             info = self._with_mask(observation, info)
         return observation, reward, terminated, truncated, info

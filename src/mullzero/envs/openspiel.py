@@ -1,6 +1,6 @@
 """OpenSpiel's games, by ids such as `openspiel/go(board_size=5)`."""
 
-import functools
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -9,6 +9,7 @@ import numpy as np
 from mullzero.base.importing import needs_extra
 from mullzero.config.env import EnvConfig
 from mullzero.data.records import Array
+from mullzero.envs.colours import plane_order
 from mullzero.envs.game import Game, Look, unfit_game
 from mullzero.envs.names import unknown_id
 from mullzero.errors import UsageError
@@ -16,66 +17,52 @@ from mullzero.errors import UsageError
 PREFIX = "openspiel/"
 
 _UCT_CONSTANT, _ROLLOUTS, _BOT_MEGABYTES = 2.0, 1, 1000
-_GAMES_WATCHED, _MOVES_WATCHED = 20, 200
+_COMPARED_MOVES, _MOST_ALIKE = 300, 2
 
 
-def unwrapped(given: Any, mask: Any) -> tuple[Any, Any]:
+def unwrapped(given: Any, mask: Any, colour_swap: str = "owners") -> tuple[Any, Any]:
     """A state, or a list of them, becomes arrays. Anything else stays as it is."""
     is_list = isinstance(given, list) and bool(given)
     if not hasattr(given[0] if is_list else given, "observation_tensor"):
         return given, mask
-    read = zip(*map(read_state, given), strict=True) if is_list else read_state(given)
-    observation, own_mask = map(np.array, read)
+    read = partial(read_state, colour_swap=colour_swap)
+    observation, own_mask = map(
+        np.array, zip(*map(read, given), strict=True) if is_list else read(given)
+    )
     return observation, own_mask if mask is None else mask
 
 
-def view(state: Any, player: int) -> Array:
+def view(state: Any, player: int, colour_swap: str = "owners") -> Array:
     """The game's tensor from the player's side, and one more plane, or number, that says which."""
     game = state.get_game()
     shape, tensor = game.observation_tensor_shape(), state.observation_tensor(player)
     planes = np.array(tensor, np.float32).reshape(shape if len(shape) == 3 else -1)
     if player and len(shape) == 3:
-        planes = planes[_colours_swapped(str(game))]
+        planes = planes[plane_order(str(game), colour_swap)]
     return np.concatenate([planes, np.full_like(planes[:1], player)])
 
 
-@functools.cache
-def _colours_swapped(name: str) -> Array:
-    """An order of the planes in which the second player's pieces stand where the first's do.
-
-    So what one side learns serves the other. A plane is a player's if, in random games, it grows
-    by that player's moves or shrinks by the other's. A wrong guess would lose no information.
-    """
+def recoloured(frames: Array, config: EnvConfig, source: str, target: str) -> Array:
+    """[B, *frame_shape] of a config's game, from one `env.colour_swap` to another."""
+    if source == target or not config.id.startswith(PREFIX):
+        return frames
     import pyspiel
 
-    game, rng, changes = pyspiel.load_game(name), np.random.RandomState(0), []
-    depth = game.observation_tensor_shape()[0]
-    has_pieces, is_turned = np.zeros(depth, bool), False
-    for _ in range(_GAMES_WATCHED):
-        state = game.new_initial_state()
-        while not state.is_terminal() and len(state.history()) < _MOVES_WATCHED:
-            mover, before = state.current_player(), state
-            state = state.child(rng.choice(state.legal_actions()))
-            if mover >= 0 and state.current_player() >= 0:
-                views = [each.observation_tensor(1) for each in (before, state)]
-                old, new = np.reshape(views, (2, depth, -1))
-                changes.append((new - old).sum(1) * (1 - 2 * mover))
-                is_turned |= state.observation_tensor(0) != views[1]  # by the game itself
-                has_pieces |= np.ptp(new, axis=1) > 0
-    found = np.reshape(changes, (-1, depth))
-    lean = has_pieces * found.sum(0) / np.abs(found).sum(0).clip(min=1)
-    firsts, seconds = np.flatnonzero(lean > 0.5), np.flatnonzero(lean < -0.5)
-    order = np.arange(depth)
-    if len(firsts) == len(seconds) and not is_turned:
-        order[firsts], order[seconds] = seconds, firsts
-    return order
+    game = _load(pyspiel, config)
+    if len(shape := game.observation_tensor_shape()) != 3:
+        return frames
+    order = plane_order(str(game), source).argsort()[plane_order(str(game), target)]
+    planes = frames.reshape(len(frames), shape[0] + 1, -1)
+    is_second = planes[:, -1:, :1] > 0
+    return np.where(is_second, planes[:, [*order, -1]], planes).reshape(frames.shape)
 
 
-def read_state(state: Any) -> tuple[Array, Array]:
+def read_state(state: Any, colour_swap: str = "owners") -> tuple[Array, Array]:
     """The observation and the mask of the player to move."""
     if state.current_player() < 0:
         raise ValueError("No player is to move in this state: it is over, or chance comes next.")
-    return view(state, state.current_player()), np.array(state.legal_actions_mask(), bool)
+    seen = view(state, state.current_player(), colour_swap)
+    return seen, np.array(state.legal_actions_mask(), bool)
 
 
 class OpenSpiel(Game):
@@ -86,9 +73,19 @@ class OpenSpiel(Game):
         with needs_extra("openspiel", "This environment"):
             import pyspiel
         self._pyspiel, self._game = pyspiel, _load(pyspiel, config)
+        self._colour_swap = config.colour_swap
         self._begin(None)
         self.action_space = gymnasium.spaces.Discrete(self._game.num_distinct_actions())
-        self.observation_space = gymnasium.spaces.Box(0, 1, view(self._state, 0).shape, np.float32)
+        shape = view(self._state, 0, self._colour_swap).shape
+        self.observation_space = gymnasium.spaces.Box(0, 1, shape, np.float32)
+
+    def check_view(self) -> None:
+        if len(alike := _moves_that_look_alike(self._game)) > _MOST_ALIKE:
+            raise unfit_game(
+                self.name,
+                f"its observation tensor omits part of the position: it is the same after "
+                f"{alike[0]}, though other moves are then legal",
+            )
 
     def suggest(self, simulations: int, seed: int) -> int:
         rollouts = self._pyspiel.RandomRolloutEvaluator(_ROLLOUTS, seed := seed % 2**31)
@@ -116,14 +113,31 @@ class OpenSpiel(Game):
 
     def _look(self, *, is_over: bool) -> Look:
         if is_over:
-            return view(self._state, self.mover), {}
-        observation, mask = read_state(self._state)
+            return view(self._state, self.mover, self._colour_swap), {}
+        observation, mask = read_state(self._state, self._colour_swap)
         return observation, {"action_mask": mask}
 
     def _settle_chance(self) -> None:
         while self._state.is_chance_node():
             outcomes, chances = zip(*self._state.chance_outcomes(), strict=True)
             self._state.apply_action(int(self.np_random.choice(outcomes, p=chances)))
+
+
+def _moves_that_look_alike(game: Any) -> list[str]:
+    """Pairs from one position. So what only the past tells, such as a ko, does not count."""
+    rng, state, alike = np.random.default_rng(0), game.new_initial_state(), []
+    for _ in range(_COMPARED_MOVES):
+        state = game.new_initial_state() if state.is_terminal() else state
+        moves = rng.permutation(state.legal_actions())[:2].tolist()
+        first, second = state.child(moves[0]), state.child(moves[-1])
+        if (
+            (player := first.current_player()) == second.current_player() >= 0
+            and first.legal_actions() != second.legal_actions()
+            and first.observation_tensor(player) == second.observation_tensor(player)
+        ):
+            alike.append(" and after ".join(map(state.action_to_string, moves)))
+        state = first
+    return alike
 
 
 def _load(pyspiel: Any, config: EnvConfig) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mullzero.envs.contract import checked_reward
 from mullzero.envs.game import Game, Look, unfit_game
 
 PREFIX = "pettingzoo/"
@@ -62,7 +63,7 @@ class PettingZoo(Game):
     def _move(self, action: Any) -> tuple[list[float], bool, bool, int]:
         env = self.env
         env.step(action)
-        rewards = [float(env.rewards.get(agent, 0)) for agent in self._agents]
+        rewards = [checked_reward(env.rewards.get(agent, 0)) for agent in self._agents]
         endings = any(env.terminations.values()), any(env.truncations.values())
         return rewards, *endings, self._agents.index(env.agent_selection)
 

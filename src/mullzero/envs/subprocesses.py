@@ -132,8 +132,7 @@ class _Host(gymnasium.Env[Any, Any]):
             if self._environment:
                 self._environment.close()
         finally:
-            # Only in its own process, and not where that would hide the simulator's exit status.
-            if self._guard and not isinstance(sys.exception(), SystemExit):
+            if self._guard:  # only in its own process
                 os.killpg(0, signal.SIGKILL)
 
 

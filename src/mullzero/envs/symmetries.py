@@ -15,7 +15,13 @@ from mullzero.spec import EnvSpec, Symmetry
 def symmetries_of(function: Callable[[Array, Array], Any], spec: EnvSpec) -> tuple[Symmetry, ...]:
     """It is shown a board and a policy that hold their own places' numbers."""
     (_, space), *others = entries(spec.observation_space)
-    if others or "counts" in space or math.prod(space["shape"]) != math.prod(spec.frame_shape):
+    is_stack = len(space["shape"]) > len(spec.frame_shape) == 3
+    if (
+        others
+        or is_stack
+        or "counts" in space
+        or math.prod(space["shape"]) != math.prod(spec.frame_shape)
+    ):
         raise UsageError("env.symmetries needs an observation that is one Box, at its own size.")
     is_turned = len(spec.frame_shape) == 3 and space["image"]["channels_last"]
     cells, actions = np.arange(math.prod(spec.frame_shape)), np.arange(spec.action_size)

@@ -6,6 +6,7 @@ import numpy as np
 
 from mullzero.data.frames import is_finite, no_action
 from mullzero.data.records import Array
+from mullzero.envs.contract import ContractError, RangeError
 from mullzero.envs.factored import action_codec
 from mullzero.envs.frames import frame_encoder, unbatch, where_not_finite
 from mullzero.envs.sensors import Replacement, replace_readings
@@ -32,7 +33,7 @@ class Translator:
         frame = self._encode(observation)
         if not is_finite(frame):
             if self._replacement is None:
-                raise ValueError(
+                raise ContractError(
                     f"{where_not_finite(self._spec, observation)}. If its sensor is flaky, set "
                     "env.replace_non_finite to `previous` or to a number"
                 )
@@ -53,6 +54,8 @@ class Translator:
         """Whether `raw` is for `frames`. What fits neither is left for `frame` to explain."""
         try:
             self._encode(self.rows(raw)[0])
+        except RangeError:
+            return True
         except (ValueError, TypeError, IndexError):
             return False
         return True
