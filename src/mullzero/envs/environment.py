@@ -50,6 +50,7 @@ class Transition:
     info: dict[str, Any] = field(default_factory=dict)  # the environment's own, not a copy
     hit_default_limit: bool = False  # of evaluation, which nobody chose
     turn: int = 1  # who acts next: 1 the same player, -1 the other, 0 nobody
+    steps_left: float = math.inf  # until it is cut; inf if it has a time limit of its own
 
 
 class _RaisedError(Exception):
@@ -117,6 +118,7 @@ class Environment:
         self._latest: Array | None = None  # a frame, kept if its readings may be needed again
         limit = (config.max_episode_steps or math.inf) if training else self._eval_limit()
         self._limit, self._has_default_limit = limit or DEFAULT_EVAL_STEPS, not limit
+        self._has_own_limit = has_time_limit(self._env)
 
     def reset(self, *, seed: int | None = None) -> Observation:
         """Start an episode: a new game, unless the last episode only lost a life."""
@@ -160,7 +162,8 @@ class Environment:
             is_cut and self._has_default_limit,
         )
         turn = 0 if terminated else 1 if observation.mover == mover else -1
-        return Transition(observation, reward, raw_reward, *endings, info, hit_default, turn)
+        left = math.inf if self._has_own_limit else self._limit - self._steps
+        return Transition(observation, reward, raw_reward, *endings, info, hit_default, turn, left)
 
     def check(self, *, for_training: bool) -> None:
         """Refuse what would be scored wrongly, or learned wrongly. It may play, so reset after."""
