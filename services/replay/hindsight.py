@@ -10,8 +10,6 @@ from mullzero.data.versions import ABSENT
 
 _STRETCH = 1000
 """Steps of an episode that are judged at once, since it may never end."""
-_UNSEEN = 0.05
-"""The largest share of a return that may lie beyond its stretch, and so be predicted too."""
 _STRETCHES_AVERAGED = 20
 
 
@@ -22,7 +20,8 @@ class Hindsight:
         self._discount = discount
         # By the id of each open episode's newest step: its values, rewards and turns so far.
         self._open: dict[int, list[tuple[float, ...]]] = {}
-        self._biases: deque[float] = deque(maxlen=_STRETCHES_AVERAGED)
+        # Of each stretch: its mean error, and the share of a bias that shows in that.
+        self._judged: deque[Array] = deque(maxlen=_STRETCHES_AVERAGED)
 
     def note(self, ids: Array, previous: Array, steps: Steps, reward: Array) -> None:
         """`reward` is in the values' units. `previous` has the id of the step before each."""
@@ -45,14 +44,19 @@ class Hindsight:
             del self._open[oldest]
 
     def figures(self) -> dict[str, float]:
-        return {"value_bias": sum(self._biases) / len(self._biases)} if self._biases else {}
+        if not self._judged:
+            return {}
+        error, share = np.mean(self._judged, axis=0).tolist()
+        # With neither a discount nor an end, values have no level, and only their steps can err.
+        return {"value_bias": error / (share or 1)}
 
     def _judge(self, stretch: list[tuple[float, ...]], *, terminated: bool) -> None:
-        earned, unseen = (0.0, 0.0) if terminated else (stretch.pop()[0], 1.0)
+        """The last value stands in for what follows a cut, and so hides a share of the bias."""
+        earned, unseen = (0.0, 0.0) if terminated else (stretch[-1][0], 1.0)
         errors = []
-        for value, reward, turn in reversed(stretch):
-            earned, unseen = reward + self._discount * turn * earned, self._discount * unseen
-            if unseen <= _UNSEEN and not math.isnan(value - earned):
-                errors.append(value - earned)
+        for value, reward, turn in reversed(stretch if terminated else stretch[:-1] or stretch):
+            earned, unseen = reward + self._discount * turn * earned, self._discount * turn * unseen
+            if not math.isnan(value - earned):
+                errors.append((value - earned, 1 - unseen))
         if errors:
-            self._biases.append(sum(errors) / len(errors))
+            self._judged.append(np.mean(errors, axis=0))

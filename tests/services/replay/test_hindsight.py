@@ -9,8 +9,7 @@ from mullzero.data.versions import version_of
     [
         ("terminated", 2, 5, 5 - (3 + 2) / 2),
         ("truncated", 6, 4, 0),  # a reward of 1, doubled, is worth 4 for ever
-        ("truncated", 6, 8, 4 - 4 / 32),
-        ("truncated", 3, 8, None),  # too much of its return is unseen
+        *(("truncated", length, 8, 4) for length in (1, 2, 6)),
         (None, 6, 8, None),
     ],
 )
