@@ -47,6 +47,8 @@ class Rewards:
         self._inherited: list[float] | None = journal.fact("inherited_rewards")
         # Only play can show that a floor must sink.
         self._is_game = ring.steps.turn is not None
+        # By slot: the least and the most that the next mover has gained since any earlier step.
+        self._leads = np.zeros((ring.capacity * self._is_game, 2), np.float32)
         self._may_floor = pace.online_updates > config.budget.offline_updates and not self._is_game
         least_steps = math.ceil(_LEAST_REVIEW_UPDATES / pace.ratio)
         self._review_steps = max(pace.total_steps // _REVIEWS, least_steps)
@@ -78,6 +80,8 @@ class Rewards:
                 known = before >= first and time[before % capacity] >= 0
                 time[step % capacity] = time[before % capacity] + 1 if known else -(before != -1)
         self._shape(ids % capacity)
+        if self._is_game:
+            self._add_leads(ids, previous)
         if self._first_gain is None and len(gains := ids[self.shaped[ids % capacity] > 0]):
             self._first_gain = int(gains[0])
 
@@ -90,7 +94,7 @@ class Rewards:
             scale, offset = self._inherited
             fit = replace(fit, scale=scale, offset=offset, floor=fit.floor * fit.scale / scale)
         if fit:
-            self._adopt(fit)
+            self._adopt(self._fitting_leads(fit, self._slots()))
 
     def follow(self, ids: Array, steps: Steps) -> None:
         """Change the fit as far as these steps, which were just played and added, call for."""
@@ -111,10 +115,27 @@ class Rewards:
         floored = np.maximum(shaped, fit.floor)
         self._steps, self._sum = self._steps + len(ids), self._sum + float(floored.sum())
         fit = self._fitting(fit, float(np.abs(floored).max()), self._config.model.reward_limit)
-        if self._steps >= self._review_steps and not self._is_game:  # whose rewards do not add up
+        fit = self._fitting_leads(fit, ids % self._ring.capacity)
+        if self._steps >= self._review_steps and not self._is_game:
             fit = self._reviewed(fit)
         if fit != self.fit:
             self._adopt(fit)
+
+    def _add_leads(self, ids: Array, previous: Array) -> None:
+        ring, discount = self._ring, self._config.targets.discount
+        assert ring.steps.turn is not None
+        slots = ids % ring.capacity
+        columns = (slots, previous, ring.steps.reward[slots], ring.steps.turn[slots])
+        for slot, before, reward, turn in zip(*(each.tolist() for each in columns), strict=True):
+            known = before >= ring.first_id
+            least, most = self._leads[before % ring.capacity].tolist() if known else (0, 0)
+            least, most = reward + discount * min(least, 0), reward + discount * max(most, 0)
+            self._leads[slot] = (-most, -least) if turn < 0 else (least, most)
+
+    def _fitting_leads(self, fit: RewardFit, slots: Array) -> RewardFit:
+        """A game's value is the lead that is yet to be gained, and its rewards' mean is about 0."""
+        lead = float(np.abs(self._leads[slots]).max()) if self._is_game else 0.0
+        return self._fitting(fit, lead, self._config.model.value_limit)
 
     def _reviewed(self, fit: RewardFit) -> RewardFit:
         if self._paid >= max(1, self._paid_before / 2):  # it is not learning to avoid them

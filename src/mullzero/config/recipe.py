@@ -249,7 +249,7 @@ def _game(traits: Traits, budget: BudgetConfig) -> Iterator[Part]:
         {"targets.gae_lambda": 0.8, "targets.final_lambda": None, "targets.td_steps": 8},
         ["targets.returns", "targets.aging_steps"],
     )
-    # Rewards are scaled to about 1, and a game's seldom add up to much more.
+    # Rewards are scaled to about 1, and by less in the few games where they add up to more.
     yield Part(
         {
             "model.scalar_head": "categorical",

@@ -173,6 +173,24 @@ def test_the_scale_falls_only_when_the_network_would_clip(tmp_path, discount):
     assert run.figure("scale") * 1e6 == pytest.approx(2000 / 4)
 
 
+@pytest.mark.parametrize(
+    ("rewards", "turn", "lead"),
+    [
+        ([1, -1] * 20, -1, 40),  # one player gains by every move
+        ([1] * 40, 1, 40),
+        ([-1] * 20 + [1] * 35, 1, 35),  # what is yet to be gained counts, not the final lead
+        ([1] * 40, -1, None),
+    ],
+)
+def test_a_games_lead_is_never_clipped(tmp_path, rewards, turn, lead):
+    keys = {"env__reward_scale": None, "targets__discount": 1, "model__value_limit": 30}
+    game = Sender(make_config(**keys), make_spec().model_copy(update={"is_game": True}), tmp_path)
+    chunk = game.chunk([Episode(0, rewards, "terminated")] * len(rewards))
+    chunk.steps.turn[:] = turn
+    game.append(chunk)
+    assert game.replay.figures()["reward_scale"] == pytest.approx(30 / 4 / lead if lead else 1)
+
+
 def test_a_scale_of_release_0_1_is_all_that_its_run_gets(tmp_path):
     run = Run(tmp_path)
     with run.replay._journal.transaction():
