@@ -94,6 +94,16 @@ def test_a_run_with_nothing_to_draw_is_named_and_left_out(command):
     assert "<!-- 1 run -->" in Path("a.svg").read_text()
 
 
+def test_each_scalar_has_a_panel_with_the_runs_that_recorded_it(command):
+    write_run("a", [1, 2])
+    write_run("b", [2, 3])
+    append_scalars(Path("runs/b/scalars.jsonl"), {"env_steps": 300, "updates": 30, "loss": 1})
+    said = command("plot", "runs", "--y", "loss", "--y", "eval_return", "-o", "a.svg")
+    assert said == "Leaving out runs/a, which has recorded no loss.\nWrote a.svg\n"
+    drawn = Path("a.svg").read_text()
+    assert all(f"<!-- {text} -->" in drawn for text in ("loss", "evaluation return", "2 runs"))
+
+
 def test_labels_stay_text_and_each_environment_has_a_panel(command):
     write_run("a", [1, 2])
     write_run("b", [2, 3])
@@ -118,7 +128,7 @@ def test_a_real_run_is_drawn_and_no_file_is_replaced(cartpole, command):
     [
         ((), "nothing to draw"),
         (("absent",), "holds no run"),
-        (("runs", "--y", "regret"), "It has: env_steps"),
+        (("runs", "--y", "regret", "--y", "updates"), "It has: env_steps"),
         (("--group", "runs"), "names no run"),
         (("runs", "-o", "a.doc"), ".png or .svg"),
     ],

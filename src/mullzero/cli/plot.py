@@ -4,8 +4,6 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from mullzero.base.files import write_atomically
 from mullzero.base.output import check_free, file_kind
 from mullzero.errors import UsageError
@@ -29,12 +27,15 @@ def run(arguments: Namespace) -> int:
     if not everyone:
         raise UsageError("There is nothing to draw. Give the folders of some runs.")
     are_games = not arguments.y and all(run.has("rating") for run in everyone)
-    y, *beside = _OF_GAMES if are_games else np.atleast_1d(arguments.y or "eval_return").tolist()
-    if any(run.has(y) for run in everyone):  # or else drawing says what they do have
-        for path in dict.fromkeys(run.path for run in everyone if not run.has(y)):
-            print(f"Leaving out {path}, which has recorded no {y}.")
-        for some in (runs, *groups.values()):
-            some[:] = [run for run in some if run.has(y)]
+    y, *beside = scalars = _OF_GAMES if are_games else dict.fromkeys(arguments.y or ["eval_return"])
+    for scalar in scalars:
+        lacking = [run for run in everyone if not run.has(scalar)]
+        if len(lacking) == len(everyone):
+            raise everyone[0].lacks(scalar)
+        for path in dict.fromkeys(run.path for run in lacking):
+            print(f"Leaving out {path}, which has recorded no {scalar}.")
+    for some in (runs, *groups.values()):
+        some[:] = [run for run in some if any(map(run.has, scalars))]
     played = any(row["env_steps"] for run in everyone for row in run.rows)
     x = _X_SCALARS[arguments.x or ("steps" if played else "updates")]
     picture = plot(runs, groups, x=x, y=y, title=arguments.title, kind=kind, beside=beside)

@@ -39,12 +39,15 @@ class Logged:
     def has(self, scalar: str) -> bool:
         return any(scalar in row for row in self.rows)
 
+    def lacks(self, scalar: str) -> UsageError:
+        names = ", ".join(sorted({name for row in self.rows for name in row})) or "nothing"
+        return UsageError(f"{self.path} has recorded no {scalar} so far. It has: {names}.")
+
     def curve(self, x: str, y: str) -> tuple[Array, Array]:
         """Rising x, and the last y that was recorded at each."""
         points = {self.when(row, x): row[y] for row in self.rows if y in row}
         if not points:
-            names = ", ".join(sorted({name for row in self.rows for name in row})) or "nothing"
-            raise UsageError(f"{self.path} has recorded no {y} so far. It has: {names}.")
+            raise self.lacks(y)
         xs, ys = np.array(sorted(points.items())).T
         return xs, ys
 

@@ -65,7 +65,8 @@ def plot(
         for number, (environment, scalar) in enumerate(cells, 1):
             axes = figure.add_subplot(rows, columns, number)
             for label, group in panels[environment].items():
-                lines[label] = _draw(axes, group, x, scalar, numbers[label])
+                if recorded := [run for run in group if run.has(scalar)]:
+                    lines[label] = _draw(axes, recorded, x, scalar, numbers[label])
             axes.set_title(title if title and len(panels) == 1 else environment)
             axes.set(xlabel=_AXIS_LABELS.get(x, x), ylabel=_AXIS_LABELS.get(scalar, scalar))
             axes.set_xlim(0, None)
