@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import TypeVar
 
 from mullzero.agent.evaluation import Arena, Score
 from mullzero.agent.matches import Rating, Tally
-from mullzero.agent.rivals import AgentRival, Rival, load_rival
+from mullzero.agent.rivals import AgentRival, RandomRival, Rival, load_rival
 from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.config.pacing import make_pace
@@ -20,7 +19,7 @@ from mullzero.spec import EnvSpec
 T = TypeVar("T")
 
 _STANDARD_ERRORS = 2.0
-"""By how much a confirmation must clear the target. Many are tried, and some are lucky."""
+"""By how much a confirmation must clear the target, and a challenger may miss the bar."""
 
 _SCORING_SHARE = 0.1
 """Of the budget's steps: what the final score may spend on more episodes than an evaluation's."""
@@ -29,8 +28,10 @@ _SCORING_SHARE = 0.1
 @dataclass(frozen=True, kw_only=True)
 class Judgement:
     weights: Published
+    """As they are to play: with the search, or by their policy alone."""
     score: Score
     choice: Mapping[str, float] = field(default_factory=dict)
+    """The scalars of that choice."""
     target_reached: bool
     ends_run: bool
     matches: Mapping[str, float] = field(default_factory=dict)
@@ -47,11 +48,24 @@ class Judgement:
 
 @dataclass(frozen=True)
 class Champion:
-    """A game's best weights so far."""
+    """The best weights so far."""
 
     weights: Published
     matches: Mapping[str, float]
-    """The run's latest, which hold their rating."""
+    """In a game: the run's latest, which hold their rating."""
+    score: float | None = None
+    """None if it has to be taken anew, as the environment's code has changed."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What the parameter server is to be told."""
+
+    judgement: Judgement
+    best: Judgement | None
+    """Whose weights and score to publish as the best first, if those change."""
+    fresh: Score
+    """Of the best weights, if the run ends. Otherwise it has no returns."""
 
 
 class Evaluator:
@@ -68,52 +82,118 @@ class Evaluator:
         self._arena = Arena(config.env, spec, most=config.evaluator_instances, first=shared)
         self._opponent = load_rival(config.evaluator.opponent, config.env, spec)
         self._champion = Player(config, spec, config.evaluator) if spec.is_game else None
+        self._bars: dict[int, float] = {}  # by the champion's version
+        self._told: dict[str, int] = {}
+        self._is_confirmed = False
+
+    def evaluate(
+        self, weights: Published, champion: Champion | None
+    ) -> Generator[None, None, Evaluation]:
+        best = None
+        if champion and champion.score is None:
+            best = yield from self.judge(champion.weights, may_reach_target=False)
+            champion = Champion(best.weights, best.matches, best.score.mean)
+        judgement = yield from self.judge(weights, champion)
+        if not champion or judgement.beats(champion.score):
+            best, champion = judgement, Champion(judgement.weights, judgement.matches)
+        fresh = (yield from self.score(champion.weights)) if judgement.ends_run else Score([])
+        return Evaluation(judgement, best, fresh)
 
     def judge(
-        self, weights: Published, champion: Champion | None = None
+        self, weights: Published, champion: Champion | None = None, *, may_reach_target: bool = True
     ) -> Generator[None, None, Judgement]:
         config, target = self._config.evaluator, self._config.budget.target_return
-        score, reached = (yield from self._play(weights, config.episodes, "evaluation", 0)), False
-        if target is not None and score.mean >= target:
+        weights, score, choice = yield from self._choose(weights, config.episodes, "evaluation", 0)
+        reached = False
+        if may_reach_target and target is not None and score.mean >= target:
             episodes = config.confirm_episodes
             score = yield from self._play(weights, episodes, "confirmation", weights.version)
             reached = score.mean - _STANDARD_ERRORS * score.standard_error >= target
         ends_run = reached or update_of(weights.version) >= self.last_update
         judgement = Judgement(
-            weights=weights, score=score, target_reached=reached, ends_run=ends_run
+            weights=weights, score=score, choice=choice, target_reached=reached, ends_run=ends_run
         )
+        self._is_confirmed = reached
         if self._champion:
-            return (yield from self._challenge(weights, champion, judgement))
+            return (yield from self._challenge(champion, judgement))
         return judgement
 
     def score(self, best: Published) -> Generator[None, None, Score]:
-        """After `judge`. The episodes that chose these weights would flatter them."""
-        config, length = self._config, max(1, self._arena.steps / self._episodes)
-        affordable = int(_SCORING_SHARE * config.budget.env_steps / length)
-        episodes = max(
-            config.evaluator.episodes, min(affordable, config.evaluator.confirm_episodes)
-        )
-        return self._play(best, episodes, "score", best.version)
+        """After `judge`. The episodes that chose these weights would flatter them.
+
+        Where more episodes are affordable, as many first settle whether the search is to be used.
+        """
+        config, length = self._config.evaluator, max(1, self._arena.steps / self._episodes)
+        affordable = int(_SCORING_SHARE * self._config.budget.env_steps / length)
+        episodes = max(config.episodes, min(affordable, config.confirm_episodes))
+        if episodes > config.episodes and not self._is_confirmed:
+            best, *_ = yield from self._choose(best, episodes, "choice", best.version)
+        return (yield from self._play(best, episodes, "score", best.version))
+
+    def _choose(
+        self, weights: Published, episodes: int, purpose: str, number: int
+    ) -> Generator[None, None, tuple[Published, Score, dict[str, float]]]:
+        """The weights as they play better, with the search or without, and their score so.
+
+        A model that errs can lead the search astray. In a game the two also play each other, since
+        both may beat a weak opponent every time.
+        """
+        searching, alone = (replace(weights, policy_alone=each) for each in (False, True))
+        searched = yield from self._play(searching, episodes, purpose, number)
+        unsearched = yield from self._play(alone, episodes, purpose, number)
+        gain = unsearched.mean - searched.mean
+        if self._champion:
+            gain = Tally.of(unsearched.returns).points - Tally.of(searched.returns).points
+            gain += (yield from self._match(alone, searching, "choice")).points - 0.5
+        choice = {"search_return": searched.mean, "policy_return": unsearched.mean}
+        weights, score = (alone, unsearched) if gain > 0 else (searching, searched)
+        return weights, score, choice | {"policy_alone": float(weights.policy_alone)}
 
     def _challenge(
-        self, weights: Published, champion: Champion | None, judgement: Judgement
+        self, champion: Champion | None, judgement: Judgement
     ) -> Generator[None, None, Judgement]:
         """The first weights are rated against the opponent, and all later ones against the best."""
-        tally = Tally.of(judgement.score.returns)
-        matches, rating, wins = tally.scalars("eval"), Rating(0, 0).after(tally), True
-        if champion and self._champion:
-            self._champion.use(champion.weights)
-            rival, games = AgentRival(self._champion), self._config.evaluator.episodes
-            match = partial(self._play, weights, games, number=weights.version, rival=rival)
-            tally = Tally.of((yield from match(purpose="title")).returns)
-            wins = tally.points >= 0.5 or judgement.target_reached
+        weights, returns = judgement.weights, judgement.score.returns
+        tally, bar, wins = Tally.of(returns), 0.0, True
+        matches, rating = tally.scalars("eval"), Rating(0, 0).after(tally)
+        if not isinstance(self._opponent, RandomRival):  # who needs no openings
+            matches |= Tally.of_pairs(returns).scalars("eval_pair")
+        if champion:
+            title = yield from self._match(weights, champion.weights, "title")
+            # To draw with the best is not enough: so do weights that have forgotten how to win.
+            bar = (yield from self._bar(champion.weights)) - max(0, title.points - 0.5)
+            falls_short = tally.points + _STANDARD_ERRORS * tally.standard_error < bar
+            wins = (title.points >= 0.5 and not falls_short) or judgement.target_reached
             if wins:  # Luck that wins a title would add up over the titles.
-                tally = Tally.of((yield from match(purpose="rating")).returns)
+                title = yield from self._match(weights, champion.weights, "rating")
             best = Rating.read(champion.matches, "best_rating")
-            matches |= tally.scalars("champion") | best.scalars("best_rating")
-            rating = best.after(tally)
+            matches |= title.scalars("champion") | best.scalars("best_rating")
+            rating = min(rating, best.after(title)) if falls_short else best.after(title)
+        if wins:
+            self._bars = {weights.version: max(bar, tally.points)}
         matches |= rating.scalars("rating") | (rating.scalars("best_rating") if wins else {})
         return replace(judgement, matches=matches, holds_title=wins)
+
+    def _bar(self, champion: Published) -> Generator[None, None, float]:
+        """The points against the opponent that a challenger must match.
+
+        It passes from champion to champion, or small losses would add up. A new evaluator measures
+        it, as the opponent may have changed.
+        """
+        if champion.version not in self._bars:
+            games = self._config.evaluator.episodes
+            score = yield from self._play(champion, games, "evaluation", 0)
+            self._bars = {champion.version: Tally.of(score.returns).points}
+        return self._bars[champion.version]
+
+    def _match(
+        self, weights: Published, against: Published, purpose: str
+    ) -> Generator[None, None, Tally]:
+        assert self._champion
+        self._champion.use(against)
+        games, rival = self._config.evaluator.episodes, AgentRival(self._champion)
+        score = yield from self._play(weights, games, purpose, weights.version, rival)
+        return Tally.of(score.returns)
 
     def _play(
         self,
@@ -129,15 +209,20 @@ class Evaluator:
         yield from self._arena.play(self._player, returns, rng, rival or self._opponent)
         self._episodes += episodes
         self._cut += self._arena.cut
-        return Score(returns, self._arena.info.means(), self._arena.cut)
+        return Score(returns, self._arena.info.means(), self._arena.cut, weights.policy_alone)
 
     def figures(self) -> dict[str, float]:
         """What its counters have gained since the last call."""
-        cut, self._cut = self._cut, 0
+        totals = {
+            "eval_steps_total": self._arena.steps,
+            "stalled_episodes_total": self._arena.stalled,
+            "cut_episodes_total": self._cut,
+        }
+        told, self._told = self._told, totals
         return {
             "env_crashes_total": self._arena.fleet.new_crashes(),
             "replaced_readings_total": self._arena.fleet.new_replacements(),
-            "cut_episodes_total": cut,
+            **{name: total - told.get(name, 0) for name, total in totals.items()},
         }
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ from mullzero.rpc.worker import Service, Worker
 from mullzero.v1 import param_server_pb2 as pb
 from mullzero.v1.param_server_pb2_grpc import ParamServerServiceStub
 
-from .evaluator import Champion, Evaluator, Judgement, T, advance
+from .evaluator import Champion, Evaluation, Evaluator, T, advance
 
 log = logging.getLogger(__name__)
 
@@ -51,20 +51,22 @@ class EvaluatorService(Service):
             await self._weights.wait_for(is_news := partial(_is_news, judged=judged))
             async with self._turn():
                 weights = await self._weights.wait_for(is_news)  # by now there may be newer ones
-                judging = self._evaluator.judge(weights, await self._champion())
+                judging = self._evaluator.evaluate(weights, await self._champion())
                 judged = weights.version
-                if judgement := await self._finish(judging, partial(self._is_overtaken, weights)):
+                if result := await self._finish(judging, partial(self._is_overtaken, weights)):
                     self.worker.meter.record({"evaluations_total": 1})
-                    report = partial(self._report, weights, judgement)
+                    report = partial(self._report, result)
                     await self.worker.membership.once(report, PARAM_SERVER)
-                    if judgement.target_reached:
+                    if result.judgement.target_reached:
                         await asyncio.Future()
 
     async def _champion(self) -> Champion | None:
         membership = self.worker.membership
-        if not (self.worker.spec.is_game and membership.run.HasField("best_return")):
+        if not membership.run.HasField("best_return"):
             return None
-        return Champion(await membership.once(_best, PARAM_SERVER), dict(membership.run.matches))
+        best, run = await membership.once(_best, PARAM_SERVER), membership.run
+        score = run.best_return if run.HasField("best_return") else None
+        return Champion(best, dict(run.matches), score)
 
     def _turn(self) -> AbstractAsyncContextManager[None]:
         """At the actor's instance, if it plays in that."""
@@ -79,22 +81,22 @@ class EvaluatorService(Service):
         newest = (self._weights.newest or weights).version
         return update_of(weights.version) < self._evaluator.last_update <= update_of(newest)
 
-    async def _report(self, weights: Published, judgement: Judgement, peer: Peer) -> None:
-        run = self.worker.membership.run
-        if judgement.beats(run.best_return if run.HasField("best_return") else None):
-            await publish(peer, pb.SLOT_BEST, weights, judgement.score.mean)
-            run.best_return = judgement.score.mean
+    async def _report(self, evaluation: Evaluation, peer: Peer) -> None:
+        judgement, fresh = evaluation.judgement, evaluation.fresh
+        if best := evaluation.best:
+            await publish(peer, pb.SLOT_BEST, best.weights, best.score.mean)
+            self.worker.membership.run.best_return = best.score.mean
         request = pb.ReportEvaluationRequest(
-            version=weights.version,
+            version=judgement.weights.version,
             returns=judgement.score.returns,
             target_reached=judgement.target_reached,
             info=judgement.score.info,
             matches=judgement.matches,
+            choice=judgement.choice,
+            fresh_returns=fresh.returns,
+            fresh_info=fresh.info,
+            fresh_policy_alone=fresh.policy_alone,
         )
-        if judgement.ends_run:
-            score = await self._finish(self._evaluator.score(await _best(peer)), lambda: False)
-            request.fresh_returns.extend(score.returns if score else ())
-            request.fresh_info.update(score.info if score else {})
         await ParamServerServiceStub(peer.channel).ReportEvaluation(
             request, metadata=peer.metadata, timeout=DEADLINE_SECONDS
         )

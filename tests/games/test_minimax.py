@@ -11,7 +11,8 @@ import mullzero
 def test_an_agent_reaches_the_minimax_values_and_moves(game, tmp_path):
     keys = {"budget.env_steps": 10_000, "learner.batch_size": 64}
     mullzero.train(f"toy_games:{game}", keys, run_dir=tmp_path, single_process=True, quiet=True)
-    agent, rules = mullzero.load_agent(tmp_path, weights="latest"), getattr(toy_games, game)
+    agent = mullzero.load_agent(tmp_path, weights="latest", simulations=16)
+    rules = getattr(toy_games, game)
     for pile in range(1, toy_games.LARGEST_PILE + 1):
         thought, worths = agent.explain(rules.view(pile)), rules.minimax(pile)
         assert worths[thought.action] == max(worths)

@@ -65,6 +65,7 @@ def test_eval_plays_a_match_against_each_kind_of_opponent(run, command):
     assert strong["losses"] > strong["wins"] + 5
     assert match("random")["points"] > strong["points"]
     assert mirror["wins"] == mirror["losses"] > 0, "Each opening is played from both sides."
+    assert mirror["pairs"] == {"wins": 0, "draws": 10, "losses": 0}
 
 
 def test_an_agent_takes_a_state_of_openspiel(run):
@@ -109,7 +110,10 @@ def test_a_run_starts_from_another_and_plays_it_from_any_folder(
     result = train_tiny(GAME, *keys, "evaluator.episodes=3")
     assert summary(result.run_dir)["eval_episodes"] == 4
     monkeypatch.chdir(result.run_dir)
-    assert "old.safetensors: won" in command("eval", ".")
+    said = command("eval", ".")
+    assert "old.safetensors: won" in said
+    assert "In pairs of games" in said
+    assert "eval_pair_losses" in (result.run_dir / "scalars.jsonl").read_text()
 
 
 def test_a_sweep_takes_a_game_with_parameters(command):

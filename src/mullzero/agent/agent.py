@@ -1,6 +1,7 @@
 """A trained agent for a user's own program: no services, and no environment."""
 
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mullzero.agent.explanation import Explanation, explain_root
+from mullzero.config.trust import allowing
 from mullzero.data.records import Array
 from mullzero.data.views import Views
 from mullzero.envs import Translator, openspiel
@@ -25,24 +27,33 @@ def load_agent(
     weights: Literal["best", "latest"] = "best",
     simulations: int | None = None,
     device: str = "cpu",
+    allow: str | Iterable[str] = (),
 ) -> "Agent":
     """Load an exported file, a run's folder, or the run at a `store.url`.
 
     weights: which of a folder's weights.
-    simulations: for each decision, in place of the run's. With 0 the policy acts alone.
+    simulations: for each decision, in place of what evaluation chose. With 0 the policy acts alone.
     device: `cpu`, `cuda`, `cuda:N` or `auto`.
+    allow: the installed code that its network may use: `module:name`, or a whole package.
     """
-    stored = StoredAgent.find(path, weights)
+    with allowing(allow):
+        stored = StoredAgent.find(path, weights)
     return Agent(stored, load_planner(stored, simulations, device))
+
+
+def simulations_of(stored: StoredAgent, asked: int | None) -> int:
+    """Unless others are asked for: the run's, or none if evaluation chose the policy alone."""
+    if asked is None:
+        return 0 if stored.policy_alone else stored.config.search.simulations
+    if not isinstance(asked, int | np.integer) or asked < 0:
+        raise UsageError(f"simulations={asked!r} is no whole number of 0 or more.")
+    return int(asked)
 
 
 def load_planner(stored: StoredAgent, simulations: int | None, device: str) -> Planner:
     """It plays as the run's evaluator did."""
-    config, search = stored.config, stored.config.search
-    if simulations is not None:
-        if not isinstance(simulations, int | np.integer) or simulations < 0:
-            raise UsageError(f"simulations={simulations!r} is no whole number of 0 or more.")
-        search = search.model_copy(update={"simulations": int(simulations)})
+    config = stored.config
+    search = config.search.model_copy(update={"simulations": simulations_of(stored, simulations)})
     planner = Planner(
         stored.spec,
         config.model,

@@ -1,20 +1,23 @@
 """Plays episodes without exploration and reports their raw returns."""
 
 import logging
+import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from mullzero.agent.rivals import RandomRival, Rival
 from mullzero.agent.seats import Seats
+from mullzero.agent.stalls import Stalls, Watch
 from mullzero.base.seeds import draw_seed
 from mullzero.config.env import EnvConfig
 from mullzero.data.records import Array
 from mullzero.data.views import Views
-from mullzero.envs.environment import DEFAULT_EVAL_STEPS
+from mullzero.envs.environment import DEFAULT_EVAL_STEPS, Transition
 from mullzero.envs.fleet import Fleet
 from mullzero.envs.info import InfoMeans
 from mullzero.envs.instance import Instance
@@ -26,6 +29,7 @@ log = logging.getLogger(__name__)
 _TRIES = 10
 """At an episode in which the environment crashes."""
 _SUBPROCESSES = 8
+_PROGRESS_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Score:
     info: Mapping[str, float] = field(default_factory=dict)
     """The means of the numbers in their last steps' `info`."""
     cut: int = 0
-    """How many of them did not end: at the default limit, or for crashing at every try."""
+    """How many of them did not end: at the default limit, in a stall, or for their crashes."""
     policy_alone: bool = False
     """Whether they were played without the search."""
 
@@ -75,6 +79,7 @@ class _Episode:
     steps: int = 0
     earned: float = 0.0
     longest_try: tuple[int, float] = (0, 0.0)  # its steps and return
+    watch: Watch = field(default_factory=Watch)
 
     @property
     def seed(self) -> int:
@@ -86,6 +91,7 @@ class _Episode:
     def crash(self) -> None:
         self.longest_try = max(self.longest_try, (self.steps, self.earned))
         self.crashes, self.steps, self.earned = self.crashes + 1, 0, 0.0
+        self.watch = Watch()
 
 
 class Arena(ExitStack):
@@ -99,11 +105,16 @@ class Arena(ExitStack):
         filmed: bool = False,
         most: int | None = None,
         first: Instance | None = None,
+        tell: Callable[[str], None] = log.info,
     ) -> None:
-        """It plays in at `most` so many instances. `first` is one that it borrows."""
+        """It plays in at `most` so many instances. `first` is one that it borrows.
+
+        `tell` hears how long play is getting on.
+        """
         super().__init__()
-        self.steps = 0
-        """Played so far, over all episodes."""
+        self.steps, self.stalled = 0, 0
+        """Over all episodes so far: the steps played, and the episodes ended in a stall."""
+        self.stalls, self._tell = Stalls(spec), tell
         self.info, self.cut = InfoMeans(), 0
         """Of the episodes of the latest `play`, as in a `Score`."""
         self.fleet = self.enter_context(Fleet(config, training=False, render=filmed, first=first))
@@ -139,7 +150,8 @@ class Arena(ExitStack):
         A game is played against the `rival`, or a random one: each twice, with the sides changed.
         """
         self.info.clear()
-        self.cut = 0
+        self.stalls.begin()
+        self.cut, steps_before, told_at = 0, self.steps, time.monotonic()
         seeds, sides = [draw_seed(rng) for _ in returns], 1 + self._spec.is_game
         episodes = [_Episode(n % sides, seeds[n - n % sides]) for n in range(len(returns))]
         waiting, width = deque(episodes), min(self._width, len(returns))
@@ -166,31 +178,53 @@ class Arena(ExitStack):
                 yield
             if not playing:
                 continue
-            indices = np.fromiter(playing, int)
-            actions = seats.actions(planner, indices, views, rng)
-            transitions = self.fleet.step(order := indices.tolist(), actions)
-            for index, transition in zip(order, transitions, strict=True):
-                if not transition:
+            order = self.stalls.to_play({index: each.watch for index, each in playing.items()})
+            actions = seats.actions(planner, np.array(order), views, rng)
+            for row, index in enumerate(order):
+                if (override := playing[index].watch.override) is not None:
+                    actions[row] = override
+            transitions = self.fleet.step(order, actions)
+            for index, action, step in zip(order, actions, transitions, strict=True):
+                if not step:
                     try_again(index)
-                    continue
-                playing[index].steps += 1
-                playing[index].earned += seats.settle(index, transition)
-                views.push(index, transition.observation.frame, transition.observation.legal)
-                if transition.game_over:
-                    self.info.add(transition.info)
-                    self.cut += transition.hit_default_limit
-                    del playing[index]
-            self.steps += len(indices)
+                elif self._count(playing[index], action, step, seats.settle(index, step)):
+                    playing.pop(index).watch = Watch()  # frees all that it has seen
+                else:
+                    views.push(index, step.observation.frame, step.observation.legal)
+            self.steps += len(order)
+            if time.monotonic() - told_at >= _PROGRESS_SECONDS:
+                told_at, over = time.monotonic(), len(episodes) - len(waiting) - len(playing)
+                self._tell(
+                    f"Evaluating: {over} of {len(episodes)} episodes are over, after "
+                    f"{self.steps - steps_before:,} steps."
+                )
             yield
         returns[:] = self._returns(episodes)
 
-    def _returns(self, episodes: list[_Episode]) -> list[float]:
-        if self.cut:
+    def _count(self, episode: _Episode, action: Any, step: Transition, reward: float) -> bool:
+        """Add a step to its episode. Returns whether that is over."""
+        episode.steps, episode.earned = episode.steps + 1, episode.earned + reward
+        if ending := self.stalls.follow(episode.watch, action, step, reward):
+            episode.earned += ending.reward
+            self.info.add(ending.info)
+            self.cut, self.stalled = self.cut + 1, self.stalled + 1
+            self._warn_once(
+                f"An evaluation episode of {self._config.id} came to repeat itself. Such a one is "
+                "ended early, with the return that it would have had at its limit."
+            )
+            return True
+        if step.game_over:
+            self.info.add(step.info)
+        if step.hit_default_limit:
+            self.cut += 1
             self._warn_once(
                 f"An evaluation episode of {self._config.id} was cut at {DEFAULT_EVAL_STEPS:,} "
                 "decisions, and counts with its return until then. The environment has no time "
                 "limit of its own: choose one with env.eval_max_episode_steps."
             )
+        return step.game_over
+
+    def _returns(self, episodes: list[_Episode]) -> list[float]:
         finished = [episode.earned for episode in episodes if episode.crashes < _TRIES]
         if len(finished) < len(episodes):
             self.cut += len(episodes) - len(finished)

@@ -18,10 +18,21 @@ class Tally(NamedTuple):
         wins, losses = sum(each > 0 for each in returns), sum(each < 0 for each in returns)
         return cls(int(wins), int(len(returns) - wins - losses), int(losses))
 
+    @classmethod
+    def of_pairs(cls, returns: Sequence[float]) -> Self:
+        """Of games two by two: one opening, with each side. What the opening decides cancels."""
+        pairs = zip(returns[::2], returns[1::2], strict=False)
+        return cls.of([cls.of(pair).points - 0.5 for pair in pairs])
+
     @property
     def points(self) -> float:
         """As a share, with half a point for a draw."""
         return (self.wins + self.draws / 2) / sum(self)
+
+    @property
+    def standard_error(self) -> float:
+        """Of `points`."""
+        return math.sqrt(((self.wins + self.draws / 4) / sum(self) - self.points**2) / sum(self))
 
     def scalars(self, prefix: str) -> dict[str, float]:
         return {f"{prefix}_{name}": count / sum(self) for name, count in self._asdict().items()}

@@ -19,10 +19,11 @@ def fresh_episodes(seed: int = 0) -> np.random.Generator:
 def score_run(run_dir: Path, episodes: int) -> dict[str, float]:
     """The mean returns of the `best` and the `latest` weights."""
     agents = {slot: StoredAgent.find(run_dir, slot) for slot in ("best", "latest")}
-    by_version = {}
-    for version, stored in {each.version: each for each in agents.values()}.items():
+    players = {slot: (each.version, each.policy_alone) for slot, each in agents.items()}
+    scores = {}
+    for player, stored in dict(zip(players.values(), agents.values(), strict=True)).items():
         planner = load_planner(stored, None, stored.config.evaluator.device)
         with Arena(stored.config.env, stored.spec) as arena:
             rival = load_rival(stored.config.evaluator.opponent, stored.config.env, stored.spec)
-            by_version[version] = arena.score(planner, episodes, fresh_episodes(), rival).mean
-    return {slot: by_version[stored.version] for slot, stored in agents.items()}
+            scores[player] = arena.score(planner, episodes, fresh_episodes(), rival).mean
+    return {slot: scores[player] for slot, player in players.items()}

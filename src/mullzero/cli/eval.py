@@ -6,14 +6,15 @@ import os
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
+from functools import partial
 from typing import Any
 
 import torch
 
-from mullzero.agent.agent import load_planner
+from mullzero.agent.agent import load_planner, simulations_of
 from mullzero.agent.evaluation import Arena, Score
 from mullzero.agent.matches import Rating, Tally
-from mullzero.agent.rivals import load_rival
+from mullzero.agent.rivals import RandomRival, load_rival
 from mullzero.agent.scoring import fresh_episodes
 from mullzero.agent.video import video_encoder, watchable_fps
 from mullzero.base.files import write_atomically
@@ -25,6 +26,10 @@ from mullzero.runs.stored_agent import StoredAgent
 _MATCH = (
     "Against {opponent}: won {wins}, drew {draws} and lost {losses}, for {points:.1%} of the "
     "points and a rating of {rating:+.0f} ±{rating_margin:.0f} beside it."
+)
+_PAIRS = (
+    "In pairs of games, one random opening with each side: won {wins}, drew {draws} and lost "
+    "{losses}. The opening alone may decide a single game."
 )
 
 
@@ -40,18 +45,20 @@ def run(arguments: Namespace) -> int:
     env, episodes = stored.config.env, arguments.episodes
     opponent = arguments.opponent or stored.config.evaluator.opponent
     rival = load_rival(opponent, env, stored.spec)
+    tell = partial(print, file=sys.stderr, flush=True)
     # Whatever the user's code prints is no part of the answer.
-    with redirect_stdout(sys.stderr), Arena(env, stored.spec) as arena:
+    with redirect_stdout(sys.stderr), Arena(env, stored.spec, tell=tell) as arena:
         stored.check_spec(arena.fleet.describe())
         planner = load_planner(stored, arguments.simulations, arguments.device)
         score = arena.score(planner, episodes, fresh_episodes(arguments.seed), rival)
     report = _report(stored, score, arguments.simulations)
     if stored.spec.is_game:
-        report["match"] = _match(score, opponent)
+        report["match"] = _match(score, opponent, has_openings=not isinstance(rival, RandomRival))
     print(json.dumps(report) if arguments.json else _in_words(report, env.id), flush=True)
     if video:
         fps = arguments.fps or watchable_fps(arena.steps / episodes)
-        with redirect_stdout(sys.stderr), Arena(env, stored.spec, filmed=True) as studio:
+        with redirect_stdout(sys.stderr), Arena(env, stored.spec, filmed=True, tell=tell) as studio:
+            studio.stalls = arena.stalls
             pictures = studio.film(planner, episodes, fresh_episodes(arguments.seed), rival)
             write_atomically(
                 video, encode(itertools.islice(pictures, arguments.seconds * fps), fps)
@@ -65,7 +72,8 @@ def _report(stored: StoredAgent, score: Score, simulations: int | None) -> dict[
         "mean_return": score.mean,
         "confidence_interval": score.interval,
         "human_normalized": human_normalized(stored.config.env, score.mean),
-        "simulations": stored.config.search.simulations if simulations is None else simulations,
+        "simulations": simulations_of(stored, simulations),
+        "policy_alone": simulations is None and stored.policy_alone,
         "updates": update_of(stored.version),
         "returns": score.returns,
         "cut_episodes": score.cut,
@@ -73,10 +81,11 @@ def _report(stored: StoredAgent, score: Score, simulations: int | None) -> dict[
     }
 
 
-def _match(score: Score, opponent: str) -> dict[str, Any]:
+def _match(score: Score, opponent: str, *, has_openings: bool) -> dict[str, Any]:
     tally = Tally.of(score.returns)
     rating = Rating(0, 0).after(tally).scalars("rating")
-    return {"opponent": opponent, **tally._asdict(), "points": tally.points, **rating}
+    match = {"opponent": opponent, **tally._asdict(), "points": tally.points, **rating}
+    return match | {"pairs": Tally.of_pairs(score.returns)._asdict() if has_openings else None}
 
 
 def _in_words(report: dict[str, Any], env_id: str) -> str:
@@ -86,10 +95,14 @@ def _in_words(report: dict[str, Any], env_id: str) -> str:
         f"Mean return {report['mean_return']:.5g} over {count} episode{'s' * (count > 1)} of "
         f"{env_id}, with {how} and the weights of update {report['updates']:,}."
     ]
+    if report["policy_alone"]:
+        lines.append("In training's evaluation their policy did better alone than with the search.")
     if interval := report["confidence_interval"]:
         lines.append(f"95% confidence interval: {interval[0]:.5g} to {interval[1]:.5g}")
     if match := report.get("match"):
         lines.append(_MATCH.format_map(match))
+        if match["pairs"]:
+            lines.append(_PAIRS.format_map(match["pairs"]))
     if (normalized := report["human_normalized"]) is not None:
         lines.append(f"Human-normalised score: {normalized:.3f}")
     if cut := report["cut_episodes"]:

@@ -1,5 +1,7 @@
 """A planner as a service uses it: set up from the run's config, with versioned weights."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -29,8 +31,11 @@ class Player(Planner):
             imagines=isinstance(service, ReanalyzerConfig) and config.targets.returns == "q_lambda",
         )
         self.version = ABSENT
+        no_search = config.search.model_copy(update={"simulations": 0})
+        self._searches = {False: self._search, True: partial(self._search, config=no_search)}
 
     def use(self, weights: Published) -> None:
+        self._search = self._searches[weights.policy_alone]
         if weights.version != self.version:
             self.load(unpack_weights(weights.data))
             self.version = weights.version

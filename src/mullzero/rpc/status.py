@@ -19,6 +19,7 @@ _MATCHES = (
     "won {eval_wins:.0%} drew {eval_draws:.0%} lost {eval_losses:.0%}  "
     "rating {rating:.0f} ±{rating_margin:.0f}"
 )
+_PAIRS = "pairs of games: " + _MATCHES.replace("eval_", "eval_pair_")
 
 
 async def watch_status(
@@ -58,7 +59,8 @@ def headline(status: pb.WatchStatusResponse) -> str:
     if status.HasField("score"):
         parts.append(f"score {status.score:.4g}")
     elif status.matches:
-        parts.append(_MATCHES.format_map(defaultdict(float, status.matches)))
+        form = _PAIRS if "eval_pair_wins" in status.matches else _MATCHES
+        parts.append(form.format_map(defaultdict(float, status.matches)))
     elif status.HasField("eval_return"):
         parts.append(f"eval {status.eval_return:.4g} (best {status.best_return:.4g})")
     return "  ".join(parts)
