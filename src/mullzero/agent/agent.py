@@ -77,7 +77,7 @@ class Agent:
         self.action_repeat = stored.config.env.action_repeat
         """The simulator steps for which each action was held in training."""
         self._spec, self._reward_scale = stored.spec, stored.reward_scale
-        self._reward_offset = stored.reward_offset
+        self._reward_offset, self._colour_swap = stored.reward_offset, stored.config.env.colour_swap
         self._planner, self._translator = (
             planner,
             Translator(stored.spec, stored.config.env.replace_non_finite),
@@ -99,7 +99,7 @@ class Agent:
         An OpenSpiel state serves as an observation and its mask.
         Raises ValueError if either does not fit the environment, and then remembers nothing.
         """
-        observation, action_mask = openspiel.unwrapped(observation, action_mask)
+        observation, action_mask = openspiel.unwrapped(observation, action_mask, self._colour_swap)
         batched = self._translator.is_batch(observation)
         seen = self._observe(observation, action_mask, batched)
         self._actions = self._planner.plan(*seen, explore=False).action
@@ -108,7 +108,8 @@ class Agent:
 
     def explain(self, observation: Any, action_mask: Any = None) -> Explanation:
         """Decide as `act` does, and in its place, for one observation. Returns the reasons too."""
-        seen = self._observe(*openspiel.unwrapped(observation, action_mask), batched=False)
+        given = openspiel.unwrapped(observation, action_mask, self._colour_swap)
+        seen = self._observe(*given, batched=False)
         found, values = self._planner.search(*seen, explore=False)
         self._actions = found.action
         return explain_root(

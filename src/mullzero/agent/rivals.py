@@ -1,7 +1,9 @@
 """Those whom a game's agent plays against."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -53,9 +55,12 @@ class MctsRival:
 @dataclass(frozen=True)
 class AgentRival:
     planner: Planner
+    view: Callable[[Array], Array] = np.asarray
+    """From the environment's frames to those that it has learned from."""
 
     def moves(self, positions: Positions, rng: np.random.Generator) -> Array:
-        return self.planner.plan(positions.inputs, positions.legal, rng, explore=False).action
+        inputs = self.view(positions.inputs)
+        return self.planner.plan(inputs, positions.legal, rng, explore=False).action
 
 
 def load_rival(name: str, env: EnvConfig, spec: EnvSpec) -> Rival:
@@ -79,4 +84,6 @@ def load_rival(name: str, env: EnvConfig, spec: EnvSpec) -> Rival:
         raise UsageError(f"The opponent {name} plays {stored.config.env.id}, with other spaces.")
     if stored.config.env.id != env.id:
         log.warning(f"The opponent {name} has learned {stored.config.env.id}, not {env.id}.")
-    return AgentRival(load_planner(stored, None, "cpu"))
+    source, target = env.colour_swap, stored.config.env.colour_swap
+    view = partial(openspiel.recoloured, config=env, source=source, target=target)
+    return AgentRival(load_planner(stored, None, "cpu"), view)
