@@ -1,10 +1,10 @@
 """What earlier releases stored opens whole and resumes. Each is named by its commit.
 
 Never make these fixtures anew: add a later release's beside them. The releases made the runs by the
-`COMMANDS`, in a single process, and `values.json` by `values`. 4ac42d0 also made the store and the
-sweep by `STORED` and `SWEPT`, and the exports from its run of `Dial`. SIGINT stopped the runs that
-are unfinished. Locks, logs, `packages.json` and `tensorboard/` were then deleted, and so were
-`learner/` and `replay/` of the sweep's finished run.
+`COMMANDS`, in a single process, and `values.json` by `values`. Each exported its run of `Dial`.
+4ac42d0, the first with stores and sweeps, made those by `STORED` and `SWEPT`. SIGINT stopped the
+runs that are unfinished. Locks, logs, `packages.json` and `tensorboard/` were then deleted, and so
+were `learner/` and `replay/` of the sweep's finished run.
 """
 
 import json
@@ -165,14 +165,14 @@ def test_a_sweep_is_reported_and_its_command_trains_only_the_rest(command):
     assert resumed["score"] < 0
 
 
-def test_an_exported_agent_gives_the_same_values_and_the_same_onnx_graphs(command):
-    assert_same_values(
-        agent := SECOND / "exports/agent.safetensors", "4ac42d0/stored_envs-Dial-seed0"
-    )
+@pytest.mark.parametrize("release", [FIRST, SECOND], ids=lambda path: path.name)
+def test_an_exported_agent_gives_the_same_values_and_the_same_onnx_graphs(release, command):
+    agent = release / "exports/agent.safetensors"
+    assert_same_values(agent, f"{release.name}/stored_envs-Dial-seed0")
     command("export", agent, "-o", "agent.onnx")
     feed = {"observation": np.float32([[0, 1, 0, 0.5]]), "action": np.float32([[0.25]])}
     for name in ("agent.onnx", "agent.step.onnx"):
-        old, new = (InferenceSession(folder / name) for folder in (SECOND / "exports", Path()))
+        old, new = (InferenceSession(folder / name) for folder in (release / "exports", Path()))
         inputs = {each.name: feed[each.name] for each in old.get_inputs()}
         outputs = [each.name for each in old.get_outputs()]
         for output, then, now in zip(
@@ -183,12 +183,14 @@ def test_an_exported_agent_gives_the_same_values_and_the_same_onnx_graphs(comman
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:minari")
-def test_a_data_set_holds_the_steps_of_its_run_and_a_new_run_learns_from_it(command):
-    data = shutil.copytree(SECOND / "exports/dial-v0", "dial-v0")
+@pytest.mark.parametrize("release", [FIRST, SECOND], ids=lambda path: path.name)
+def test_a_data_set_holds_the_steps_of_its_run_and_a_new_run_learns_from_it(release, command):
+    data = shutil.copytree(release / "exports/dial-v0", "dial-v0")
     offline = f"start.data={data}", "budget.env_steps=0", "budget.offline_updates=2"
     kept = [word for word in SMALL if not word.startswith("budget.")]
+    kept += ["env.observations=flat"] * (release == FIRST)  # so that the frames are alike
     command("train", "stored_envs:Dial", *kept, *offline, "--single-process", "--run-dir=new")
-    new, old = RunFolder(Path("new")), copied("4ac42d0/stored_envs-Dial-seed0")
+    new, old = RunFolder(Path("new")), copied(f"{release.name}/stored_envs-Dial-seed0")
     assert sorted(frame for _, frame in frames(new)) == sorted(frame for _, frame in frames(old))
     assert RunRecord.load(new.record).updates == 2
 

@@ -1,6 +1,7 @@
 import json
 import re
 import runpy
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -67,6 +68,7 @@ def test_a_damaged_file_is_explained(results, line, command, damage, complaint):
     assert complaint in command("report", path, status=2)
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_the_commit_is_dirty_only_if_the_code_is(tmp_path):
     assert commit(tmp_path) is None
     git = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.org"]
