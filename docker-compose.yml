@@ -1,5 +1,5 @@
 # docker compose up                             train, and watch at http://localhost:3000
-# docker compose up -d --scale reanalyzer=4     speed up the live run
+# docker compose up -d --scale reanalyzer=4     add workers to the live run
 # This needs Compose 2.20 or later. docs/deployment.md explains the variables.
 name: mullzero
 

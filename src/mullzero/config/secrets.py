@@ -173,8 +173,8 @@ def _hold(path: _Path, variable: str, secret: str) -> None:
         raise UsageError(f"{key} holds a NUL, which no environment variable can. Encode it.")
     if os.environ.get(variable) != secret:
         log.warning(
-            f"The secret in {key} is stored nowhere. Other commands, and workers that you start "
-            f"yourself, read it from {variable}."
+            f"The secret in {key} is stored nowhere, so another value makes no other run. Other "
+            f"commands read it from {variable}. If it is no secret, write it as ${{plain:VALUE}}."
         )
     os.environ[variable] = secret
     _recalled.pop(variable, None)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from mullzero.base.files import check_format, write_atomically
 from mullzero.config import Config
+from mullzero.config.secrets import conceal_stored
 from mullzero.config.store import is_url
 from mullzero.config.stored import StoredConfig
 from mullzero.config.trust import check_code
@@ -98,3 +100,14 @@ class StoredAgent:
                 f"{path} is damaged, or holds no MullZero agent ({error}). "
                 "Give a run folder or an exported file."
             ) from None
+
+
+def drop_secrets(folder: RunFolder) -> None:
+    """From weights that an earlier release stored, before a store or a tracker gets them."""
+    for path in map(folder.weights, ("best", "latest")):
+        with suppress(DamagedAgentError):  # or absent
+            stored = StoredAgent.load(path)
+            with safe_open(path, "numpy") as file:
+                keys = json.loads(file.metadata()["config"])
+            if conceal_stored(keys) != keys:
+                stored.save(path)

@@ -9,10 +9,11 @@ import struct
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError
 from pathlib import Path
+from urllib.parse import unquote
 
 import psutil
 import pytest
-from harness import background, wait_for
+from harness import PATIENCE, background, wait_for
 from toys import ODD_KEYS
 
 import mullzero
@@ -174,13 +175,31 @@ def test_a_store_that_comes_back_gets_all_that_it_missed(train_tiny, caplog, mon
         if store.is_file():
             store.unlink()
 
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
     (store := Path("store").resolve()).touch()
     words = (f"tracking.mlflow={store.as_uri()}", "tracking.wait_seconds=200")
     run_dir = train_tiny("toys:Teller", *words, callbacks=[mend]).run_dir
     (seconds,) = store.rglob("metrics/seconds")
     assert len(seconds.read_text().splitlines()) == len(read_scalars(run_dir / "scalars.jsonl"))
     assert "lacks some" not in caplog.text
+
+
+def test_databricks_is_asked_for_an_experiment_by_its_path(train_tiny, command, monkeypatch):
+    def listen(_):
+        while not (requests and b"experiment" in requests[-1]):
+            with workspace.accept()[0] as caller:
+                requests.append(caller.recv(4000))
+                caller.sendall(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+        return False
+
+    words, requests = ["tracking.mlflow=databricks", "tracking.wait_seconds=0"], []
+    error = command("train", "cartpole", *words, "--single-process", status=2)
+    assert "tracking.project=/Users/" in error
+    with socket.create_server(("127.0.0.1", 0)) as workspace:
+        workspace.settimeout(PATIENCE)
+        for name, value in {"HOST": url(workspace), "TOKEN": "t", "AUTH_TYPE": "pat"}.items():
+            monkeypatch.setenv(f"DATABRICKS_{name}", value)
+        train_tiny("cartpole", *words, "tracking.project=/Users/me@a.org/b", callbacks=[listen])
+    assert "experiment_name=/Users/me@a.org/b " in unquote(requests[-1])
 
 
 @pytest.mark.parametrize("name", ["wandb", "mlflow"])

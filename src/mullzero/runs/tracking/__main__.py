@@ -5,6 +5,7 @@ Each line of its output is a level and a message for the user.
 
 import logging
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -19,7 +20,6 @@ from filelock import FileLock
 from mullzero.redaction import redact
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.scalars import ScalarsTail, under
-from mullzero.runs.stored_agent import StoredAgent
 from mullzero.runs.summary import Summary
 
 from .tracker import Order, Tracker
@@ -106,8 +106,7 @@ def _follow(tracker: Tracker, folder: RunFolder, ending: Ending) -> None:
         agent = None
         if summary.eval_return is not None:
             agent = Path(scratch, "agent.safetensors")
-            # Not a copy: an earlier release may have stored a secret in it.
-            StoredAgent.load(folder.stored_weights("best")).save(agent)
+            shutil.copy(folder.stored_weights("best"), agent)
         tracker.finish(summary.status, under("final", summary.scalars), agent)
 
 
