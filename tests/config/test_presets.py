@@ -1,3 +1,5 @@
+import ctypes.util
+
 import pytest
 
 from mullzero.config import load_config
@@ -8,6 +10,8 @@ from mullzero.presets import PRESETS
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_preset_fits_its_environment(preset):
+    if preset == "dmc-pixels" and not ctypes.util.find_library("OSMesa"):
+        pytest.skip("needs libosmesa6")
     spec = describe(load_config(preset).env)
     assert spec.continuous == (preset == "pendulum" or preset.startswith("dmc"))
 

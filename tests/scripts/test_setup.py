@@ -104,7 +104,6 @@ def test_a_named_index_is_obeyed_and_never_passed_over(host):
 @pytest.mark.parametrize(
     ("version", "cuda", "has_gpu", "kept"),
     [
-        ("2.11.0", "13.0", True, True),
         ("2.11.0", None, False, True),
         ("2.11.0", None, True, False),
         ("2.9.1", "13.0", True, False),
@@ -113,8 +112,17 @@ def test_a_named_index_is_obeyed_and_never_passed_over(host):
 def test_the_hosts_torch_is_kept_if_it_suits(host, version, cuda, has_gpu, kept):
     host.give_torch(host.python, version, cuda)
     host.program("nvidia-smi", f"exit {int(not has_gpu)}")
-    assert host.run("setup") == ["--editable ."]
+    assert host.run("setup")[0] == "--editable ."
     assert host.sees_torch() == kept
+
+
+@pytest.mark.parametrize(("cuda", "extra"), [("13.0", "cuda"), ("12.8", "cuda12")])
+def test_a_gpu_host_gets_the_compiler_for_its_torch_if_that_can_be_had(host, cuda, extra):
+    host.give_torch(host.python, "2.11.0", cuda)
+    host.program("nvidia-smi", "exit 0")
+    asked = host.run("setup", REFUSED="[cuda12]")
+    assert asked == ["--editable .", f"--editable .[{extra}] torch==2.11.0"]
+    assert ("cannot be had" in host.said) == (extra == "cuda12")
 
 
 def test_a_mullzero_of_the_hosts_is_not_let_in(host):
