@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 ROOT = Path(__file__).parent.parent
 MULLZERO = (sys.executable, "-P", "-m", "mullzero")
@@ -109,6 +110,8 @@ def _scratch():
 @functools.cache
 def source_copy():
     """The files that git would commit, away from the checkout."""
+    if not (shutil.which("git") and (ROOT / ".git").exists()):
+        pytest.skip("needs git, and a clone")
     copy = Path(_scratch().name, "source")
     listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):
