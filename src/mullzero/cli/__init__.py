@@ -50,7 +50,7 @@ def main() -> NoReturn:
 
 def _hide_arguments() -> None:
     """Every user of a machine can read a process's title, and these values may be secrets."""
-    shown = [re.sub(r"(?s)((?:kwargs|mlflow)[^=]*=).*", r"\1...", word) for word in sys.argv[1:]]
+    shown = [re.sub(r"(?s)((?:kwargs|mlflow).*?[=:]).*", r"\1...", word) for word in sys.argv[1:]]
     if shown != sys.argv[1:]:
         os.environ["SPT_NOENV"] = "1"  # A title may not overwrite the environment.
         from setproctitle import setproctitle

@@ -26,11 +26,13 @@ _PLACES = ("env.kwargs", "model.kwargs", "tracking.mlflow")
 """The keys whose values go to other people's code. The rest are MullZero's own, and need none."""
 
 _SECRET_NAME = re.compile(
-    r"pass(word|wd|phrase|code)|secret|credential|authori[sz]ation|api ?token"
-    r"|(api|access|account|app|auth|licen[cs]e|private) ?(key|token)"
+    r"pass(word|wd|phrase|code|key)|secret|credential|authori[sz]ation|api ?token"
+    r"|(api|access|account|app|auth|licen[cs]e|master|private|signing|ssh) ?(key|token)"
     r"|\b(pass|pwd?|auth|bearer|creds|jwt)( \d+)?$"
 )
-_DOUBTFUL_NAME = re.compile(r"\b(keys?|licen[cs]e|cookies?|sig|signature|session ?id)\b|tokens?\b")
+_DOUBTFUL_NAME = re.compile(
+    r"\b(keys?|licen[cs]e|cookies?|pin|sig|signature|session ?id)\b|tokens?\b"
+)
 _ABOUT_A_SECRET = re.compile(
     r"\b(file|path|dir|name|type|mode|method|length|size|count|limit|reward|pos|position|colou?r"
     r"|word|number|user|username|host|url|env|var)s?$"
@@ -39,6 +41,7 @@ _ABOUT_A_SECRET = re.compile(
 )
 _SECRETS_IN_TEXT = (
     URL_PASSWORD,
+    re.compile(r"^[\w.-]+:(?!//)(\S+)@[\w.-]+(?::\d+)?(?:/\S*)?$"),  # a URL without its scheme
     re.compile(r"\b(?:http|ws)s?://([^\s/:@]+):?@"),
     re.compile(r"(?:hooks\.slack\.com/services|/webhooks?)/([\w/-]{16,})"),
     re.compile(r"\b(?:Bearer|Basic) ([\w.~+/=-]{12,})"),
