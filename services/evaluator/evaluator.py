@@ -1,5 +1,6 @@
 """Judges versions of the weights, and scores the best at the end."""
 
+import math
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -20,6 +21,9 @@ T = TypeVar("T")
 
 _STANDARD_ERRORS = 2.0
 """By how much a confirmation must clear the target, and a challenger may miss the bar."""
+
+_CHOICE_UPDATES = 500
+"""After so many, an evaluation plays both with the search and without, whatever it scores."""
 
 _SCORING_SHARE = 0.1
 """Of the budget's steps: what the final score may spend on more episodes than an evaluation's."""
@@ -84,7 +88,7 @@ class Evaluator:
         self._champion = Player(config, spec, config.evaluator) if spec.is_game else None
         self._bars: dict[int, float] = {}  # by the champion's version
         self._told: dict[str, int] = {}
-        self._is_confirmed = False
+        self._is_confirmed, self._policy_alone, self._chosen_at = False, False, -_CHOICE_UPDATES
 
     def evaluate(
         self, weights: Published, champion: Champion | None
@@ -103,8 +107,9 @@ class Evaluator:
         self, weights: Published, champion: Champion | None = None, *, may_reach_target: bool = True
     ) -> Generator[None, None, Judgement]:
         config, target = self._config.evaluator, self._config.budget.target_return
-        weights, score, choice = yield from self._choose(weights, config.episodes, "evaluation", 0)
-        reached = False
+        worth_choosing = self._least_worth_choosing(update_of(weights.version), champion)
+        choosing = self._choose(weights, config.episodes, "evaluation", 0, worth_choosing)
+        (weights, score, choice), reached = (yield from choosing), False
         if may_reach_target and target is not None and score.mean >= target:
             episodes = config.confirm_episodes
             score = yield from self._play(weights, episodes, "confirmation", weights.version)
@@ -130,23 +135,36 @@ class Evaluator:
             best, *_ = yield from self._choose(best, episodes, "choice", best.version)
         return (yield from self._play(best, episodes, "score", best.version))
 
+    def _least_worth_choosing(self, update: int, champion: Champion | None) -> float:
+        """Frequent evaluations try the other way to play only for weights that may be kept."""
+        is_due = update >= min(self._chosen_at + _CHOICE_UPDATES, self.last_update)
+        if is_due or self._champion or not champion or champion.score is None:
+            return -math.inf
+        target = self._config.budget.target_return
+        return min(champion.score, math.inf if target is None else target)
+
     def _choose(
-        self, weights: Published, episodes: int, purpose: str, number: int
+        self, weights: Published, episodes: int, purpose: str, number: int, least: float = -math.inf
     ) -> Generator[None, None, tuple[Published, Score, dict[str, float]]]:
         """The weights as they play better, with the search or without, and their score so.
 
         A model that errs can lead the search astray. In a game the two also play each other, since
-        both may beat a weak opponent every time.
+        both may beat a weak opponent every time. The last choice stands if it scores below `least`.
         """
-        searching, alone = (replace(weights, policy_alone=each) for each in (False, True))
-        searched = yield from self._play(searching, episodes, purpose, number)
-        unsearched = yield from self._play(alone, episodes, purpose, number)
+        ways = searching, alone = [replace(weights, policy_alone=each) for each in (False, True)]
+        usual, other = ways[self._policy_alone], ways[not self._policy_alone]
+        first = yield from self._play(usual, episodes, purpose, number)
+        if first.mean < least:
+            return usual, first, {"policy_alone": float(usual.policy_alone)}
+        second = yield from self._play(other, episodes, purpose, number)
+        searched, unsearched = (second, first) if self._policy_alone else (first, second)
         gain = unsearched.mean - searched.mean
         if self._champion:
             gain = Tally.of(unsearched.returns).points - Tally.of(searched.returns).points
             gain += (yield from self._match(alone, searching, "choice")).points - 0.5
         choice = {"search_return": searched.mean, "policy_return": unsearched.mean}
         weights, score = (alone, unsearched) if gain > 0 else (searching, searched)
+        self._policy_alone, self._chosen_at = weights.policy_alone, update_of(weights.version)
         return weights, score, choice | {"policy_alone": float(weights.policy_alone)}
 
     def _challenge(

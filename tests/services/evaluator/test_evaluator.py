@@ -49,6 +49,19 @@ def test_the_policy_plays_alone_only_if_it_does_better(evaluator, alone, is_chos
     assert best.choice == {"search_return": 28, "policy_return": alone, "policy_alone": is_chosen}
 
 
+def test_frequent_evaluations_play_both_ways_only_where_it_may_matter(evaluator):
+    scores = {100: 5, 200: 4, 300: 6, 400: 1, 800: 1}
+    judge = evaluator(lambda own, *_: [scores[own.version] * own.policy_alone])
+    champion = Champion(Published(1, b""), {}, 5)
+    judgements = {version: evaluate(judge, version, champion).judgement for version in scores}
+    assert [n for n, each in judgements.items() if "search_return" in each.choice] == [
+        100,
+        300,
+        800,
+    ]
+    assert [each.score.mean for each in judgements.values()] == list(scores.values())
+
+
 def test_more_episodes_overturn_a_lucky_choice_and_others_give_the_score(evaluator):
     searched, alone = iter([9, 1]), iter([2, 3, 2.5])
     judge = evaluator(lambda own, *_: [next(alone if own.policy_alone else searched)])
