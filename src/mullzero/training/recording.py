@@ -5,6 +5,8 @@ and does not hold the GIL, save inside an operator that is written in Python. It
 kernels on the same numbers, so it gives the same bits.
 """
 
+from __future__ import annotations  # Without TorchScript, only `record` may fail.
+
 from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
