@@ -15,7 +15,7 @@ def absentees(status: pb.WatchStatusResponse, config: Config) -> Counter[str]:
     """How many of each role the first step still waits for. A run that has begun waits for none."""
     if status.env_steps or status.phase > pb.PHASE_WARMUP:
         return Counter()
-    wanted = Counter(actor=config.actor.replicas, reanalyzer=config.reanalyzer.replicas)
+    wanted = Counter(actor=config.actor.replicas, reanalyzer=config.reanalyzer.first_replicas)
     return wanted - Counter(w.role for w in status.workers if w.standing.ready)
 
 

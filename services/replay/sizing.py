@@ -2,7 +2,7 @@
 
 import math
 
-from mullzero.base.machine import available_memory
+from mullzero.base.machine import process_memory
 from mullzero.config import Config
 from mullzero.data.frames import frame_bytes
 from mullzero.data.layout import Layout
@@ -30,7 +30,7 @@ def ring_capacity(config: Config, layout: Layout) -> int:
     steps = capacity if config.start.data else min(capacity, config.budget.env_steps)
     frame = frame_bytes(layout.spec) // (_IMAGE_COMPRESSION if layout.spec.has_pictures else 1)
     step = _bytes(Steps, layout, frame) + _BOOKKEEPING_BYTES
-    if steps * step > (memory := available_memory()):
+    if steps * step > (memory := process_memory()):
         raise UsageError(
             f"Replay would need about {steps * step / 1e9:,.1f} GB for {steps:,} steps, and there "
             f"are {memory / 1e9:,.1f} GB. Lower replay.capacity to {memory // 2 // step:,}."

@@ -1,7 +1,9 @@
 """Sizes that cannot fit are refused by name, and those that can are not."""
 
 import re
+import resource
 
+import psutil
 import pytest
 import torch
 
@@ -34,7 +36,8 @@ SIZES = {
 
 
 def machine(monkeypatch, memory, *, gpu=False):
-    monkeypatch.setattr(sizing, "available_memory", lambda: int(memory))
+    for limit in ("available_memory", "process_memory"):
+        monkeypatch.setattr(sizing, limit, lambda: int(memory))
     monkeypatch.setattr(sizing, "_GPU_FILES", [__file__] * gpu)
 
 
@@ -55,6 +58,36 @@ def test_a_picture_is_refused_by_its_side():
     spec = EnvSpec(frame_shape=(3, 10**9, 10**9), action_size=2)
     with pytest.raises(UsageError, match=r"With env\.image_size=1000000000"):
         sizing.check_memory(load_config("atari", ["env.image_size=1e9"]), spec)
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        (EnvSpec(frame_shape=(4,), action_size=10**9), "1,000,000,000 actions"),
+        (EnvSpec(frame_shape=(10**9,), action_size=2), r"observations of shape \[1000000000\]"),
+    ],
+)
+def test_an_environment_that_is_too_large_is_blamed_and_no_key(spec, cause):
+    with pytest.raises(UsageError, match=f"With the environment's {cause}"):
+        sizing.check_memory(load_config("cartpole"), spec)
+
+
+@pytest.mark.parametrize("kind", [resource.RLIMIT_AS, resource.RLIMIT_DATA])
+def test_a_ulimit_counts(monkeypatch, kind):
+    used = psutil.Process().memory_info()
+    limits = {kind: (used.vms if kind == resource.RLIMIT_AS else used.rss) + 3 * 10**8}
+    monkeypatch.setattr(resource, "getrlimit", lambda k: [limits.get(k, resource.RLIM_INFINITY)])
+    check("cartpole")
+    with pytest.raises(UsageError, match=r"hidden_size=200000, one service .* `ulimit` leaves"):
+        check("cartpole", "model.hidden_size=200000")
+
+
+def test_the_frame_caches_count_as_far_as_they_can_fill(monkeypatch):
+    without = sum(map(sum, sizing._needs(load_config("atari", ["learner.batch_size=8192"]), IMAGE)))
+    machine(monkeypatch, without + 1e9)
+    check("atari", "learner.batch_size=8192", "budget.env_steps=10_000")
+    with pytest.raises(UsageError, match=r"learner\.batch_size"):
+        check("atari", "learner.batch_size=8192")
 
 
 def test_a_size_beyond_floating_point_is_refused_too():

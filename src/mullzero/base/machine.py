@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import platform
+import resource
 from pathlib import Path
 
 import psutil
@@ -12,6 +13,9 @@ from mullzero.errors import UsageError
 
 CORES_VARIABLE = "MULLZERO_CORES"
 """The most cores that a run takes for its own, on a machine that it shares."""
+
+CACHE_SHARE = 0.25
+"""Of a host's memory: the most that a run's frame caches take together."""
 
 _CGROUP = Path("/sys/fs/cgroup")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
@@ -35,6 +39,15 @@ def available_memory(cgroup: Path = _CGROUP) -> int:
     return min([psutil.virtual_memory().total, *limit])
 
 
+def process_memory() -> int:
+    """What one process like this can still take. `ulimit -v` and `-d` bind each process alone."""
+    used, left = psutil.Process().memory_info(), [available_memory()]
+    for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.rss)):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            left.append(max(0, limit - taken))
+    return min(left)
+
+
 def idle_cores() -> float:
     """Of the whole host, since the last call."""
     return (os.cpu_count() or 1) * (1 - psutil.cpu_percent() / 100)
@@ -43,6 +56,8 @@ def idle_cores() -> float:
 def limit_threads(threads: int) -> None:
     """Size the thread pools of libraries that are yet to be imported."""
     os.environ.update(thread_limits(threads))
+    # A thread that spins while another has lost its core takes the time that this one needs.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def thread_limits(threads: int) -> dict[str, str]:

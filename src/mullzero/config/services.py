@@ -58,8 +58,9 @@ class ActorConfig(InferenceConfig):
 class ReanalyzerConfig(InferenceConfig):
     """Reanalyzers turn stored steps into batches with fresh targets."""
 
-    replicas: Replicas = 1
-    """The reanalyzers that `train` starts."""
+    replicas: Replicas | Literal["auto"] = 1
+    """The reanalyzers that `train` starts. `auto`: one, and more while the learner waits for them
+    and the machine has room, up to half of `learner.credits`."""
     ratio: Fraction = 1.0
     """The share of each batch that is searched with current weights. The rest keeps the newest
     search result that replay has."""
@@ -69,6 +70,11 @@ class ReanalyzerConfig(InferenceConfig):
     """Updates between fresh weights for the reanalyzers."""
     weights_lag: bool = True
     """Search with the weights of the refresh before the last, which steadies the targets."""
+
+    @property
+    def first_replicas(self) -> int:
+        """Those that a run begins with."""
+        return 1 if self.replicas == "auto" else self.replicas
 
 
 def _anchored(opponent: str) -> str:

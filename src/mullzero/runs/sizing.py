@@ -6,11 +6,13 @@ Every estimate is a lower bound, so that whatever might fit is let through.
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from mullzero.base.machine import available_memory
+from mullzero.base.machine import CACHE_SHARE, available_memory, process_memory
 from mullzero.base.section import Section
 from mullzero.config import Config
 from mullzero.config.model import ModelConfig
+from mullzero.data.frame_ids import useful_window
 from mullzero.data.frames import frame_bytes
 from mullzero.errors import UsageError
 from mullzero.spec import EnvSpec
@@ -19,26 +21,66 @@ _GPU_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA, WSL, AMD
 _LARGEST_GPU = 300 * 10**9  # bytes; only torch could tell the true size
 _OBJECT = 100  # bytes of Python objects for a simulation or an episode
 _LAYER = 2_000  # and for a layer
+_USUAL_SIZE = 64
 
 Layers = tuple[int, int, int]
 """How many layers are alike, the weights of each, and its outputs for one position."""
 
 
+class _Need(NamedTuple):
+    """Bytes."""
+
+    on_host: int
+    on_device: int
+
+
 def check_memory(config: Config, spec: EnvSpec) -> None:
-    """Raise a UsageError that names the key to lower, if the run cannot fit."""
+    """Raise a UsageError that names what to lower, if the run cannot fit."""
     memory = available_memory()
     has_gpu = config.learner.device != "cpu" and any(Path(name).exists() for name in _GPU_FILES)
-    gpus = has_gpu * _LARGEST_GPU * (config.learner.replicas + config.reanalyzer.replicas)
+    workers = config.learner.replicas + config.reanalyzer.first_replicas
 
-    def need(config: Config) -> int:
-        on_host, on_device = _bytes(config, spec)
-        return on_host + max(0, on_device - gpus)
+    def on_host(need: _Need, gpus: int) -> int:
+        return need.on_host + max(0, need.on_device - has_gpu * gpus * _LARGEST_GPU)
 
-    if need(config) > memory:
-        key, _ = min(_with_one_default(config), key=lambda change: need(change[1]))
-        raise UsageError(
-            f"With {key}, the run needs at least {min(need(config), 10**21) / 1e9:,.1f} GB of "
-            f"memory, and there are {memory / 1e9:,.1f} GB. Lower it."
+    def of_the_run(config: Config, spec: EnvSpec) -> int:
+        needs = _needs(config, spec)
+        whole = _Need(*map(sum, zip(*needs, strict=True)))
+        caches = spec.has_pictures * workers * useful_window(config) * frame_bytes(spec)
+        return on_host(whole, workers) + (0 if has_gpu else min(caches, int(CACHE_SHARE * memory)))
+
+    def of_one_service(config: Config, spec: EnvSpec) -> int:
+        return max(on_host(need, 1) for need in _needs(config, spec)[:2])
+
+    for who, need, limit, source in (
+        ("the run", of_the_run, memory, "there are"),
+        ("one service", of_one_service, process_memory(), "`ulimit` leaves a process"),
+    ):
+        if (needed := need(config, spec)) > limit:
+            cause, remedy, *_ = min(_changes(config, spec), key=lambda each: need(*each[2:]))
+            raise UsageError(
+                f"With {cause}, {who} needs at least {min(needed, 10**21) / 1e9:,.1f} GB of "
+                f"memory, and {source} {limit / 1e9:,.1f} GB. {remedy}"
+            )
+
+
+def _changes(config: Config, spec: EnvSpec) -> Iterator[tuple[str, str, Config, EnvSpec]]:
+    """Each size that may be to blame, its remedy, and the run with a usual size there."""
+    for key, usual in _with_one_default(config):
+        yield key, "Lower it.", usual, spec
+    yield (
+        f"the environment's {spec.action_size:,} actions",
+        "Give it fewer, or split the choice into a MultiDiscrete or a Box.",
+        config,
+        spec.model_copy(update={"action_size": min(spec.action_size, _USUAL_SIZE)}),
+    )
+    if not spec.is_record:
+        small = tuple(min(side, _USUAL_SIZE) for side in spec.frame_shape)
+        yield (
+            f"the environment's observations of shape {list(spec.frame_shape)}",
+            "Make them smaller.",
+            config,
+            spec.model_copy(update={"frame_shape": small}),
         )
 
 
@@ -48,12 +90,13 @@ def _with_one_default(config: Config) -> Iterator[tuple[str, Config]]:
         for key, value in section if isinstance(section, Section) else ():
             if type(value) is int:
                 default = type(section).model_fields[key].default
-                usual = section.model_copy(update={key: 64 if default is None else default})
+                default = default if type(default) is int else _USUAL_SIZE
+                usual = section.model_copy(update={key: default})
                 yield f"{name}.{key}={value}", config.model_copy(update={name: usual})
 
 
-def _bytes(config: Config, spec: EnvSpec) -> tuple[int, int]:
-    """What the services hold together: on the host, and on the devices that compute."""
+def _needs(config: Config, spec: EnvSpec) -> tuple[_Need, _Need, _Need]:
+    """Those of the learner, of the service with the largest search, and of the rest together."""
     search, batch, unroll = config.search, config.learner.batch_size, config.targets.unroll_steps
     depth, *grid = spec.frame_shape or (len(spec.arrays),)  # each array has an encoder of its own
     grid = [config.env.image_size or side for side in grid]
@@ -75,13 +118,16 @@ def _bytes(config: Config, spec: EnvSpec) -> tuple[int, int]:
     episodes = max(config.evaluator.episodes, confirms * config.evaluator.confirm_episodes)
     draws = spec.continuous * (config.loss.entropy_weight > 0) * config.loss.entropy_draws
 
-    on_host = 4 * weights + _LAYER * sum(count for count, _, _ in encoder + unrolled)
-    on_host += _OBJECT * (search.simulations + episodes) + nodes * (40 + 4 * edges)
-    on_host += (batch + config.actor.environments) * stack
+    layers = _LAYER * sum(count for count, _, _ in encoder + unrolled)
     # A weight has its gradient and the optimiser's momentum. All else may be bfloat16.
-    on_device = (8 + 2 * (config.actor.replicas + config.reanalyzer.replicas)) * weights
-    on_device += 2 * (batch * outputs + nodes * state)
-    return on_host, on_device + 8 * draws * batch * unroll * spec.action_size
+    training = 8 * weights + 2 * batch * outputs + 8 * draws * batch * unroll * spec.action_size
+    trees = _OBJECT * (search.simulations + episodes) + nodes * (40 + 4 * edges)
+    others = config.actor.replicas + config.reanalyzer.first_replicas - 1
+    return (
+        _Need(4 * weights + layers + batch * stack, training),
+        _Need(trees, 2 * weights + 2 * nodes * state),
+        _Need(config.actor.environments * stack, 2 * others * weights),
+    )
 
 
 def _network(
