@@ -18,6 +18,7 @@ FOR_EACH_CASE = {
 }
 PARTS: dict[str, Part] = {
     "host": host.describe_host,
+    "search-kernels": search.compare_kernels,
     **{
         f"{name}-{case}": partial(part, case)
         for name, part in FOR_EACH_CASE.items()
@@ -30,6 +31,7 @@ PARTS: dict[str, Part] = {
         f"timings-{case}": partial(timings.time_services, case)
         for case in ("dmc", "atari", "cartpole")
     },
+    "timings-mctx": search.time_beside_mctx,
 }
 
 

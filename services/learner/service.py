@@ -8,8 +8,10 @@ from types import SimpleNamespace
 from mullzero.base.waiting import Changes, drain, first_of
 from mullzero.data.versions import version_of
 from mullzero.data.weights import Published
+from mullzero.rpc.addresses import split_address
 from mullzero.rpc.channels import DEADLINE_SECONDS, Peer
 from mullzero.rpc.codec import encode
+from mullzero.rpc.collective import bind_nccl
 from mullzero.rpc.membership import BROKEN, PARAM_SERVER
 from mullzero.rpc.server import Api
 from mullzero.rpc.weights import publish
@@ -37,6 +39,8 @@ class LearnerService(Service):
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
+        if worker.config.learner.direct_weights and worker.config.learner.replicas > 1:
+            bind_nccl(split_address(worker.options.listen)[0])  # before the ranks take loopback
         self._learner = Learner(worker.config, worker.spec, worker.folder, worker.run_id)
         self._meter, self._changes = worker.meter, Changes()
         intake = GradientIntake if worker.config.learner.async_gradients else BatchIntake

@@ -5,11 +5,13 @@ import torch
 from models.cases import CAMERA, CPU, VECTOR
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 from mullzero.config import load_config
 from mullzero.config.model import ModelConfig
 from mullzero.models import build_network
-from mullzero.models.placement import choose_device
+from mullzero.models.cost import measure_cost
+from mullzero.models.placement import choose_device, learner_device
 from mullzero.planner import player
 from mullzero.spec import EnvSpec
 
@@ -67,9 +69,9 @@ def test_auto_goes_by_size_and_a_name_is_obeyed(name, model, batch, expected):
 @pytest.mark.parametrize(
     ("preset", "spec", "expected"),
     [
-        ("cartpole", VECTOR, [CPU, CPU, CPU]),
-        ("dmc", VECTOR, [CPU, CPU, GPU]),
-        ("atari", SCREEN, [GPU, GPU, GPU]),
+        ("cartpole", VECTOR, [CPU, CPU, CPU, GPU]),
+        ("dmc", VECTOR, [GPU, GPU, GPU, GPU]),
+        ("atari", SCREEN, [GPU, GPU, GPU, GPU]),
     ],
 )
 def test_each_service_is_placed_by_its_own_batch(monkeypatch, preset, spec, expected):
@@ -77,4 +79,17 @@ def test_each_service_is_placed_by_its_own_batch(monkeypatch, preset, spec, expe
     monkeypatch.setattr(player.Planner, "__init__", lambda *_, device, **__: devices.append(device))
     for service in (config.actor, config.evaluator, config.reanalyzer):
         player.Player(config, spec, service)
-    assert devices == expected
+    assert [*devices, learner_device(config, spec)] == expected
+
+
+@pytest.mark.usefixtures("one_gpu")
+def test_small_ranks_that_outnumber_the_gpus_stay_on_the_cpu():
+    assert learner_device(load_config("cartpole", ["learner.replicas=2"]), VECTOR) == CPU
+
+
+def test_the_counted_cost_is_what_torch_counts():
+    config = load_config("atari").model
+    network, cost = build_network(SCREEN, config, device=CPU, seed=0), measure_cost(SCREEN, config)
+    with FlopCounterMode(display=False) as counter:
+        network.encode(torch.zeros(2, *SCREEN.input_shape))
+    assert cost.encoder == pytest.approx(counter.get_total_flops() / 4, rel=0.01)

@@ -4,7 +4,9 @@ import asyncio
 import json
 from argparse import Namespace
 from contextlib import aclosing, suppress
+from itertools import groupby
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 import grpc
@@ -17,7 +19,7 @@ from mullzero.rpc.status import headline, phase_name, watch_status
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import RunRecord
 from mullzero.runs.summary import Summary
-from mullzero.v1.param_server_pb2 import WatchStatusResponse
+from mullzero.v1.param_server_pb2 import WatchStatusResponse, Worker
 
 _PATIENCE_SECONDS = 5.0
 
@@ -107,4 +109,14 @@ def _describe(status: WatchStatusResponse) -> str:
         lines.append(
             f"  {worker.role:<13}{worker.host}  pid {worker.pid:<8}{worker.address}{waiting}"
         )
+    on_gpus = (worker for worker in status.workers if "gpu_busy_ratio" in worker.metrics)
+    for (host, number), group in groupby(sorted(on_gpus, key=_gpu), _gpu):
+        workers = list(group)
+        busy = mean(worker.metrics["gpu_busy_ratio"] for worker in workers)
+        roles = ", ".join(dict.fromkeys(worker.role for worker in workers))
+        lines.append(f"  {f'GPU {number}':<13}{host}  busy {busy:.0%}  ({roles})")
     return "\n".join(lines)
+
+
+def _gpu(worker: Worker) -> tuple[str, int]:
+    return worker.host, int(worker.metrics["gpu_number"])

@@ -6,6 +6,7 @@ can block is on a thread of the group's own, which nobody has to wait for.
 
 import asyncio
 import os
+import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -44,6 +45,14 @@ def gpu_name(device: torch.device) -> str:
     if device.type != "cuda" or not dist.is_nccl_available():
         return ""
     return str(torch.cuda.get_device_properties(device).uuid)
+
+
+def bind_nccl(host: str) -> None:
+    """Have NCCL listen where `host` does. It chooses once, for all the groups of a process."""
+    wanted = {found[4][0] for found in socket.getaddrinfo(host, None)}
+    interfaces = psutil.net_if_addrs().items()
+    own = (f"={name}" for name, each in interfaces if wanted & {one.address for one in each})
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", next(own, "^lo,docker"))
 
 
 class Collective:
@@ -137,9 +146,7 @@ class _Nccl(_Link):
         # Each group reads these as it is made, so the learner's ranks keep their own settings.
         os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "2"  # an error ends only the group
         os.environ["TORCH_NCCL_DUMP_ON_TIMEOUT"] = "0"
-        for interface, addresses in psutil.net_if_addrs().items():
-            if any(each.address == self._host for each in addresses):
-                os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
+        bind_nccl(self._host)
         nccl: Any = dist.ProcessGroupNCCL
         # Graphs are captured on the streams of ordinary priority.
         options = nccl.Options(is_high_priority_stream=True)

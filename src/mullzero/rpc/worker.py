@@ -128,6 +128,10 @@ class Service(ABC):
 
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
+        if hasattr(getattr(worker.config, self.role), "device"):
+            from mullzero.rpc.hardware import take_hardware  # Replay does without torch.
+
+            worker.config = take_hardware(worker.config, worker.spec, worker.meter, worker.number)
 
     @abstractmethod
     async def run(self) -> None:

@@ -6,6 +6,9 @@ A name that ends in `_total` is a counter, which starts again with its process. 
 from mullzero.telemetry.evaluation import CHOICE_METRICS, PAIR_METRICS
 from mullzero.telemetry.gradients import GRADIENT_METRICS
 
+SATURATED = 0.75
+"""The share of its time from which a service or a GPU counts as always busy."""
+
 SHARED_METRICS = {
     "busy_seconds_total": "Time spent computing.",
     "waiting_seconds_total": "Time spent not computing.",
@@ -13,6 +16,10 @@ SHARED_METRICS = {
     "received_bytes_total": "Bytes of the requests that it has served.",
     "sent_bytes_total": "Bytes of its responses.",
     "gpu_memory_bytes": "GPU memory that torch has reserved.",
+    "gpu_number": "The number of its GPU, as nvidia-smi counts.",
+    "gpu_busy_ratio": "The share of the time in which its GPU runs a kernel, of any process.",
+    "gpu_free_bytes": "The memory that is free on its GPU.",
+    "idle_gpus": "The other GPUs that it sees, and that nobody uses.",
     "frames_received_total": "Pictures that messages carried to it.",
     "frame_cache_bytes": "The size of its cache of pictures, on its device.",
     "simulations_total": "Search simulations.",

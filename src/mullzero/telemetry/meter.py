@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 
@@ -21,6 +21,8 @@ class Meter(Collector):
         self._values: dict[str, float] = {}
         self._running: dict[str, float] = {}
         self._started = time.monotonic()
+        self._gpu = ""
+        self._read_gpu: Callable[[], Mapping[str, float]] = dict
         # A scrape that missed a block as it ended would later see a counter go back.
         self._clocks = threading.Lock()
         self.registry = prometheus.CollectorRegistry()
@@ -36,6 +38,10 @@ class Meter(Collector):
                 raise KeyError(f"{name} is not in the catalogue of metrics.")
             before = self._values.get(name, 0.0) if name.endswith("_total") else 0.0
             self._values[name] = before + figure
+
+    def watch_gpu(self, uuid: str, read: Callable[[], Mapping[str, float]]) -> None:
+        """Its gauges are read for each snapshot, so they stay fresh while the service waits."""
+        self._gpu, self._read_gpu = uuid, read
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
@@ -58,11 +64,12 @@ class Meter(Collector):
             # Rounded, so that a counter which stands still is never seen to go back.
             idle = now - self._started - values["busy_seconds_total"]
             values["waiting_seconds_total"] = round(idle, 2)
-        return values
+        return {**values, **self._read_gpu()}
 
     def collect(self) -> Iterator[Metric]:
         for name, value in self.snapshot().items():
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-            family = kind(f"mullzero_{name}", METRICS[name], labels=["role"])
-            family.add_metric([self.role], value)
+            labels = {"role": self.role} | ({"gpu": self._gpu} if name.startswith("gpu_") else {})
+            family = kind(f"mullzero_{name}", METRICS[name], labels=list(labels))
+            family.add_metric(list(labels.values()), value)
             yield family

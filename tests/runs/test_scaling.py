@@ -1,0 +1,70 @@
+"""`train` adds a reanalyzer only where one would help."""
+
+import os
+import socket
+
+import pytest
+
+from mullzero.config import load_config
+from mullzero.runs import scaling
+from mullzero.v1 import param_server_pb2 as pb
+
+AUTO = "reanalyzer.replicas=auto"
+GPU = {"gpu_memory_bytes": 4e9, "gpu_free_bytes": 6e10, "gpu_busy_ratio": 0.37}
+
+
+def reanalyzers(*overrides, cores=16, starved=0.6, busy=0.9, batches=9, joins=True, **gauges):
+    """How many there are after a minute in which each second is as described."""
+    plan = scaling.Scaling(load_config("cartpole", [AUTO, *overrides]), cores)
+    rates = {"starved_seconds_total": starved, "batches_total": batches}
+    rates |= {"busy_seconds_total": busy, "waiting_seconds_total": 1 - busy}
+    for second in range(60):
+        metrics = {name: rate * second for name, rate in rates.items()} | {"idle_cores": 9} | gauges
+        workers = [
+            pb.Worker(role=role, host=socket.gethostname(), pid=os.getpid(), metrics=metrics)
+            for role in ["learner", *["reanalyzer"] * (plan.started if joins else 1)]
+        ]
+        before = plan.started
+        adds = plan.adds_one(
+            pb.WatchStatusResponse(phase=pb.PHASE_TRAINING, workers=workers), second
+        )
+        assert plan.started == before + adds
+    return plan.started
+
+
+@pytest.fixture(autouse=True)
+def ample_memory(monkeypatch):
+    monkeypatch.setattr(scaling, "available_memory", lambda: 10**12)
+    memory = scaling.psutil.virtual_memory()._replace(available=10**12)
+    monkeypatch.setattr(scaling.psutil, "virtual_memory", lambda: memory)
+
+
+def test_they_grow_as_far_as_credits_and_cores_allow():
+    assert [reanalyzers(cores=cores) for cores in (1, 2, 3, 16)] == [1, 1, 2, 4]
+    assert reanalyzers("learner.credits=12") == 6
+    assert reanalyzers(joins=False) == 2
+
+
+def test_a_number_is_obeyed_and_asynchronous_gradients_keep_one():
+    assert reanalyzers("reanalyzer.replicas=2") == 2
+    assert reanalyzers("learner.async_gradients=true") == 1
+
+
+@pytest.mark.parametrize(
+    "state", [{"starved": 0.04}, {"busy": 0.2}, {"batches": 0}, {"idle_cores": 0.5}]
+)
+def test_none_is_added_that_would_not_help(state):
+    assert reanalyzers(**state) == 1
+
+
+def test_none_is_added_without_memory(monkeypatch):
+    monkeypatch.setattr(scaling, "available_memory", lambda: 10**6)
+    assert reanalyzers() == 1
+
+
+def test_a_gpu_must_have_time_and_memory_or_another_must_be_idle():
+    assert reanalyzers(**GPU) == 4
+    for full in (GPU | {"gpu_busy_ratio": 0.9}, GPU | {"gpu_free_bytes": 6e9}):
+        assert reanalyzers(**full) == 1
+        assert reanalyzers(**full, idle_gpus=1) == 4
+        assert reanalyzers("reanalyzer.device=cuda:0", **full, idle_gpus=1) == 1
