@@ -1,6 +1,12 @@
 """A recorded update does what the plain one does, or is not used."""
 
+import itertools
 import math
+import random
+import runpy
+import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,7 +26,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mullzero.errors import DivergenceError
-from mullzero.training import routine
+from mullzero.training import recording, routine
 
 
 @pytest.fixture(autouse=True)
@@ -117,7 +123,7 @@ class Counting(nn.Module):
         return x
 
 
-def test_a_users_class_runs_at_every_update_and_a_body_of_torchs_layers_is_recorded(
+def test_on_a_cpu_a_users_class_runs_at_every_update_and_torchs_layers_are_recorded(
     recorded_at_once,
 ):
     own, stock = make_trainer(VECTOR), make_trainer(VECTOR)
@@ -125,6 +131,57 @@ def test_a_users_class_runs_at_every_update_and_a_body_of_torchs_layers_is_recor
     stock.network.encoder.append(nn.SiLU())
     assert (train(own, range(5)).is_recorded, counting.calls) == (False, 5)
     assert train(stock, range(5)).is_recorded
+
+
+TALLY = {"calls": 0}
+
+
+class Own(nn.Module):
+    def __init__(self, effect):
+        super().__init__()
+        self.effect, self.counter, self.rng = effect, itertools.count(), np.random.default_rng(0)
+        self.register_buffer("seen", torch.zeros(()))
+
+    def forward(self, x):
+        self.effect(self)
+        return x
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("effect", "cause"),
+    [
+        (lambda own: None, None),
+        (lambda own: own.seen.add_(0), None),
+        (lambda own: vars(own).setdefault("cache", torch.ones(1)), None),
+        (lambda own: setattr(own, "calls", getattr(own, "calls", 0) + 1), "`calls` of Own"),
+        (lambda own: next(own.counter), "`counter` of Own"),
+        (lambda own: own.rng.random(), "`rng` of Own"),
+        (lambda own: TALLY.update(calls=TALLY["calls"] + 1), "TALLY"),
+        (lambda own: random.random(), "`random`"),
+        (lambda own: torch.rand(()), "torch's generator"),
+    ],
+)
+def test_a_users_class_gets_a_gpus_graph_unless_python_keeps_its_state(monkeypatch, effect, cause):
+    monkeypatch.setattr(routine, "PLAIN_CALLS", 2)
+    monkeypatch.setattr(routine, "capture_cuda_graph", lambda function, _: function)
+    monkeypatch.setitem(sys.modules, __name__, SimpleNamespace(TALLY=TALLY))
+    trainer = make_trainer(VECTOR, {"normalize_observations": False})
+    trainer.network.encoder.append(Own(effect))
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "is_cuda", True)
+        train(trainer, [0])
+    with pytest.warns(RuntimeWarning, match=f"not recorded.*{cause}") if cause else nullcontext():
+        train(trainer, range(1, 4))
+    assert trainer.is_recorded == (cause is None)
+
+
+def test_without_torchscript_updates_go_on_as_plain_calls(recorded_at_once, monkeypatch):
+    monkeypatch.delattr(torch, "Value")
+    monkeypatch.delattr(torch._C, "Graph")
+    monkeypatch.setattr(routine, "record", runpy.run_path(recording.__file__)["record"])
+    with pytest.warns(RuntimeWarning, match="not recorded"):
+        assert train(make_trainer(VECTOR), range(3)).updates == 3
 
 
 def test_a_gpus_recording_may_differ_by_rounding_but_not_by_more(recorded_at_once, monkeypatch):

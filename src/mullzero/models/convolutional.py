@@ -11,6 +11,7 @@ from mullzero.models.body import Body
 from mullzero.models.layers import (
     ChannelsFirst,
     Composite,
+    Convolution,
     Dynamics,
     Flatten,
     Residual,
@@ -64,7 +65,7 @@ def _convolutions(
     layers: list[nn.Module] = []
     for done in range(max(1, halvings)):
         stride, channels = 2 if halvings else 1, config.channels * (2 if done else 1)
-        layers += [nn.Conv2d(depth, channels, 3, stride, padding=1, bias=bias), relu()]
+        layers += [Convolution(depth, channels, 3, stride, padding=1, bias=bias), relu()]
         depth, grid = channels, [math.ceil(side / stride) for side in grid]
     return layers, depth, grid
 
@@ -126,7 +127,7 @@ def _block(config: ModelConfig, inputs: int, outputs: int, stride: int) -> nn.Mo
 
 
 def _conv(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
-    return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+    return Convolution(inputs, outputs, 3, stride, padding=1, bias=False)
 
 
 class _Pool(Composite):

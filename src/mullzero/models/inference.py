@@ -12,6 +12,7 @@ from torch import Tensor
 from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Array
 from mullzero.models.arrays import import_arrays, to_tensor
+from mullzero.models.compiling import compiled_for_search
 from mullzero.models.gaussian import SquashedGaussian
 from mullzero.models.lowering import Lowering
 from mullzero.models.named import Stacks, each, to_stacks
@@ -43,6 +44,10 @@ class SearchModel:
         self._config = network.config
         self._draws_heads = network.config.value_heads > 2
         self._device = device
+
+    def compile(self) -> None:
+        """From now on, call the network through `torch.compile` where that works."""
+        self._network = compiled_for_search(self._lowering.network, self._device)
 
     def load(self, weights: Mapping[str, Array]) -> None:
         import_arrays(self._weights, weights, "weights")

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mullzero.models.layers import pad_channels
+
 # oneDNN compiles a kernel for every new shape and is slow to call. From this many
 # multiplications on it repays that, being up to twice as fast as the default in float32.
 _LEAST_WORK_FOR_ONEDNN = 4_000_000
@@ -37,7 +39,7 @@ def convolution(
         if fused:
             y: Tensor = fused(x, weight, bias, padding, stride, dilation, groups, "relu", [], "")
             return y
-        y = functional.conv2d(x, weight, bias, stride, padding, dilation, groups)
+        y = functional.conv2d(*pad_channels(x, weight), bias, stride, padding, dilation, groups)
         return y.relu_() if relu else y
 
     return run

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from mullzero.config.model import ModelConfig
 
@@ -95,6 +96,23 @@ class Output(nn.Linear):
             return super().forward(x)
         with torch.autocast(x.device.type, enabled=False):
             return super().forward(x.float())
+
+
+class Convolution(nn.Conv2d):
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return super()._conv_forward(*pad_channels(input, weight), bias)
+
+
+def pad_channels(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """cuDNN's fast kernels take channels in eights, and four colour frames make twelve.
+
+    Only in compiled code, where the zeros cost no pass of their own over the pictures.
+    """
+    channels = weight.shape[1]
+    if not torch.compiler.is_compiling() or channels < 8 or not channels % 8:
+        return x, weight
+    zeros = (0, 0, 0, 0, 0, -channels % 8)
+    return functional.pad(x, zeros), functional.pad(weight, zeros)
 
 
 class MinMaxScale(Composite):

@@ -1,15 +1,19 @@
 """The forward and backward pass over batches of one shape."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Array
+from mullzero.models.compiling import compiled_for_training, warn_of_fallback
+from mullzero.training import routine
+from mullzero.training.foreign import foreign_modules, python_state
 from mullzero.training.objective import Objective
 from mullzero.training.optimizer import FlatOptimizer
-from mullzero.training.routine import Routine
 from mullzero.training.staging import Staging
 
 _GPU_TOLERANCE = {torch.float32: 0.01, torch.bfloat16: 0.1}
@@ -26,9 +30,11 @@ class Backprop:
         moments: Tensor,
         running: list[Tensor],
         arrays: Mapping[str, Frames],
+        *,
+        compiles: bool = False,
     ) -> None:
         """`running` is what a forward pass may change in the network."""
-        self._objective, self._optimizer, self._moments = objective, optimizer, moments
+        self._optimizer, self._moments = optimizer, moments
         self._running = [(tensor, tensor.clone()) for tensor in running]
         device = moments.device
         self.staging = Staging(arrays, device)
@@ -38,8 +44,15 @@ class Backprop:
         self._report = torch.zeros(self._samples + _MOST_METRICS, device=device)
         self._names: list[str] = []
         written = [optimizer.gradient, self._report, moments, *running]
-        self.routine = Routine(self._work, written, _GPU_TOLERANCE[objective.dtype])
-        self._run = self._work if _has_foreign_code(objective.network) else self.routine
+        self._plain, compiled = partial(self._work, objective), None
+        if compiles:
+            network = compiled_for_training(objective.network, device)
+            compiled = partial(self._work, replace(objective, network=network))
+        tolerance = _GPU_TOLERANCE[objective.dtype]
+        self.routine = routine.Routine(self._plain, written, tolerance, compiled)
+        self._foreign, self._calls = foreign_modules(objective.network), 0
+        # No check sees all that a user's class may do, and a CPU gains too little to risk it.
+        self._is_plain = bool(self._foreign) and not moments.is_cuda
 
     def __call__(
         self, arrays: Mapping[str, Frames], generator: torch.Generator
@@ -58,21 +71,34 @@ class Backprop:
         for tensor, before in self._running:
             tensor.copy_(before)
 
-    def _work(self) -> None:
+    def _run(self) -> None:
+        self._calls += 1
+        if self._is_plain:
+            self._plain()
+        elif self._foreign and 1 < self._calls <= routine.PLAIN_CALLS:  # a first may fill caches
+            self._run_watching()
+        else:
+            self.routine()
+
+    def _run_watching(self) -> None:
+        """A user's class may count its calls or act now and then, which a recording would not."""
+        before = python_state(self._foreign)
+        self.routine()
+        for name, marks in python_state(self._foreign).items():
+            if marks != before.get(name):
+                self._is_plain, cause = True, f"An update changes {name}. Keep state in buffers."
+                warn_of_fallback(routine.NOT_RECORDED, RuntimeError(cause))
+                return
+
+    def _work(self, objective: Objective) -> None:
         for tensor, before in self._running:
             before.copy_(tensor)
-        verdict, inputs = self._objective(self.staging.tensors, self._noise)
+        verdict, inputs = objective(self.staging.tensors, self._noise)
         self._optimizer.differentiate(verdict.loss)
         with torch.no_grad():
             if self._moments.numel():
-                self._moments.copy_(self._objective.network.inputs.moments(inputs))  # type: ignore[arg-type]
+                self._moments.copy_(objective.network.inputs.moments(inputs))  # type: ignore[arg-type]
             metrics = verdict.metrics | {"gradient_norm": self._optimizer.gradient_norm()}
             self._names = list(metrics)
             report = torch.cat([verdict.priorities, torch.stack(list(metrics.values()))])
             self._report[: len(report)] = report
-
-
-def _has_foreign_code(network: nn.Module) -> bool:
-    """A user's class may count its calls, or act only now and then, which no check can see."""
-    homes = (type(module).__module__ for module in network.modules())
-    return not all(home.startswith(("torch.nn.", "mullzero.")) for home in homes)

@@ -19,6 +19,7 @@ from mullzero.data.records import Array, Targets
 from mullzero.errors import DivergenceError
 from mullzero.models import build_network
 from mullzero.models.arrays import export_arrays, import_arrays
+from mullzero.models.compiling import repays_compiling
 from mullzero.models.inputs import Inputs
 from mullzero.models.precision import Precision, training_dtype
 from mullzero.spec import EnvSpec
@@ -78,6 +79,7 @@ class Trainer:
         seed: int,
         precision: Precision = "auto",
         batch_size: int = 1,
+        compiles: bool = False,
     ) -> None:
         """`batch_size` is that of a whole update, so that ranks agree on what `auto` means."""
         self.network = network = build_network(spec, model, device=device, seed=seed)
@@ -95,6 +97,7 @@ class Trainer:
         dtype = training_dtype(precision, network, device, batch_size)
         self._objective = Objective(network, terms, dtype)
         self._backprop: Backprop | None = None
+        self._compiles = compiles
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self._optimizer = FlatOptimizer(trained, optimizer)
         self._schedule = RateSchedule(
@@ -127,6 +130,7 @@ class Trainer:
             seed=draw_seed(rng),
             precision=config.learner.precision,
             batch_size=config.learner.batch_size,
+            compiles=repays_compiling(config, spec, device),
         )
 
     @property
@@ -137,6 +141,10 @@ class Trainer:
     def is_recorded(self) -> bool:
         """Whether `backward` now replays a recording, which on a GPU is a CUDA graph."""
         return self._backprop is not None and self._backprop.routine.is_recorded
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._backprop is not None and self._backprop.routine.is_compiled
 
     def backward(self, frames: Frames, targets: Targets, weight: Array) -> Assessment:
         """Compute the gradient for frames [B, S+K, *frame_shape] with importance weights [B]."""
@@ -231,7 +239,12 @@ class Trainer:
         arrays = batch_arrays(frames, targets, weight)
         if not (self._backprop and self._backprop.staging.fits(arrays)):
             self._backprop = Backprop(
-                self._objective, self._optimizer, self.moments, self._running, arrays
+                self._objective,
+                self._optimizer,
+                self.moments,
+                self._running,
+                arrays,
+                compiles=self._compiles,
             )
         priorities, metrics = self._backprop(arrays, self._device_generator())
         if not all(map(math.isfinite, metrics.values())):
