@@ -25,7 +25,7 @@ def test_skips_are_listed_and_then_refused(tmp_path):
     def run(*words, **variables):
         variables |= {"PYTHONPATH": str(ROOT / "tests"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         command = [sys.executable, "-m", "pytest", "-p", "skips", *words]
-        env = os.environ | variables
+        env = os.environ | variables | {"PYTEST_ADDOPTS": ""}
         return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
 
     (tmp_path / "test_some.py").write_text(TESTS)
