@@ -1,7 +1,6 @@
 """Plays several environments, searching all of them in one batch."""
 
 import itertools
-import logging
 import math
 import time
 from collections import deque
@@ -23,13 +22,12 @@ from mullzero.envs.environment import DEFAULT_EVAL_STEPS
 from mullzero.envs.fleet import Fleet
 from mullzero.envs.info import InfoMeans
 from mullzero.envs.instance import Instance
+from mullzero.errors import UsageError
 from mullzero.planner.player import Player
 from mullzero.spec import EnvSpec
 
 from .exploration import Bursts, Openings
 from .interference import disturb_each_other
-
-log = logging.getLogger(__name__)
 
 _STEPS_PER_LEASE = 4
 """For each environment."""
@@ -208,7 +206,7 @@ class Actor(ExitStack):
 
         if disturb_each_other(self._fleet, self._spec, policy):
             env = self._config.env
-            log.warning(
+            raise UsageError(
                 f"Instances of {env.id} disturb each other: the same seed and actions give another "
                 "episode when a second one plays beside it. The agent would learn from false "
                 "steps. Start a new run with env.instances=1"

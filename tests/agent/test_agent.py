@@ -36,6 +36,13 @@ def test_it_scores_what_eval_scores_with_stacked_frames(untrained, command, memo
     assert len(set(returns)) > 1
 
 
+def test_a_picture_on_another_scale_is_refused_alone_and_in_a_batch(untrained):
+    agent = mullzero.load_agent(untrained("toys:Screen"))
+    for shares in (sights(1)[0] / 255, sights(2) / 255):
+        with pytest.raises(ValueError, match=r"observation holds floats from 0.* to .* 0 to 255"):
+            agent.act(shares)
+
+
 def test_it_takes_a_batch_of_named_arrays_and_replaces_flaky_readings(untrained):
     path = untrained("awkward_observations:Rover", "env.history=3", "env.replace_non_finite=0")
     alone, together = (mullzero.load_agent(path, simulations=0) for _ in range(2))

@@ -25,6 +25,7 @@ def ramp(space, low, high, dtype=np.float32):
     [
         (CAMERA, (0, 1), "0 to 1, .* 0 to 255"),
         (CAMERA, (0, 0.4), "0 to 0.4, .* 0 to 255"),
+        (CAMERA, (0, 1.3), "0 to 1.3, .* 0 to 255"),
         (CAMERA, (-1, 1), "-1 to 1, .* 0 to 255"),
         (CAMERA, (-2.5, 2.5), "-2.5 to 2.5, .* 0 to 255"),
         (CAMERA, (0, 4000, np.uint16), "0 to 4000, .* 0 to 255"),
@@ -54,6 +55,8 @@ def test_a_picture_of_another_type_that_loses_nothing_passes():
     for dtype in (np.float32, np.int64):
         np.testing.assert_array_equal(camera.frame(whole.astype(dtype)), camera.frame(whole))
     assert camera.frame(ramp(CAMERA, 0, 0.9)).max() == 1  # as it fades out
+    with pytest.raises(ValueError, match="would be rounded"):
+        camera.frame(whole / 255)
     assert camera.frame(ramp(CAMERA, -9.5, 264.5)).max() == 255  # with noise
     assert translator(CELLS).frame(np.eye(6)).sum() == 6 * 255
     assert translator(Box(0, 1, (2,))).frame([-7, 300]).tolist() == [-7, 300]

@@ -5,6 +5,8 @@ import pyspiel
 import pytest
 from toy_games import LastLoses
 
+import mullzero
+from mullzero.agent.rivals import load_rival
 from mullzero.config.env import EnvConfig
 from mullzero.envs import Environment, describe
 from mullzero.envs.fleet import Fleet
@@ -132,7 +134,7 @@ def test_a_player_with_no_move_needs_a_pass():
 def test_a_tensor_that_omits_part_of_the_position_is_refused():
     with pytest.raises(UsageError, match="tensor omits part of the position"):
         describe(EnvConfig(id="openspiel/quoridor"))
-    for game in ("quoridor(board_size=5,wall_count=0)", "go(board_size=5)", "checkers"):
+    for game in ("quoridor(board_size=5,wall_count=0)", "checkers", "einstein_wurfelt_nicht"):
         assert describe(EnvConfig(id=f"openspiel/{game}")).is_game
 
 
@@ -153,6 +155,20 @@ def test_each_player_of_hex_finds_its_stone_in_the_same_plane_and_old_frames_are
     assert not np.array_equal(old, new)
     np.testing.assert_array_equal(recoloured(old, config, "counts", "owners"), new)
     np.testing.assert_array_equal(recoloured(new, config, "owners", "counts"), old)
+
+
+def test_a_stored_agent_keeps_the_swap_that_it_learned(untrained):
+    game = "hex(board_size=5)"
+    path, config = (
+        untrained(f"openspiel/{game}", "env.colour_swap=counts"),
+        EnvConfig(id=f"openspiel/{game}"),
+    )
+    state, agent = pyspiel.load_game(game).new_initial_state().child(11), mullzero.load_agent(path)
+    old, new = (read_state(state, rule) for rule in ("counts", "owners"))
+    values = [agent.explain(*given).network_value for given in ([state], old, new)]
+    assert values[0] == values[1] != values[2]
+    rival = load_rival(str(path), config, describe(config))
+    np.testing.assert_array_equal(rival.view(new[0][None])[0], old[0])
 
 
 def mirror(board, policy):

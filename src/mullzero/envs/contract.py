@@ -22,8 +22,8 @@ _OVERSHOOT = 0.25
 _OTHER_SCALE = 16
 """Floats this far out are no overshoot of a camera whose bounds are ±1 at most."""
 _ROUNDING = 0.01
-_STANDARDISED = 8
-"""Intensities within this of 0, on both sides, are in standard deviations."""
+_DARK = 1 / 32
+"""Floats within this share of their range of 0 are more likely shares, or standard deviations."""
 
 
 class ContractError(ValueError):
@@ -59,8 +59,7 @@ class PictureBounds:
         self._low, self._high = low, high = image.get("low", -math.inf), image.get("high", math.inf)
         self._is_kept, self._holds_codes = dtype != "uint8", image.get("kind") == "grid"
         self._is_camera = min(image["shape"][1:]) >= LEAST_CAMERA_SIDE
-        # Once floats have shown that they use the range, a dark picture is only dark.
-        self._knows_scale = high - low < MOST_CODES
+        self._knows_scale = False
         self._safe_types = {"?": low <= 0 < 1 <= high, "B": low <= 0 < 255 <= high}
 
     def check(self, pixels: Array) -> None:
@@ -90,12 +89,17 @@ class PictureBounds:
                 raise self._error("values", least, most, "clipped")
 
     def _is_rounded_away(self, pixels: Array, least: float, most: float) -> bool:
-        if self._holds_codes and self._high - self._low < MOST_CODES:
-            return _has_fractions(pixels)
-        if self._knows_scale or least == most == 0:
+        span, size = self._high - self._low, max(most, -least)
+        if span < MOST_CODES:
+            return self._holds_codes and _has_fractions(pixels)
+        if size > _DARK * span:
+            self._knows_scale = True
             return False
-        self._knows_scale = max(most, -least) > (_STANDARDISED if least < 0 else 1)
-        return not self._knows_scale and (not self._holds_codes or _has_fractions(pixels))
+        is_whole = not _has_fractions(pixels)
+        if not size or (is_whole and (self._holds_codes or size > 1)):
+            return False
+        # Once floats have used the range, a dark picture is only dark, unless it is bytes over 255.
+        return not self._knows_scale or (size <= 1 and not _has_fractions(pixels * 255))
 
     def _error(self, what: str, least: float, most: float, fate: str) -> RangeError:
         return RangeError(

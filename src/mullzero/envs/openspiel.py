@@ -20,7 +20,7 @@ _UCT_CONSTANT, _ROLLOUTS, _BOT_MEGABYTES = 2.0, 1, 1000
 _COMPARED_MOVES, _MOST_ALIKE = 300, 2
 
 
-def unwrapped(given: Any, mask: Any, colour_swap: str = "owners") -> tuple[Any, Any]:
+def unwrapped(given: Any, mask: Any, colour_swap: str) -> tuple[Any, Any]:
     """A state, or a list of them, becomes arrays. Anything else stays as it is."""
     is_list = isinstance(given, list) and bool(given)
     if not hasattr(given[0] if is_list else given, "observation_tensor"):
@@ -124,14 +124,15 @@ class OpenSpiel(Game):
 
 
 def _moves_that_look_alike(game: Any) -> list[str]:
-    """Pairs from one position. So what only the past tells, such as a ko, does not count."""
+    """Pairs from one position. So a ko or a die, which the mask shows, does not count."""
     rng, state, alike = np.random.default_rng(0), game.new_initial_state(), []
     for _ in range(_COMPARED_MOVES):
         state = game.new_initial_state() if state.is_terminal() else state
         moves = rng.permutation(state.legal_actions())[:2].tolist()
         first, second = state.child(moves[0]), state.child(moves[-1])
         if (
-            (player := first.current_player()) == second.current_player() >= 0
+            not state.is_chance_node()
+            and (player := first.current_player()) == second.current_player() >= 0
             and first.legal_actions() != second.legal_actions()
             and first.observation_tensor(player) == second.observation_tensor(player)
         ):

@@ -10,6 +10,7 @@ from mullzero.config import load_config
 from mullzero.data.frames import unpack_frames
 from mullzero.data.records import Lease
 from mullzero.envs import describe
+from mullzero.errors import UsageError
 from mullzero.services.actor.actor import Actor
 from mullzero.services.replay.replay import Replay
 
@@ -49,10 +50,9 @@ def test_the_last_steps_before_a_crash_can_be_drawn_though_they_were_sent_earlie
 
 
 @pytest.mark.parametrize("name", ["SharedClock", "SharedClockAndNoSeed", "SharedScore"])
-def test_instances_that_disturb_each_other_are_named_at_the_start(name, caplog):
-    Actor(*setting(name), 0).close()
-    assert "disturb each other" in caplog.text
-    assert "env.instances=1" in caplog.text
+def test_instances_that_disturb_each_other_are_refused_at_the_start(name):
+    with pytest.raises(UsageError, match=r"disturb each other.*env\.instances=1"):
+        Actor(*setting(name), 0)
 
 
 @pytest.mark.parametrize("name", ["Walk", "Unseedable", "GloballyRandom", "Curriculum"])
