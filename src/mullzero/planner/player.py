@@ -6,11 +6,12 @@ import numpy as np
 import torch
 
 from mullzero.config import Config
-from mullzero.config.services import ActorConfig, EvaluatorConfig, InferenceConfig, ReanalyzerConfig
+from mullzero.config.services import InferenceConfig, ReanalyzerConfig
 from mullzero.data.records import Searches, Values
 from mullzero.data.versions import ABSENT, update_of
 from mullzero.data.weights import Published, unpack_weights
-from mullzero.models.placement import choose_device
+from mullzero.models.compiling import repays_compiling
+from mullzero.models.placement import service_device
 from mullzero.planner.planner import Plan, Planner
 from mullzero.spec import EnvSpec
 
@@ -19,7 +20,7 @@ class Player(Planner):
     """A planner that knows which version of the weights it holds."""
 
     def __init__(self, config: Config, spec: EnvSpec, service: InferenceConfig) -> None:
-        self.device = choose_device(service.device, spec, config.model, _roots(config, service))
+        self.device = service_device(config, spec, service)
         super().__init__(
             spec,
             config.model,
@@ -30,6 +31,8 @@ class Player(Planner):
             batch_limit=service.batch_limit,
             imagines=isinstance(service, ReanalyzerConfig) and config.targets.returns == "q_lambda",
         )
+        if isinstance(service, ReanalyzerConfig) and repays_compiling(config, spec, self.device):
+            self._model.compile()
         self.version = ABSENT
         no_search = config.search.model_copy(update={"simulations": 0})
         self._searches = {False: self._search, True: partial(self._search, config=no_search)}
@@ -55,18 +58,6 @@ class Player(Planner):
 
     def figures(self) -> dict[str, float]:
         return {"weights_updates": update_of(self.version), **gpu_figures(self.device)}
-
-
-def _roots(config: Config, service: InferenceConfig) -> int:
-    """The most positions that a service searches at once."""
-    match service:
-        case ActorConfig():
-            wanted = service.environments
-        case EvaluatorConfig():
-            wanted = service.episodes
-        case _:
-            wanted = config.learner.batch_size * (config.targets.unroll_steps + 1)
-    return min(wanted, service.batch_limit)
 
 
 def gpu_figures(device: torch.device) -> dict[str, float]:
