@@ -37,7 +37,7 @@ def load_agent(
     allow: the installed code that its network may use: `module:name`, or a whole package.
     """
     with allowing(allow):
-        stored = StoredAgent.find(path, weights)
+        stored = StoredAgent.find(path, weights, to_build=["model"])
     return Agent(stored, load_planner(stored, simulations, device))
 
 

@@ -79,7 +79,7 @@ def load_rival(name: str, env: EnvConfig, spec: EnvSpec) -> Rival:
         return MctsRival(int(simulations))
     if not Path(name).expanduser().exists():
         raise UsageError(f"There is no opponent {name}. {_CHOICES}")
-    stored = StoredAgent.find(Path(name))
+    stored = StoredAgent.find(Path(name), to_build=["model"])
     if stored.spec.model_copy(update={"symmetries": spec.symmetries}) != spec:
         raise UsageError(f"The opponent {name} plays {stored.config.env.id}, with other spaces.")
     if stored.config.env.id != env.id:
