@@ -5,7 +5,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from gpu import host, networks, search, services, timings, updates
+from gpu import host, networks, search, services, throughput, timings, updates
 from gpu.cases import CASES
 from gpu.report import Part, Report
 from gpu.runner import run_parts
@@ -27,6 +27,7 @@ PARTS: dict[str, Part] = {
     "graphs-eviction": search.evict_graphs,
     "graphs-fallback": search.fall_back,
     "services": services.solve_cartpole,
+    **{f"train-{case}": partial(throughput.train_for_a_minute, case) for case in throughput.GOALS},
     **{
         f"timings-{case}": partial(timings.time_services, case)
         for case in ("dmc", "atari", "cartpole")
@@ -52,6 +53,8 @@ def main() -> None:
     except OSError as error:
         parser.error(f"--out needs a folder that can be written to: {error}")
     chosen = {name: part for name, part in PARTS.items() if name.startswith(starts)}
+    if arguments.device == "cpu" and not arguments.parts:
+        chosen.pop("train-dmc", None)  # It would run the same code as train-atari.
     run_parts(chosen, arguments.device, report)
     sys.exit(0 if report.conclude() else 1)
 

@@ -48,7 +48,7 @@ CASES = {
 }
 
 _WIDTHS = ("latent", "hidden", "projector", "projection", "predictor", "lstm")
-_SMALL = (
+SMALL = (
     *(f"model.{name}_size=16" for name in _WIDTHS),
     *(
         "model.channels=4",
@@ -62,11 +62,15 @@ _SMALL = (
 
 def settings(name: str, device: torch.device, *overrides: str) -> tuple[Config, EnvSpec]:
     """A case at its preset's sizes, or at small ones if the device is the CPU."""
-    case = CASES[name]
-    env = ("env.family=null", f"env.id={__name__}:StandIn", f"env.kwargs.case={name}")
-    small = _SMALL if device == CPU else ()
-    config = load_config(case.preset, [*env, *case.overrides, *small, *overrides])
+    small = SMALL if device == CPU else ()
+    config = load_config(CASES[name].preset, [*stand_in(name), *small, *overrides])
     return config, describe(config.env)
+
+
+def stand_in(name: str) -> list[str]:
+    """The overrides that give a case's preset its `StandIn`."""
+    env = ("env.family=null", f"env.id={__name__}:StandIn", f"env.kwargs.case={name}")
+    return [*env, *CASES[name].overrides]
 
 
 class StandIn(gymnasium.Env[Array, Any]):

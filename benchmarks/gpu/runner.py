@@ -18,20 +18,14 @@ import torch
 from gpu.report import Finding, Part, Report
 from mullzero.base.devices import resolve_device
 
-SECONDS_IN_ALL = 530.0
-"""With the set-up before it, under ten minutes."""
-SECONDS_A_PART = 180.0
+SECONDS_A_PART = 420.0
+"""Enough to compile `atari` on a slow host, and then to train it."""
 
 
 def run_parts(parts: Mapping[str, Part], device: str, report: Report) -> None:
-    end = time.monotonic() + SECONDS_IN_ALL
     for name, part in parts.items():
-        seconds = min(SECONDS_A_PART, end - time.monotonic())
-        if seconds > 0:
-            for finding in _isolated(part, device, report.folder / f"{name}.log", seconds):
-                report.add(name, finding)
-        else:
-            report.add(name, _failure("no time was left: run this part alone"))
+        for finding in _isolated(part, device, report.folder / f"{name}.log", SECONDS_A_PART):
+            report.add(name, finding)
 
 
 def _isolated(part: Part, device: str, log: Path, seconds: float) -> Iterator[Finding]:

@@ -17,7 +17,7 @@ from gpu.updates import make_trainer, random_batch
 from mullzero.base.machine import keep_freed_memory
 from mullzero.config import Config
 from mullzero.config.services import InferenceConfig
-from mullzero.models.placement import choose_device
+from mullzero.models.cost import measure_cost
 from mullzero.planner.player import Player
 from mullzero.spec import EnvSpec
 from mullzero.training.routine import PLAIN_CALLS
@@ -25,6 +25,8 @@ from mullzero.training.routine import PLAIN_CALLS
 Work = Callable[[], object]
 
 _WARM_UP, _REPEATS = PLAIN_CALLS + 3, 15
+_CLEAR_STEP = 50_000_000
+"""Multiplications from which a core has no chance."""
 
 
 def time_services(case: str, device: torch.device) -> Iterator[Finding]:
@@ -40,11 +42,10 @@ def time_services(case: str, device: torch.device) -> Iterator[Finding]:
         (f"an update of {size} samples", size, _updating),
     ]
     for name, batch, prepare in works:
-        # Where `auto` would keep to the CPU, both times show whether it is right to.
-        stays = device != CPU and choose_device("auto", spec, config.model, batch) == CPU
         yield _time(name, prepare(config, spec, device), device)
-        if stays:
-            yield _time(f"{name} on one core, as `auto` has it", prepare(config, spec, CPU), device)
+        # Both times show whether `auto` chooses well.
+        if device != CPU and measure_cost(spec, config.model).of_search_step(batch) < _CLEAR_STEP:
+            yield _time(f"{name} on one core", prepare(config, spec, CPU), device)
     with filled_run(config, 200 if device == CPU else 5000) as (_, replay):
         yield _time("a reanalyzed batch, with no reuse", batches(config, replay), device)
     if device != CPU:

@@ -16,12 +16,15 @@ PHASES = {
     4: "Final evaluation",
     5: "Done",
 }
+NO_GPU = "No GPU is in use"
 VERDICTS = {
-    "learner": "The learner: give it more cores or a GPU. It is busy",
+    "learner": "The learner: give it a GPU or cores (MULLZERO_LEARNER_CPUS). It is busy",
     "replay": "Replay: give it a core of its own. It is busy",
     "reanalyzer": "Reanalysis: add reanalyzers. The learner waits",
     "actor": "Acting: add actors. The learner waits",
     "cores": "No core is idle: add cores or a machine. The learner waits",
+    "host": "The host cannot feed the GPU: add cores or replicas. The GPU is busy",
+    "gpu": "The GPU: add another. It is busy",
 }
 
 
@@ -134,7 +137,9 @@ def bottleneck() -> Dashboard:
         "reanalyzer": gauge("reanalyze_staleness_updates"),
         "actor": f"clamp_min({behind}, 0)",
     }
+    gpus = {"{{gpu}}": "avg by (gpu) (mullzero_gpu_busy_ratio)"}
     flow = [
+        graph("GPUs busy", gpus, "percentunit", hint="With all processes.").no_value(NO_GPU),
         graph("Queue", {"batches": gauge("queued_batches")}, hint="Empty if the learner starves."),
         graph("Weight staleness", staleness, hint="Updates since the weights in use."),
     ]
@@ -165,15 +170,22 @@ def services() -> Dashboard:
     memory = [
         graph("Memory", of_processes("process_resident_memory_bytes"), "bytes"),
         graph("Frames in replay", {"compressed": gauge("replay_frame_bytes")}, "bytes"),
-        graph("GPU memory", gpu, "bytes").no_value("No GPU is in use"),
+        graph("GPU memory", gpu, "bytes").no_value(NO_GPU),
     ]
+    caches = {"{{role}}": "sum by (role) (mullzero_frame_cache_bytes)"}
+    hint = "Once the caches are warm, each worker gets about one for each new step."
+    frames = [
+        graph("Frames received per second", by_role("frames_received_total"), hint=hint),
+        graph("Frame caches", caches, "bytes"),
+    ]
+    frames = [panel.no_value("Only pictures are cached") for panel in frames]
     lag = {"{{role}}": "max by (role) (mullzero_store_lag_seconds)"}
     store = [
         graph("Object store's lag", lag, "s", hint="A lost disk costs this and store.seconds."),
         graph("Bytes uploaded", by_role("store_sent_bytes_total"), "Bps"),
     ]
     store = [panel.no_value("The run has no store.url") for panel in store]
-    return board("services", "Calls and resources", [calls, traffic, memory, store])
+    return board("services", "Calls and resources", [calls, traffic, memory, frames, store])
 
 
 if __name__ == "__main__":

@@ -21,20 +21,32 @@ groups:
           )
           or on () label_replace(mullzero:paced:ratio, "role", "actor", "", "")
 
-      # The verdict of `mullzero status`: one series, whose role is the one to scale, or "cores".
+      - record: mullzero:slowest:ratio
+        expr: |
+          mullzero:busy:ratio{role="learner"} >= 0.75
+          or on () mullzero:busy:ratio{role="learner"}
+            >= scalar(mullzero:starved:ratio + mullzero:paced:ratio)
+          or on () mullzero:busy:ratio{role="replay"} >= 0.75
+          or on () mullzero:awaited:ratio
+
+      - record: mullzero:slowest_gpu:ratio
+        expr: |
+          min by (role) (avg_over_time(mullzero_gpu_busy_ratio[30s]))
+          and on (role) mullzero:slowest:ratio
+
+      # The verdict of `mullzero status`: one series, whose role is the one to scale, or else
+      # "gpu", "host" or "cores".
       - record: mullzero:bottleneck:ratio
         expr: |
           (
-            mullzero:busy:ratio{role="learner"} >= 0.75
-            or on () mullzero:busy:ratio{role="learner"}
-              >= scalar(mullzero:starved:ratio + mullzero:paced:ratio)
-            or on () mullzero:busy:ratio{role="replay"} >= 0.75
+            label_replace(mullzero:slowest_gpu:ratio >= 0.75, "role", "gpu", "", "")
+            or on () label_replace(mullzero:slowest_gpu:ratio, "role", "host", "", "")
             or on () label_replace(
-              mullzero:awaited:ratio
+              mullzero:slowest:ratio{role=~"actor|reanalyzer"}
               and on (role) max by (role) (avg_over_time(mullzero_idle_cores[30s])) < 0.4,
               "role", "cores", "", ""
             )
-            or on () mullzero:awaited:ratio
+            or on () mullzero:slowest:ratio
           )
           and on () (mullzero_phase == 2 or mullzero_phase == 3)
 

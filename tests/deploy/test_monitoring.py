@@ -29,22 +29,27 @@ def test_alerts():
 
 @needs("promtool")
 @pytest.mark.parametrize(
-    ("busy", "starved", "paced", "replay", "idle", "role", "words"),
+    ("busy", "starved", "paced", "replay", "idle", "gpu", "role", "words"),
     [
-        (0.8, 0.1, 0.0, 0.9, 0, "learner", "The learner is"),
-        (0.4, 0.2, 0.1, 0.1, 1, "learner", "The learner is"),
-        (0.2, 0.7, 0.0, 0.76, 1, "replay", "Replay is"),
-        (0.2, 0.4, 0.3, 0.74, 0.5, "reanalyzer", "add reanalyzers"),
-        (0.2, 0.3, 0.4, 0.1, 1, "actor", "add actors"),
-        (0.2, 0.4, 0.3, 0.1, 0.3, "cores", "no idle core"),
+        (0.8, 0.1, 0.0, 0.9, 0, None, "learner", "The learner is"),
+        (0.4, 0.2, 0.1, 0.1, 1, None, "learner", "The learner is"),
+        (0.2, 0.7, 0.0, 0.76, 1, 0.2, "replay", "Replay is"),
+        (0.2, 0.4, 0.3, 0.74, 0.5, None, "reanalyzer", "add reanalyzers"),
+        (0.2, 0.3, 0.4, 0.1, 1, None, "actor", "add actors"),
+        (0.2, 0.4, 0.3, 0.1, 0.3, None, "cores", "no idle core"),
+        (0.2, 0.4, 0.3, 0.1, 0.3, 0.37, "host", "The host"),
+        (0.8, 0.1, 0.0, 0.1, 1, 0.9, "gpu", "The learner's GPU is the"),
     ],
 )
 def test_the_dashboard_and_status_name_the_same_bottleneck(
-    busy, starved, paced, replay, idle, role, words, tmp_path
+    busy, starved, paced, replay, idle, gpu, role, words, tmp_path
 ):
     learner = {"busy": busy, "starved": starved, "paced": paced}
     shares = {"learner": learner, "replay": {"busy": replay}}
-    assert words in verdict(pb.PHASE_TRAINING, roster_after_a_second(shares, idle), now=1)
+    gauges = {who: {"idle_cores": idle} for who in WORKERS}
+    for who in ("learner", "reanalyzer") if gpu else ():
+        gauges[who]["gpu_busy_ratio"] = gpu
+    assert words in verdict(pb.PHASE_TRAINING, roster_after_a_second(shares, gauges), now=1)
 
     series = [
         {"series": f'mullzero_{state}_seconds_total{{role="{who}"}}', "values": f"0+{share}x40"}
@@ -52,8 +57,9 @@ def test_the_dashboard_and_status_name_the_same_bottleneck(
         for state, share in states.items()
     ]
     series += [
-        {"series": f'mullzero_idle_cores{{role="{who}"}}', "values": f"{idle}x40"}
+        {"series": f'mullzero_{name}{{role="{who}"}}', "values": f"{value}x40"}
         for who in WORKERS
+        for name, value in gauges[who].items()
     ]
     series.append({"series": "mullzero_phase", "values": f"{pb.PHASE_TRAINING}x40"})
     check = {"expr": "count by (role) (mullzero:bottleneck:ratio)", "eval_time": "40s"}
@@ -64,13 +70,13 @@ def test_the_dashboard_and_status_name_the_same_bottleneck(
     run("promtool", "test", "rules", tmp_path / "test.yml")
 
 
-def roster_after_a_second(shares, idle_cores):
+def roster_after_a_second(shares, gauges):
     roster = Roster()
     for role in WORKERS:
         roster.append(attendee := Attendee("host"))
         for now in (0, 1):
             spent = {f"{s}_seconds_total": now * share for s, share in shares.get(role, {}).items()}
-            spent["idle_cores"] = idle_cores
+            spent |= gauges[role]
             attendee.hear(pb.Worker(role=role, address="host:1", metrics=spent), now)
     return roster
 
