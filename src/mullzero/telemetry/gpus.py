@@ -19,7 +19,7 @@ class Load:
 
     @property
     def is_idle(self) -> bool:
-        """A process that is only starting has taken memory, and computes nothing yet."""
+        """One whose memory is taken is in use, though it may rest just now."""
         return max(self.busy, 1 - self.free_bytes / self.total_bytes) < _IDLE_BELOW
 
 
