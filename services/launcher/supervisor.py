@@ -19,6 +19,7 @@ from mullzero.errors import FatalError
 from mullzero.rpc.access import client_access, ensure_token
 from mullzero.rpc.status import watch_status
 from mullzero.runs.folder import RunFolder
+from mullzero.runs.scaling import Scaling
 from mullzero.store.backup import LAST_UPLOAD_SECONDS
 from mullzero.v1 import param_server_pb2 as pb
 
@@ -52,8 +53,10 @@ class Supervisor:
         self.status, self._changes = pb.WatchStatusResponse(), Changes()
         self._furthest, self._heard_at = 0, 0.0
         self._server = self._child("param_server", "param_server", 1, listen=address)
-        replicas = {"actor": config.actor.replicas, "reanalyzer": config.reanalyzer.replicas}
-        threads = share_cores(available_cores(), **replicas)
+        self._scaling = Scaling(config, cores := available_cores())
+        replicas = {"actor": config.actor.replicas, "reanalyzer": self._scaling.started}
+        threads = share_cores(cores, actor=config.actor.replicas, reanalyzer=self._scaling.most)
+        self._reanalyzer_threads = threads["reanalyzer"]
         if config.env.instances == 1:  # The actor's process is the evaluator's too.
             del threads["evaluator"]
         elif not config.budget.env_steps:  # offline
@@ -76,6 +79,7 @@ class Supervisor:
             asyncio.create_task(child.keep_running(self._config.watchdog, lambda: self._furthest))
             for child in children
         ]
+        tasks.append(growing := asyncio.create_task(self._keep_adding_reanalyzers()))
         tasks.append(watching := asyncio.create_task(self._keep_watching(listener)))
         asyncio.get_running_loop().call_later(_USUAL_START_SECONDS, self._explain_a_slow_start)
         flags = (f"--{k.replace('_', '-')} {shlex.quote(v)}" for k, v in self._joining.items())
@@ -84,11 +88,13 @@ class Supervisor:
             over = self._changes.until(lambda: self.status.phase == pb.PHASE_DONE)
             await first_of(over, interrupted.wait(), self._first_failure(tasks), self._keep_guard())
         finally:
+            self._scaling.most = 0
             self._server.retire()  # A signal to the whole group stops it too, and that is no crash.
             await self._stop(list(self._workers), _WORKERS_STOP_SECONDS)
             uploading = LAST_UPLOAD_SECONDS + 1 if self._config.store.url else 0
             await self._stop([self._server], _SERVER_STOP_SECONDS + uploading)
             watching.cancel()
+            growing.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
         if self.status.cause:
             raise FatalError(self.status.cause)
@@ -99,6 +105,16 @@ class Supervisor:
         nursery, idle = self._keeper.nursery, self._keeper.hand_over() if role == "actor" else None
         assert nursery is not None
         return Child(nursery, order, self._folder.logs / f"{name}.log", self._progress.tell, idle)
+
+    async def _keep_adding_reanalyzers(self) -> None:
+        """Raises when one of them cannot be kept running."""
+        await self._changes.until(lambda: self._scaling.adds_one(self.status, time.monotonic()))
+        name = f"reanalyzer-{self._scaling.started - 1}"
+        self._progress.tell(f"Starting {name}: the learner waits, and the machine has room.")
+        child = self._child("reanalyzer", name, self._reanalyzer_threads, **self._joining)
+        self._workers[child] = "reanalyzer"
+        running = child.keep_running(self._config.watchdog, lambda: self._furthest)
+        await asyncio.gather(running, self._guard(child), self._keep_adding_reanalyzers())
 
     async def _first_failure(self, tasks: list[asyncio.Task[None]]) -> None:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
@@ -135,13 +151,13 @@ class Supervisor:
 
     async def _keep_guard(self) -> None:
         """Kill whoever is silent for too long. Only the parameter server can hear the others."""
-        seconds = self._config.watchdog.stall_seconds + _HEARING_SECONDS
+        await first_of(*map(self._guard, (self._server, *self._workers)))
 
+    async def _guard(self, child: Child) -> None:
         def hearing() -> bool:
-            return time.monotonic() - self._heard_at < _HEARING_SECONDS
+            return child is self._server or time.monotonic() - self._heard_at < _HEARING_SECONDS
 
-        guards = (child.keep_guard(seconds, hearing) for child in self._workers)
-        await first_of(self._server.keep_guard(seconds, lambda: True), *guards)
+        await child.keep_guard(self._config.watchdog.stall_seconds + _HEARING_SECONDS, hearing)
 
     async def _stop(self, children: list[Child], seconds: float) -> None:
         for child in children:

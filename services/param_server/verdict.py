@@ -4,14 +4,12 @@ import itertools
 
 from mullzero.base.advice import advice
 from mullzero.rpc.addresses import is_loopback, split_address
+from mullzero.telemetry.catalogue import SATURATED
 from mullzero.v1 import param_server_pb2 as pb
 
 from .roster import ROLES, Roster
 
 SILENT_SECONDS = 5.0
-
-_SATURATED = 0.75
-"""The share of its time from which a service counts as always busy."""
 
 _SPARE_CORES = 0.4
 """What a host must have idle for one more replica to gain anything."""
@@ -62,12 +60,12 @@ def _bottleneck(roster: Roster) -> str:
     busy, starved, paced = (
         learner.rate(f"{state}_seconds_total") for state in ("busy", "starved", "paced")
     )
-    if busy >= _SATURATED or busy >= starved + paced:
-        return (
+    if busy >= SATURATED or busy >= starved + paced:
+        return _host_or_gpu(roster, "learner", "give the learner a fast core of its own") or (
             f"The learner is the bottleneck, and waits {starved + paced:.0%} of the time: "
-            "give it more cores or a GPU."
+            f"{advice().speed_up_learner}."
         )
-    if (replay := roster.of("replay")[-1].rate("busy_seconds_total")) >= _SATURATED:
+    if (replay := roster.of("replay")[-1].rate("busy_seconds_total")) >= SATURATED:
         return (
             f"Replay is the bottleneck, busy {replay:.0%} of the time: give it a core of its own."
         )
@@ -76,4 +74,19 @@ def _bottleneck(roster: Roster) -> str:
         stage, role, share, remedy = ("Reanalysis", "reanalyzer", starved, advice().add_reanalyzers)
     if all(each.mean("idle_cores") < _SPARE_CORES for each in roster.of(role)):
         remedy = "there is no idle core here, so only more cores or another machine would help"
-    return f"{stage} is the bottleneck, and the learner waits {share:.0%} of the time: {remedy}."
+    waits = f"the learner waits {share:.0%} of the time: {remedy}"
+    return _host_or_gpu(roster, role, waits) or f"{stage} is the bottleneck, and {waits}."
+
+
+def _host_or_gpu(roster: Roster, role: str, remedy: str) -> str | None:
+    """Which of the two holds the slowest role back, if that has a GPU. `remedy` is the host's."""
+    on_gpus = [each for each in roster.of(role) if "gpu_busy_ratio" in each.worker.metrics]
+    if not on_gpus:
+        return None
+    freest = min(on_gpus, key=lambda each: each.mean("gpu_busy_ratio"))
+    if (busy := freest.mean("gpu_busy_ratio")) >= SATURATED:
+        return f"The {role}'s GPU is the bottleneck, busy {busy:.0%} of the time: add a GPU."
+    return (
+        f"The host {freest.worker.host} is the bottleneck. The {role}'s GPU is busy only "
+        f"{busy:.0%} of the time; {remedy}."
+    )

@@ -18,10 +18,10 @@ def test_a_server_that_other_machines_cannot_reach_is_named(listening, expected)
     assert verdict(pb.PHASE_WARMUP, roster, now=0).startswith(expected)
 
 
-def starved_roster(idle_cores):
+def starved_roster(idle_cores, **gauges):
     roster = Roster(Attendee("127.0.0.1") for _ in ROLES)
     for second in (0, 1):
-        metrics = {"starved_seconds_total": 0.9 * second, "idle_cores": idle_cores}
+        metrics = {"starved_seconds_total": 0.9 * second, "idle_cores": idle_cores} | gauges
         for attendee, role in zip(roster, ROLES, strict=True):
             attendee.hear(pb.Worker(role=role, address="127.0.0.1:1", metrics=metrics), now=second)
     return roster
@@ -41,7 +41,23 @@ def test_more_replicas_are_advised_only_for_idle_cores(monkeypatch, idle_cores, 
     assert said == f"Reanalysis is the bottleneck, and the learner waits 90% of the time: {remedy}"
 
 
+def test_the_host_is_named_where_it_leaves_a_gpu_idle():
+    def said(busy):
+        return verdict(pb.PHASE_TRAINING, starved_roster(1, gpu_busy_ratio=busy), now=1)
+
+    assert said(0.37).startswith("The host")
+    assert "GPU is busy only 37% of the time; the learner waits 90% of the time: add" in said(0.37)
+    assert said(0.9) == "The reanalyzer's GPU is the bottleneck, busy 90% of the time: add a GPU."
+
+
 def test_a_service_that_was_lost_is_not_said_to_be_starting():
     roster = starved_roster(1)
     roster.remove(*roster.of("learner"))
     assert verdict(pb.PHASE_TRAINING, roster, now=1).startswith("Lost the learner.")
+
+
+def test_under_compose_the_advice_for_the_learner_names_its_quota(monkeypatch):
+    monkeypatch.setenv("MULLZERO_DEPLOYMENT", "compose")
+    roster, busy = starved_roster(1), {"busy_seconds_total": 1.0}
+    roster.of("learner")[0].hear(pb.Worker(role="learner", address="127.0.0.1:1", metrics=busy), 2)
+    assert "MULLZERO_LEARNER_CPUS" in verdict(pb.PHASE_TRAINING, roster, now=2)
