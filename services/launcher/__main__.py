@@ -79,9 +79,7 @@ def main() -> None:
             submit(instance.close).result()
             return False
         try:
-            spec = submit(
-                instance.open, EnvConfig.model_validate_json(env), training=False
-            ).result()
+            spec = submit(instance.describe, EnvConfig.model_validate_json(env)).result()
             tell("spec", spec.model_dump_json())
         except MullZeroError as error:
             tell("refusal" if isinstance(error, UsageError) else "error", str(error))

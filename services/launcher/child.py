@@ -15,12 +15,12 @@ from typing import Any
 from mullzero.base.waiting import standstill
 from mullzero.config.services import WatchdogConfig
 from mullzero.errors import FatalError, MullZeroError, UsageError
+from mullzero.runs.crashes import Crashes
 
 from .nursery import Nursery
 
 _FIRST_BACKOFF_SECONDS = 0.1
 _LONGEST_BACKOFF_SECONDS = 5.0
-_FORGIVEN_AFTER_SECONDS = 600.0
 _STARTUP_SECONDS = 60
 _LAST_LINES = 15
 _BLAMELESS = {
@@ -57,7 +57,7 @@ class Child:
 
         `progress` gives the furthest that the run has ever come.
         """
-        crashes, reached = 0, progress()
+        crashes = Crashes(reached=progress())
         try:
             while not self._stopping.is_set():
                 code = await self._run_once()
@@ -66,13 +66,9 @@ class Child:
                 for kind in (UsageError, FatalError):
                     if code == kind.exit_code:
                         raise kind(f"{self.name}: {self._cause(code)}")
-                # A kill from outside is no fault of the child's, as long as the run gets on.
                 blameless = code in _BLAMELESS and not self._was_silent
-                lived_long = time.monotonic() - self._started > _FORGIVEN_AFTER_SECONDS
-                if (blameless or lived_long) and progress() > reached:
-                    crashes = 0
-                crashes, reached = crashes + 1, progress()
-                await self._back_off(code, crashes, watchdog.max_restarts)
+                crashes.add(progress(), time.monotonic() - self._started, blameless=blameless)
+                await self._back_off(code, crashes.in_a_row, watchdog.max_restarts)
         finally:
             self.finished.set()
 

@@ -77,6 +77,7 @@ def _carry_out(
     from mullzero.runs.record import Origin
 
     from .callbacks import Callbacks, Event
+    from .keeper import Keeper
     from .launch import launch
 
     def pass_on(event: Event) -> None:
@@ -95,8 +96,8 @@ def _carry_out(
     else:
         config, origin = Config(**order["config"]), Origin(**order["origin"])
     check_code(config.model_dump())  # It may be a stored one.
-    with Callbacks([pass_on]) as callbacks:
-        status = launch(config, folder, origin, nursery=nursery, callbacks=callbacks).status
+    with Callbacks([pass_on]) as callbacks, Keeper(nursery, may_exit=True) as keeper:
+        status = launch(config, folder, origin, keeper=keeper, callbacks=callbacks).status
     if status == "interrupted":
         return {"status": status}
     episodes = order["episodes"]

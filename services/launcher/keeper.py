@@ -3,13 +3,15 @@
 import json
 import logging
 import socket
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mullzero.base.upcalls import described_by
 from mullzero.config import Config
 from mullzero.config.env import EnvConfig
+from mullzero.config.services import WatchdogConfig
 from mullzero.envs import describe
 from mullzero.envs.instance import Instance
 from mullzero.errors import EnvError, UsageError
@@ -18,10 +20,12 @@ from mullzero.runs.folder import RunFolder
 from mullzero.spec import EnvSpec
 
 from .nursery import Nursery
+from .watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
 _CLOSE_SECONDS = 10.0
+_FIRST_NOTICE_SECONDS, _NOTICE_SECONDS = 5.0, 15.0
 
 
 class Keeper(ExitStack):
@@ -31,24 +35,42 @@ class Keeper(ExitStack):
     process that will be that actor.
     """
 
-    def __init__(self, nursery: Nursery | None) -> None:
+    def __init__(self, nursery: Nursery | None, *, may_exit: bool = False) -> None:
+        """`may_exit` if this process is MullZero's own, and a hang may end it."""
         super().__init__()
+        self.may_exit, self.stall_seconds = may_exit, WatchdogConfig().stall_seconds
         self.nursery, self.instance = nursery, Instance()
         self._line: socket.socket | None = None
         self.callback(self._release)
 
     def find_run(self, command: Command, run_dir: Path | None) -> tuple[Config, RunFolder]:
-        self.mind(command.given("model.factory"))
-        with described_by(self.describe):
+        with self.describing_for(command):
             return command.find_run(run_dir)
+
+    def describing_for(self, command: Command) -> AbstractContextManager[None]:
+        self.mind(command.given("model.factory"))
+        self.stall_seconds = command.watchdog.stall_seconds
+        return described_by(self.describe)
 
     def describe(self, env: EnvConfig) -> EnvSpec:
         self.mind(env.id)
+        work, due = f"Building the environment {env.id}", _FIRST_NOTICE_SECONDS
+
+        def tell(_: str, seconds: float) -> None:
+            nonlocal due
+            if seconds >= due:
+                due += _NOTICE_SECONDS
+                log.warning("%s has taken %.0f s so far.", work, seconds)
+
+        with Watchdog(self.stall_seconds, tell, may_exit=self.may_exit) as watchdog:
+            return watchdog.watch(work, partial(self._describe, env))
+
+    def _describe(self, env: EnvConfig) -> EnvSpec:
         if not env.instances:
             self._release()
             return describe(env)
         if self.nursery is None:
-            return self.instance.open(env, training=False)
+            return self.instance.describe(env)
         return EnvSpec.model_validate_json(self._ask(env.model_dump_json()))
 
     def mind(self, name: object) -> None:

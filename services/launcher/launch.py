@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import shlex
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
@@ -14,15 +15,18 @@ import uvloop
 from mullzero.base.files import HANDOVER_SECONDS, own_folder
 from mullzero.config import Config
 from mullzero.data.layout import Layout
-from mullzero.errors import BusyError, MullZeroError
+from mullzero.errors import BusyError, FatalError, MullZeroError, UsageError
+from mullzero.redaction import redact
 from mullzero.rpc.status import merged_metrics
 from mullzero.rpc.tls import check_tls
+from mullzero.runs.code import user_code
 from mullzero.runs.command import Command
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.in_store import check_store, restore_run
 from mullzero.runs.record import Origin, RunRecord
 from mullzero.runs.sizing import check_memory
 from mullzero.runs.starting import start_data, start_weights
+from mullzero.runs.stored_agent import drop_secrets
 from mullzero.runs.summary import Summary
 from mullzero.runs.tracking.processes import Trackers, check_trackers
 from mullzero.spec import EnvSpec
@@ -38,7 +42,6 @@ from .progress import Progress
 from .supervisor import Listener, Supervisor, reserved_address
 
 _CLAIM_SECONDS = 1.0  # in which whoever came first has stored its record
-_LAST_UPLOAD_SECONDS = 15.0
 
 
 def launch_command(
@@ -48,9 +51,10 @@ def launch_command(
     *,
     quiet: bool = False,
     callbacks: Callbacks | None = None,
+    may_exit: bool = False,
 ) -> tuple[Summary, RunFolder]:
     """Start or resume the run that a command means. Without a nursery, in this process."""
-    with Keeper(nursery) as keeper:
+    with Keeper(nursery, may_exit=may_exit) as keeper:
         config, folder = keeper.find_run(command, run_dir)
         while True:
             try:
@@ -92,6 +96,8 @@ def _launch(
     callbacks: Callbacks | None,
 ) -> Summary:
     keeper.mind(config.model.factory)
+    keeper.stall_seconds = config.watchdog.stall_seconds
+    folder.require_no_strangers()
     spec = keeper.describe(config.env)
     check_run(config, spec, folder, single_process=keeper.nursery is None)
     callbacks = Callbacks() if callbacks is None else callbacks
@@ -109,11 +115,15 @@ def _launch(
     ):
         callbacks.follow(folder, interrupts)
         restore_run(config, spec, folder)
-        record = RunRecord.open(folder.record, config, spec, origin)
+        record = RunRecord.open(folder.record, config, spec, origin, user_code(config).digests)
+        drop_secrets(folder)
         if record.outcome:
             trackers.follow(record, folder)
             upload_the_rest(folder, record, math.inf, lambda: interrupts.signalled)
-            progress.tell(f"{folder.path} holds a finished run. Raise its budget to go on.")
+            progress.tell(
+                f"{folder.path} holds a finished run. To go on, raise its budget and give "
+                f"--run-dir {shlex.quote(str(folder.path))}"
+            )
             return end(record.summary(record.outcome).save(folder.summary))
         verb = "Resuming" if folder.record.exists() else "Training"
         folder.write_config(config)
@@ -124,21 +134,24 @@ def _launch(
             if keeper.nursery is None:
                 from .single_process import run_in_turn  # Only this needs torch in the launcher.
 
-                run_in_turn(config, spec, folder, keeper.instance, progress, interrupts, callbacks)
+                run_in_turn(config, spec, folder, keeper, progress, interrupts, callbacks)
             else:
                 _run_services(
                     partial(_supervise, config, folder, progress, interrupts, keeper), callbacks
                 )
         except Exception as error:
+            cause, began_at = redact(str(error)), record.env_steps + record.updates
             with suppress(MullZeroError):
                 if (stored := RunRecord.load(folder.record)).run_id == record.run_id:
                     record = stored
-                    record.summary("failed", str(error)).save(folder.summary)
-            end(record.summary("failed", str(error)))
+                    record.summary("failed", cause).save(folder.summary)
+            end(record.summary("failed", cause))
+            if isinstance(error, UsageError) and record.env_steps + record.updates > began_at:
+                raise FatalError(cause) from error  # The other says that nothing was changed.
             raise
         # The parameter server has written the same, unless it was down at the end.
         record = RunRecord.load(folder.record)
-        upload_the_rest(folder, record, _LAST_UPLOAD_SECONDS, lambda: interrupts.signalled)
+        upload_the_rest(folder, record, math.inf, lambda: interrupts.signalled)
         return end(record.summary(record.outcome or "interrupted").save(folder.summary))
 
 

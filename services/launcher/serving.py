@@ -4,7 +4,6 @@ import asyncio
 import os
 import signal
 import sys
-import traceback
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import NoReturn
@@ -13,7 +12,7 @@ import uvloop
 
 from mullzero.base.logs import print_error
 from mullzero.base.machine import keep_freed_memory
-from mullzero.errors import MullZeroError
+from mullzero.runs.crashes import cause_of, exit_code_of
 
 
 def serve(
@@ -33,10 +32,8 @@ def serve(
     code = 0
     try:
         uvloop.run(until_stopped())
-    except MullZeroError as error:
-        code, cause = error.exit_code, str(error)
-    except Exception as error:
-        code, cause = 1, f"{type(error).__name__}: {error}\n\n{traceback.format_exc().rstrip()}"
+    except (Exception, SystemExit) as error:  # `sys.exit(0)` in the user's code is no success
+        code, cause = exit_code_of(error), cause_of(error)
     with suppress(OSError):
         if code:
             on_error(cause)

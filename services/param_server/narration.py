@@ -7,7 +7,7 @@ import os
 import shlex
 import socket
 
-from mullzero.base.advice import advice
+from mullzero.base.advice import advice, deployment
 from mullzero.rpc.status import Pacer
 from mullzero.v1 import param_server_pb2 as pb
 
@@ -73,6 +73,11 @@ def _conclude(run: Run) -> None:
     log.info("%s", run.record.summary(run.outcome))
     if run.failure:
         log.error("%s\nMend that, and %s: the run resumes.", run.failure, advice().start_again)
+        if run.record.code and deployment() == "compose":
+            log.error(
+                "An edit of the code starts a new run. To go on with this one all the same, set "
+                f"MULLZERO_SOURCE={run.folder.config}"
+            )
         return
     goal = "budget.target_return" if run.outcome == "target_reached" else "budget.env_steps"
     folder, host = shlex.quote(str(run.folder.path)), socket.gethostname()

@@ -23,7 +23,7 @@ from mullzero.runs.history import History
 from mullzero.runs.in_store import RunBackup, restore_run
 from mullzero.runs.record import Origin, RunRecord
 from mullzero.runs.scalars import under
-from mullzero.runs.stored_agent import StoredAgent
+from mullzero.runs.stored_agent import StoredAgent, drop_secrets
 from mullzero.spec import EnvSpec
 from mullzero.telemetry.catalogue import MATCH_METRICS
 from mullzero.telemetry.evaluation import CHOICE_METRICS
@@ -43,14 +43,20 @@ class Run:
     """Every change of phase or epoch is durable before anyone hears of it."""
 
     def __init__(
-        self, config: Config, spec: EnvSpec, folder: RunFolder, origin: Origin | None = None
+        self,
+        config: Config,
+        spec: EnvSpec,
+        folder: RunFolder,
+        origin: Origin | None = None,
+        code: Mapping[str, str] | None = None,
     ) -> None:
         self.folder = folder
         self._lock = own_folder(folder.of("param_server"), patience=HANDOVER_SECONDS)
         self._place = folder.path.stat()
         try:
             restore_run(config, spec, folder)
-            self.record = RunRecord.open(folder.record, config, spec, origin)
+            self.record = RunRecord.open(folder.record, config, spec, origin, code)
+            drop_secrets(folder)
             self._history = History(folder, config)
             self.backup = RunBackup(folder, self.record) if config.store.url else None
             if self.backup:
@@ -214,7 +220,7 @@ class Run:
         if reached or self._is_last(version):
             self.record.outcome = "target_reached" if reached else "completed"
             self.record.phase, self.record.fresh_returns = pb.PHASE_DONE, list(fresh)
-            self.record.fresh_info = fresh_info
+            self.record.fresh_info, self.record.policy_alone = fresh_info, fresh_policy_alone
         self.save()
 
     def fail(self, cause: str) -> None:

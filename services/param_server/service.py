@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 import time
+from collections.abc import Mapping
 from contextlib import closing
 
 from mullzero.base.advice import deployment
@@ -50,6 +51,7 @@ async def run_param_server(
     origin: Origin | None = None,
     *,
     spec: EnvSpec | None = None,
+    code: Mapping[str, str] | None = None,
     tracked: bool = True,
 ) -> None:
     """`tracked` is false under the launcher, which sees to the trackers itself."""
@@ -58,7 +60,10 @@ async def run_param_server(
         check_tls(config.tls)
     check_trackers(config)
     spec = spec or describe(config.env)
-    with Trackers(lambda: True) as trackers, closing(Run(config, spec, folder, origin)) as run:
+    with (
+        Trackers(lambda: True) as trackers,
+        closing(Run(config, spec, folder, origin, code)) as run,
+    ):
         if tracked:
             trackers.follow(run.record, folder)
         (token := options.token_file or folder.token).parent.mkdir(parents=True, exist_ok=True)

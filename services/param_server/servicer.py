@@ -17,6 +17,7 @@ from mullzero.rpc.status import STRIDE_STEPS
 from mullzero.rpc.weights import reassemble, split
 from mullzero.v1 import param_server_pb2 as pb
 
+from .containers import Containers
 from .roster import Attendee, Roster
 from .run import Run, check_slot
 from .verdict import verdict
@@ -32,6 +33,7 @@ class ParamServerServicer:
         self._run, self._identity = run, identity
         self.roster, self.changes = Roster(), Changes()
         self.diverged = False
+        self._containers = Containers(run.record, self.roster)
         self._storing = asyncio.Lock()
 
     async def Attend(self, requests: AsyncIterator[pb.AttendRequest], call: Call) -> None:
@@ -121,6 +123,15 @@ class ParamServerServicer:
             self.changes.notify()
         return pb.ReportFailureResponse()
 
+    async def ReportProcess(
+        self, request: pb.ReportProcessRequest, _: Call
+    ) -> pb.ReportProcessResponse:
+        request.cause = request.cause[:_LONGEST_CAUSE]
+        if failure := self._containers.hear(request):
+            self._run.fail(failure)
+            self.changes.notify()
+        return pb.ReportProcessResponse(failure=self._run.failure)
+
     def workers(self) -> list[pb.Worker]:
         return [self._identity, *self.roster.workers(time.monotonic())]
 
@@ -166,6 +177,7 @@ class ParamServerServicer:
                     addresses=addresses,
                     best_return=record.best_return,
                     matches=record.matches,
+                    best_is_stale=pb.SLOT_BEST in self._run.slots and record.best_return is None,
                     epoch=epoch,
                     env_steps=record.env_steps,
                 )

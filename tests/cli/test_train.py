@@ -105,14 +105,23 @@ def test_a_late_second_ctrl_c_breaks_off_an_environment_that_hangs(train_tiny, m
 def test_a_crash_in_a_single_process_is_recorded_as_one(train_tiny, monkeypatch):
     monkeypatch.setattr(Trainer, "update", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        train_tiny("cartpole", run_dir="run")
+        train_tiny("cartpole", "watchdog.max_restarts=1", run_dir="run")
     assert (summary("run")["status"], summary("run")["cause"]) == ("failed", "division by zero")
 
 
-def test_the_users_own_config_is_never_replaced(command):
-    Path("config.yaml").write_text(mine := "preset: cartpole  # mine\n")
-    assert "would replace" in command("train", "config.yaml", "--run-dir", ".", status=2)
-    assert Path("config.yaml").read_text() == mine
+@pytest.mark.parametrize(
+    "name", ["config.yaml", "summary.json", "address", "token", "logs/replay.log", "replay/a.mp4"]
+)
+@pytest.mark.parametrize("words", ["train", "serve param_server"])
+def test_a_folder_of_the_users_own_files_is_left_as_it_is(command, monkeypatch, name, words):
+    monkeypatch.setattr("mullzero.cli.serve.start_logging", lambda: None)
+    monkeypatch.setattr("mullzero.cli.serve.limit_threads", lambda _: None)
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text("mine")
+    before = [*Path().rglob("*")]
+    said = command(*words.split(), "cartpole", "--run-dir", ".", status=2)
+    assert f"holds no run, but other files that a run might overwrite: {before[0]}." in said
+    assert ([*Path().rglob("*")], Path(name).read_text()) == (before, "mine")
 
 
 def test_a_mistyped_network_leaves_the_folder_free(command):

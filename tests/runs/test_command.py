@@ -57,10 +57,12 @@ def test_a_loop_over_learning_rates_trains_each_once():
         ("replay.capacity=5000", False, "replay.capacity=6000", False),
         ("", False, "reanalyzer.replicas=2", True),
         ("", True, "reanalyzer.replicas=2", False),
-        ("", True, "budget.env_steps=20000 reanalyzer.replicas=2", True),
-        ("", False, "budget.env_steps=5000", True),
+        ("", True, "budget.env_steps=20000 reanalyzer.replicas=2", False),
+        ("", False, "budget.env_steps=500", False),
+        ("", False, "budget.target_return=30", False),
+        ("", False, "budget.offline_updates=30", False),
         ("", True, "budget.env_steps=5000", False),
-        ("budget.env_steps=5000", False, "", True),
+        ("budget.env_steps=5000", False, "", False),
         ("budget.env_steps=5000", True, "", False),
     ],
 )
@@ -69,6 +71,8 @@ def test_other_settings_mean_another_folder(first, finished, second, resumes):
     name, _ = start("cartpole", *second.split())
     assert name == ("cartpole-seed0" if resumes else "cartpole-seed0-2")
     assert start("cartpole", *second.split())[0] == name
+    if not resumes:
+        assert start("cartpole", *first.split())[0] == "cartpole-seed0"
 
 
 def test_a_run_keeps_the_overrides_that_are_not_repeated(caplog):
@@ -132,10 +136,18 @@ def test_a_start_that_failed_leaves_nothing_to_the_next_command():
     assert start("cartpole")[1].learner.device == "auto"
 
 
-def test_a_trial_that_the_plain_command_finished_is_not_its_result_for_ever():
-    start("cartpole", "budget.target_return=30", steps=500)
-    assert start("cartpole", finish=True)[1].budget.target_return == 30
-    assert start("cartpole")[1].budget.target_return == 475
+def test_a_trial_that_was_extended_by_name_is_not_the_long_run(caplog):
+    caplog.set_level("INFO", "mullzero")
+    start("cartpole", "budget.env_steps=600", steps=600, finish=True)
+    start("cartpole", "budget.env_steps=20000", run_dir="runs/cartpole-seed0")
+    assert start("cartpole", "budget.env_steps=20000")[0] == "cartpole-seed0-2"
+    assert "To go on with that one, add --run-dir runs/cartpole-seed0" in caplog.text
+
+
+def test_a_folder_of_other_files_is_passed_over():
+    Path("runs/cartpole-seed0").mkdir(parents=True)
+    Path("runs/cartpole-seed0/summary.json").write_text("mine")
+    assert start("cartpole")[0] == "cartpole-seed0-2"
 
 
 def test_an_unreadable_folder_is_passed_over(caplog):
@@ -145,3 +157,16 @@ def test_an_unreadable_folder_is_passed_over(caplog):
     assert start("cartpole") == first
     assert start("cartpole", "search.simulations=2")[0] == "cartpole-seed0-3"
     assert "cartpole-seed0-2/param_server/run.json cannot be read" in caplog.text
+
+
+def test_the_summary_of_a_game_has_its_wins_and_its_rating():
+    config = load_config("cartpole")
+    spec = describe(config.env).model_copy(update={"is_game": True})
+    matches = {"rating": 90, "best_rating": 150, "best_rating_margin": 40}
+    record = RunRecord(config=config, spec=spec, matches=matches, fresh_returns=[3, 1, 0, -1])
+    assert record.summary("interrupted").rating is None
+    record.outcome = "completed"
+    ending = record.summary("completed")
+    assert (ending.eval_wins, ending.eval_draws, ending.eval_losses) == (0.5, 0.25, 0.25)
+    assert (ending.rating, ending.rating_margin) == (150, 40)
+    assert "won 50%, drew 25%, lost 25%" in str(ending)

@@ -1,11 +1,14 @@
 """`mullzero serve`"""
 
+import asyncio
 import gc
 import os
 from argparse import Namespace
+from contextlib import nullcontext
 from dataclasses import fields
 from functools import partial
-from typing import NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 from mullzero.base.advice import deployment
 from mullzero.base.logs import start_logging
@@ -14,13 +17,15 @@ from mullzero.errors import UsageError
 from mullzero.services.launcher.interrupts import STOP_SIGNALS
 from mullzero.services.launcher.serving import serve
 
+if TYPE_CHECKING:
+    from mullzero.rpc.worker import ServeOptions
+
 
 def run(arguments: Namespace) -> NoReturn:
     start_logging()
     limit_threads(arguments.threads or available_cores())
     # Imported here, since NumPy and torch size their thread pools as they load.
     from mullzero.rpc.worker import ServeOptions
-    from mullzero.services.launcher.roles import runner_of
 
     role, is_server = arguments.service, arguments.service == "param_server"
     if is_server and (arguments.join or not arguments.source):
@@ -28,27 +33,62 @@ def run(arguments: Namespace) -> NoReturn:
     if not is_server and (arguments.source or not arguments.join):
         raise UsageError(f"{role} takes --join HOST:PORT and no SOURCE: the run gives its config.")
     options = ServeOptions(**{f.name: getattr(arguments, f.name) for f in fields(ServeOptions)})
-    if not is_server:
+    if is_server:
+        _serve_the_run(arguments.source, arguments.overrides, options)
+    serve(partial(_work, role, options), STOP_SIGNALS)
+
+
+async def _work(role: str, options: "ServeOptions", stop: asyncio.Event) -> None:
+    from mullzero.services.launcher.container import reporting
+    from mullzero.services.launcher.roles import runner_of
+
+    async with reporting(role, options) if deployment() else nullcontext():
         gc.disable()  # Importing torch leaves no garbage, and looking for it takes 0.4 s.
         runner = runner_of(role)
         gc.freeze()
         gc.enable()
-        serve(partial(runner, options), STOP_SIGNALS)
+        await runner(options, stop)
+
+
+def _serve_the_run(source: str, overrides: list[str], options: "ServeOptions") -> NoReturn:
+    from mullzero.runs.code import user_code
     from mullzero.runs.command import Command
+    from mullzero.runs.containers import check_store_is_mounted
     from mullzero.runs.in_store import find_record
+    from mullzero.runs.volume import Volume
+    from mullzero.services.launcher.container import ServerCrashes
     from mullzero.services.launcher.keeper import Keeper
     from mullzero.services.launcher.launch import check_run
+    from mullzero.services.launcher.succession import choose_run
     from mullzero.services.param_server.service import run_param_server
 
     store = [f"store.url={url}"] if (url := os.environ.get("MULLZERO_STORE_URL")) else []
-    command = Command(arguments.source, [*store, *arguments.overrides])
-    with Keeper(None) as keeper:
-        config, folder = keeper.find_run(command, arguments.run_dir)
-        if config.env.instances and (record := find_record(folder, config.store.url)):
-            spec = record.spec  # the workers may hold every instance
-        else:
-            spec = keeper.describe(config.env)
-    if deployment() == "compose":  # where the workers have this host and these files too
-        check_run(config, spec, folder)
-    server = partial(run_param_server, config, folder, options, origin=command.origin, spec=spec)
+    command, run_dir = Command(source, [*store, *overrides]), options.run_dir
+    crashes = ServerCrashes(run_dir) if deployment() else None
+    is_restart = crashes and crashes.begin(command.watchdog.max_restarts)
+    noting_errors = crashes.noting_errors if crashes else nullcontext
+    with noting_errors():
+        with Keeper(None, may_exit=True) as keeper:
+            if deployment() == "compose" and run_dir and not is_restart:
+                with keeper.describing_for(command):
+                    choose_run(command, Path(source), Volume(run_dir))
+            config, folder = keeper.find_run(command, run_dir)
+            folder.require_no_strangers(options.token_file)
+            if deployment():
+                check_store_is_mounted(config.store.url)
+            if config.env.instances and (record := find_record(folder, config.store.url)):
+                spec = record.spec  # the workers may hold every instance
+            else:
+                spec = keeper.describe(config.env)
+        if deployment() == "compose":  # where the workers have this host and these files too
+            check_run(config, spec, folder)
+        code = user_code(config).digests
+
+    async def server(stop: asyncio.Event) -> None:
+        with noting_errors():
+            origin = command.origin
+            await run_param_server(config, folder, options, stop, origin, spec=spec, code=code)
+        if crashes:
+            crashes.end()
+
     serve(server, STOP_SIGNALS)

@@ -19,7 +19,7 @@ def run(arguments: Namespace) -> int:
         from mullzero.services.launcher.progress import Progress
 
         command = Command(arguments.source, arguments.overrides)
-        summary, folder = launch_command(command, arguments.run_dir, nursery)
+        summary, folder = launch_command(command, arguments.run_dir, nursery, may_exit=True)
     if summary.status == "interrupted":
         Progress().tell(f"{summary}\nThe same command resumes the run.")
         return EXIT_INTERRUPTED

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from mullzero.base.advice import advice
 from mullzero.base.files import write_atomically
 from mullzero.config import Config
 from mullzero.config.text import dump_yaml
 from mullzero.errors import UsageError
 
 _CONFIG_HEADER = b"# The config of this run. It is written anew at each start.\n"
+EARLIER = "earlier"
+"""Where a volume keeps the runs before its present one."""
+
+_LEFTOVERS = (".lock", ".config.yaml.partial", ".DS_Store", ".gitkeep", "lost+found")
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,11 @@ class RunFolder:
     def record(self) -> Path:
         return self.of("param_server") / "run.json"
 
+    @property
+    def status(self) -> Path:
+        """A single process serves nothing, so it keeps its status here while it runs."""
+        return self.of("param_server") / "status.binpb"
+
     def weights(self, slot: str) -> Path:
         return self.of("param_server") / f"{slot}.safetensors"
 
@@ -74,14 +82,42 @@ class RunFolder:
                 return path
         raise UsageError(f"{self.path} holds no weights yet. Let the run train for longer.")
 
-    def write_config(self, config: Config) -> None:
-        """Never over a file of the user's own."""
-        is_taken = self.config.exists() and not self.record.exists()
-        if is_taken and not self.config.read_bytes().startswith(_CONFIG_HEADER):
+    @property
+    def strangers(self) -> list[str]:
+        """What it holds, unless a run has been started in it."""
+        if not self.path.is_dir() or self._has_been_started():
+            return []
+        names = (each.name for each in self.path.iterdir() if not self._is_nothing(each))
+        return sorted(names)
+
+    def require_no_strangers(self, token: Path | None = None) -> None:
+        """A run overwrites and deletes files by their names. The user may have given it `token`."""
+        given = token and token.resolve()
+        if names := [name for name in self.strangers if (self.path / name).resolve() != given]:
+            listed = ", ".join(names[:3]) + (" and more" if names[3:] else "")
             raise UsageError(
-                f"The run would replace {self.config} with its resolved config. "
-                f"Rename that file, or {advice().another_folder}."
+                f"{self.path} holds no run, but other files that a run might overwrite: {listed}. "
+                f"Give --run-dir a new or empty folder, such as {self.path / 'run'}."
             )
+
+    def _has_been_started(self) -> bool:
+        """A run may have lost its record, or not have stored it yet."""
+        marks = [self.of(role) / "run_id" for role in ("replay", "learner")]
+        marks += self.path.glob(f"{EARLIER}/*/param_server")
+        if any(map(Path.exists, (self.record, self.logs / "launcher.log", *marks))):
+            return True
+        return self._has_own_config() and (self.record.parent.is_dir() or self.packages().exists())
+
+    def _has_own_config(self) -> bool:
+        return self.config.is_file() and self.config.read_bytes().startswith(_CONFIG_HEADER)
+
+    def _is_nothing(self, path: Path) -> bool:
+        """What a system or a start leaves in any folder."""
+        if path.name in ("param_server", "replay", "learner", "logs") and path.is_dir():
+            return all(each.name.startswith(".") for each in path.iterdir())
+        return path.name in _LEFTOVERS or (path == self.config and self._has_own_config())
+
+    def write_config(self, config: Config) -> None:
         text = dump_yaml(config.model_dump(mode="json"))
         write_atomically(self.config, _CONFIG_HEADER + text.encode())
 

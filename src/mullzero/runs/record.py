@@ -3,10 +3,12 @@
 import fnmatch
 import itertools
 import json
+import logging
 import statistics
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, Field
 from pydantic_core import to_jsonable_python
@@ -23,12 +25,15 @@ from mullzero.runs.summary import Summary
 from mullzero.spec import EnvSpec
 from mullzero.v1 import param_server_pb2 as pb
 
+log = logging.getLogger(__name__)
+
 FORMAT = 2
 
+BUDGET = ("budget.env_steps", "budget.offline_updates", "budget.target_return")
 _OPERATIONAL = (
-    *("budget.env_steps", "budget.offline_updates", "budget.target_return", "evaluator.*"),
-    *("*.replicas", "*.device", "*.batch_limit", "learner.credits", "learner.checkpoint*"),
-    *("replay.lease_seconds", "watchdog.*", "tls*", "tracking.*", "store.*"),
+    *BUDGET,
+    *("evaluator.*", "*.replicas", "*.device", "*.batch_limit", "learner.credits"),
+    *("learner.checkpoint*", "replay.lease_seconds", "watchdog.*", "tls*", "tracking.*", "store.*"),
     *("env.subprocesses", "env.crash_rate", "env.replace_non_finite", "learner.direct_weights"),
 )
 """They say how long a run lasts and where, not what it learns from each step."""
@@ -44,6 +49,7 @@ class Origin(BaseModel):
     keys: Annotated[Keys, AfterValidator(conceal_stored)] = {}  # dotted, as the source last said
     preset: str | None = None
     chosen: list[str] = []  # the keys that a source or an override has set
+    sweep: str | None = None  # the --out of the sweep that started it
 
     @classmethod
     def of(cls, keys: Keys, with_overrides: Keys) -> Self:
@@ -62,6 +68,8 @@ class RunRecord(BaseModel):
     config: StoredConfig
     spec: EnvSpec
     origin: Origin | None = None  # unknown if release 0.1 stored the run
+    code: dict[str, str] | None = None  # digests of the user's modules; unknown before release 0.2
+    altered: bool = False  # It went on under another budget, code or way of learning.
     phase: pb.Phase.ValueType = pb.PHASE_WARMUP
     outcome: str = ""  # once done: "completed" or "target_reached"
     epoch: int = 0
@@ -78,6 +86,7 @@ class RunRecord(BaseModel):
     matches: dict[str, float] = {}  # of a game's latest evaluation
     fresh_returns: list[float] = []  # of the best weights, at the end
     fresh_info: dict[str, float] = {}  # of the same episodes
+    policy_alone: bool = False  # whether they played those without the search
     wall_seconds: float = 0.0
 
     @classmethod
@@ -97,10 +106,18 @@ class RunRecord(BaseModel):
             raise _unreadable(place, error) from None
 
     @classmethod
-    def open(cls, path: Path, config: Config, spec: EnvSpec, origin: Origin | None = None) -> Self:
-        """A new record, or the stored one under this config. Nothing is written."""
+    def open(
+        cls,
+        path: Path,
+        config: Config,
+        spec: EnvSpec,
+        origin: Origin | None = None,
+        code: Mapping[str, str] | None = None,
+    ) -> Self:
+        """A new record, or the stored one under this config and code. Nothing is written."""
         if not path.exists():
-            return cls(config=config, spec=spec, origin=origin)
+            digests = None if code is None else dict(code)
+            return cls(config=config, spec=spec, origin=origin, code=digests)
         record = cls.load(path)
         if differences := record.differences(config, spec):
             raise UsageError(
@@ -118,9 +135,35 @@ class RunRecord(BaseModel):
             )
         if later := (origin if origin and not origin.is_whole(config) else record.origin):
             chosen = sorted({*(record.origin or later).chosen, *changed})
-            record.origin = later.model_copy(update={"chosen": chosen})
+            sweep = (record.origin or later).sweep
+            record.origin = later.model_copy(update={"chosen": chosen, "sweep": sweep})
+        record.altered |= any(map(is_decisive, changed))
+        if code is not None:
+            record._take_code(code, path.parent.parent)
         record.earlier_budget, record.config = record.most_counts, config
         return record
+
+    def edited(self, code: Mapping[str, str]) -> list[str]:
+        """The user's modules that are known to differ from those that it last ran."""
+        return [] if self.code is None else sorted(differing(self.code, dict(code)))
+
+    def _take_code(self, code: Mapping[str, str], folder: Path) -> None:
+        """Scores under other code say nothing of this, so the best weights play again."""
+        if edited := self.edited(code):
+            log.warning(
+                f"The code of the run in {folder} has changed: {', '.join(edited)}. It goes on "
+                "with the steps and weights of the old code, and its best weights are scored "
+                f"anew. To train afresh, {advice().another_folder}."
+            )
+            self.altered = True
+            if self.outcome:
+                is_trained = self.updates >= _pace(self.config).total_updates
+                self.phase = pb.PHASE_FINAL_EVALUATION if is_trained else pb.PHASE_TRAINING
+                self.outcome, self.fresh_returns = "", []
+        if edited or (self.code is None and code and not self.outcome):
+            self.eval_return, self.best_return, self.matches = None, None, {}
+        if not self.outcome:
+            self.code = dict(code)
 
     @property
     def most_counts(self) -> tuple[int, int]:
@@ -152,11 +195,23 @@ class RunRecord(BaseModel):
             eval_return=self.score,
             eval_episodes=len(self.fresh_returns),
             eval_info=self.fresh_info if self.outcome else {},
+            policy_alone=self.policy_alone,
+            **self._match,
             wall_seconds=round(self.wall_seconds, 2),
             updates_per_step=self.updates / trained_steps if trained_steps > 0 else None,
             finished_first=first.get(status),
             cause=cause or None,
         )
+
+    @property
+    def _match(self) -> dict[str, Any]:
+        """How the best weights did, in a finished game."""
+        if not (self.spec.is_game and self.outcome and self.fresh_returns):
+            return {}
+        best = {name: self.matches.get(f"best_{name}") for name in ("rating", "rating_margin")}
+        signs = [(each > 0) - (each < 0) for each in self.fresh_returns]
+        results = {"eval_wins": 1, "eval_draws": 0, "eval_losses": -1}
+        return {name: signs.count(sign) / len(signs) for name, sign in results.items()} | best
 
     def status(self) -> pb.WatchStatusResponse:
         return pb.WatchStatusResponse(
@@ -219,6 +274,11 @@ def differing(old: Keys, new: Keys) -> set[str]:
 
 def is_operational(key: str) -> bool:
     return _matches(key, _OPERATIONAL)
+
+
+def is_decisive(key: str) -> bool:
+    """Whether another value asks for another run."""
+    return key in BUDGET or not is_operational(key)
 
 
 def _matches(key: str, patterns: tuple[str, ...]) -> bool:

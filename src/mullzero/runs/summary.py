@@ -32,6 +32,16 @@ class Summary(BaseModel):
     """The fresh episodes behind that. 0 from release 0.1, which gave its best evaluation."""
     eval_info: dict[str, float] = {}
     """The means of the numbers in the environment's `info`, at the ends of those episodes."""
+    policy_alone: bool = False
+    """Whether they were played without the search, which evaluation found to be better."""
+    eval_wins: float | None = None
+    """In a game, the share of those episodes that they won against `evaluator.opponent`."""
+    eval_draws: float | None = None
+    eval_losses: float | None = None
+    rating: float | None = None
+    """In a game, the Elo rating of the best weights, where that opponent has 0."""
+    rating_margin: float | None = None
+    """Half the width of its 95% interval."""
     wall_seconds: float
     """Over all the starts of the run."""
     updates_per_step: float | None
@@ -44,7 +54,7 @@ class Summary(BaseModel):
     @property
     def scalars(self) -> dict[str, float]:
         """The numbers among the fields."""
-        fields = self.model_dump(exclude={"format"}).items()
+        fields = self.model_dump(exclude={"format", "policy_alone"}).items()
         numbers = {name: value for name, value in fields if isinstance(value, int | float)}
         return numbers | under("eval_info", self.eval_info)
 
@@ -52,6 +62,9 @@ class Summary(BaseModel):
         score = "" if self.eval_return is None else f", with a return of {self.eval_return:.4g}"
         if self.eval_episodes:
             score += f" over {self.eval_episodes} fresh episodes"
+            if self.eval_wins is not None:
+                score += f" (won {self.eval_wins:.0%}, drew {self.eval_draws:.0%}, "
+                score += f"lost {self.eval_losses:.0%})"
         elif score:
             score += " in its best evaluation, which flatters it"
         return (

@@ -311,6 +311,7 @@ class AttendResponse(_message.Message):
     EPOCH_FIELD_NUMBER: _builtins.int
     ENV_STEPS_FIELD_NUMBER: _builtins.int
     MATCHES_FIELD_NUMBER: _builtins.int
+    BEST_IS_STALE_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     config: _builtins.str
     """The resolved config and the environment's spec, as JSON."""
@@ -324,6 +325,10 @@ class AttendResponse(_message.Message):
     """The newest epoch that a learner has been given."""
     env_steps: _builtins.int
     """The steps that replay last reported, by which it can tell whether it has lost any."""
+    best_is_stale: _builtins.bool
+    """Whether the `best` slot holds weights with no score, as after a change of the user's code.
+    The evaluator then scores them anew.
+    """
     @_builtins.property
     def addresses(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Where replay and the learner are, by role. An absent one is not attending."""
@@ -345,10 +350,11 @@ class AttendResponse(_message.Message):
         epoch: _builtins.int | None = ...,
         env_steps: _builtins.int = ...,
         matches: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        best_is_stale: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_best_return", b"_best_return", "_epoch", b"_epoch", "best_return", b"best_return", "epoch", b"epoch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_return", b"_best_return", "_epoch", b"_epoch", "addresses", b"addresses", "best_return", b"best_return", "config", b"config", "env_steps", b"env_steps", "epoch", b"epoch", "matches", b"matches", "number", b"number", "phase", b"phase", "run_id", b"run_id", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_return", b"_best_return", "_epoch", b"_epoch", "addresses", b"addresses", "best_is_stale", b"best_is_stale", "best_return", b"best_return", "config", b"config", "env_steps", b"env_steps", "epoch", b"epoch", "matches", b"matches", "number", b"number", "phase", b"phase", "run_id", b"run_id", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__best_return: _TypeAlias = _typing.Literal["best_return"]  # noqa: Y015
     _WhichOneofArgType__best_return: _TypeAlias = _typing.Literal["_best_return", b"_best_return"]  # noqa: Y015
@@ -858,3 +864,60 @@ class ReportFailureResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReportFailureResponse: _TypeAlias = ReportFailureResponse  # noqa: Y015
+
+@_typing.final
+class ReportProcessRequest(_message.Message):
+    """A worker's process starts or ends."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROLE_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    EXIT_CODE_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    role: _builtins.str
+    """Together they name a container, over all its restarts."""
+    host: _builtins.str
+    exit_code: _builtins.int
+    """Set at the end. A container is restarted after 1, and not after 0, 2 or 3."""
+    cause: _builtins.str
+    """The error that it ends with, if any."""
+    def __init__(
+        self,
+        *,
+        role: _builtins.str = ...,
+        host: _builtins.str = ...,
+        exit_code: _builtins.int | None = ...,
+        cause: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "cause", b"cause", "exit_code", b"exit_code", "host", b"host", "role", b"role"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
+    _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__exit_code) -> _WhichOneofReturnType__exit_code | None: ...
+
+Global___ReportProcessRequest: _TypeAlias = ReportProcessRequest  # noqa: Y015
+
+@_typing.final
+class ReportProcessResponse(_message.Message):
+    """Whether the worker should start."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FAILURE_FIELD_NUMBER: _builtins.int
+    failure: _builtins.str
+    """Why the run has failed, if it has."""
+    def __init__(
+        self,
+        *,
+        failure: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportProcessResponse: _TypeAlias = ReportProcessResponse  # noqa: Y015

@@ -76,6 +76,11 @@ class ParamServerServiceStub(object):
                 request_serializer=mullzero_dot_v1_dot_param__server__pb2.ReportFailureRequest.SerializeToString,
                 response_deserializer=mullzero_dot_v1_dot_param__server__pb2.ReportFailureResponse.FromString,
                 _registered_method=True)
+        self.ReportProcess = channel.unary_unary(
+                '/mullzero.v1.ParamServerService/ReportProcess',
+                request_serializer=mullzero_dot_v1_dot_param__server__pb2.ReportProcessRequest.SerializeToString,
+                response_deserializer=mullzero_dot_v1_dot_param__server__pb2.ReportProcessResponse.FromString,
+                _registered_method=True)
 
 
 class ParamServerServiceServicer(object):
@@ -146,6 +151,14 @@ class ParamServerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReportProcess(self, request, context):
+        """Tells of the start or the end of a worker in a container, which no launcher watches. A start
+        with no orderly end before it is a crash, and too many of those end the run as failed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ParamServerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -183,6 +196,11 @@ def add_ParamServerServiceServicer_to_server(servicer, server):
                     servicer.ReportFailure,
                     request_deserializer=mullzero_dot_v1_dot_param__server__pb2.ReportFailureRequest.FromString,
                     response_serializer=mullzero_dot_v1_dot_param__server__pb2.ReportFailureResponse.SerializeToString,
+            ),
+            'ReportProcess': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportProcess,
+                    request_deserializer=mullzero_dot_v1_dot_param__server__pb2.ReportProcessRequest.FromString,
+                    response_serializer=mullzero_dot_v1_dot_param__server__pb2.ReportProcessResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -381,6 +399,33 @@ class ParamServerService(object):
             '/mullzero.v1.ParamServerService/ReportFailure',
             mullzero_dot_v1_dot_param__server__pb2.ReportFailureRequest.SerializeToString,
             mullzero_dot_v1_dot_param__server__pb2.ReportFailureResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportProcess(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/mullzero.v1.ParamServerService/ReportProcess',
+            mullzero_dot_v1_dot_param__server__pb2.ReportProcessRequest.SerializeToString,
+            mullzero_dot_v1_dot_param__server__pb2.ReportProcessResponse.FromString,
             options,
             channel_credentials,
             insecure,

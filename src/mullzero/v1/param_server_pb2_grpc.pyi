@@ -68,6 +68,10 @@ class ParamServerServiceStub:
     """
     ReportFailure: _grpc.UnaryUnaryMultiCallable[_param_server_pb2.ReportFailureRequest, _param_server_pb2.ReportFailureResponse]
     """Ends the run as failed, unless it is over already. Restarting the run resumes it."""
+    ReportProcess: _grpc.UnaryUnaryMultiCallable[_param_server_pb2.ReportProcessRequest, _param_server_pb2.ReportProcessResponse]
+    """Tells of the start or the end of a worker in a container, which no launcher watches. A start
+    with no orderly end before it is a crash, and too many of those end the run as failed.
+    """
 
 @_typing.type_check_only
 class ParamServerServiceAsyncStub(ParamServerServiceStub):
@@ -109,6 +113,10 @@ class ParamServerServiceAsyncStub(ParamServerServiceStub):
     """
     ReportFailure: _aio.UnaryUnaryMultiCallable[_param_server_pb2.ReportFailureRequest, _param_server_pb2.ReportFailureResponse]  # type: ignore[assignment]
     """Ends the run as failed, unless it is over already. Restarting the run resumes it."""
+    ReportProcess: _aio.UnaryUnaryMultiCallable[_param_server_pb2.ReportProcessRequest, _param_server_pb2.ReportProcessResponse]  # type: ignore[assignment]
+    """Tells of the start or the end of a worker in a container, which no launcher watches. A start
+    with no orderly end before it is a crash, and too many of those end the run as failed.
+    """
 
 class ParamServerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Holds the run: its config, phase and weights, and who is alive and where. Its address is the
@@ -189,5 +197,15 @@ class ParamServerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_param_server_pb2.ReportFailureResponse, _abc.Awaitable[_param_server_pb2.ReportFailureResponse]]:
         """Ends the run as failed, unless it is over already. Restarting the run resumes it."""
+
+    @_abc_1.abstractmethod
+    def ReportProcess(
+        self,
+        request: _param_server_pb2.ReportProcessRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_param_server_pb2.ReportProcessResponse, _abc.Awaitable[_param_server_pb2.ReportProcessResponse]]:
+        """Tells of the start or the end of a worker in a container, which no launcher watches. A start
+        with no orderly end before it is a crash, and too many of those end the run as failed.
+        """
 
 def add_ParamServerServiceServicer_to_server(servicer: ParamServerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -95,7 +95,7 @@ async def test_a_child_that_is_stopped_while_it_starts_does_stop(child):
 
 @in_loop
 async def test_a_long_life_is_no_excuse_if_the_run_stands_still(child, monkeypatch):
-    monkeypatch.setattr("mullzero.services.launcher.child._FORGIVEN_AFTER_SECONDS", 0)
+    monkeypatch.setattr("mullzero.runs.crashes._FORGIVEN_AFTER_SECONDS", 0)
     with pytest.raises(MullZeroError, match="keeps crashing"):
         await child("os._exit(1)").keep_running(WATCHDOG, lambda: 0)
 
