@@ -1,6 +1,7 @@
 """An episode that repeats itself is ended early, with the return of one that is played out."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import gymnasium
 import numpy as np
@@ -122,6 +123,12 @@ def test_an_agent_that_waits_for_ever_is_served_and_progress_is_told(monkeypatch
     score, arena = play(EnvConfig(id=f"{__name__}:Serving"), 2, tell=told.append)
     assert (score.returns, score.cut) == ([3, 3], 0)
     assert told[-1] == f"Evaluating: 2 of 2 episodes are over, after {arena.steps:,} steps."
+
+
+def test_a_view_that_recurs_is_not_searched_again():
+    planner = Mock(wraps=always(0))
+    _, arena = play(EnvConfig(id=f"{__name__}:Room", kwargs={"pay": [1]}), 2, planner)
+    assert planner.plan.call_count < 5 < 500 < arena.steps
 
 
 def test_breakout_is_served():

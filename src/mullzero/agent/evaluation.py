@@ -179,7 +179,9 @@ class Arena(ExitStack):
             if not playing:
                 continue
             order = self.stalls.to_play({index: each.watch for index, each in playing.items()})
-            actions = seats.actions(planner, np.array(order), views, rng)
+            recur = all(playing[index].watch.repeats for index in order)
+            act = seats.repeated_actions if recur else seats.actions
+            actions = act(planner, np.array(order), views, rng)
             for row, index in enumerate(order):
                 if (override := playing[index].watch.override) is not None:
                     actions[row] = override

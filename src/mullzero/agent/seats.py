@@ -20,6 +20,7 @@ class Seats:
         self._spec, self._rival, self._fleet = spec, rival, fleet
         self._is_own = np.ones(count, bool)
         self._openings: list[list[float]] = [[] for _ in range(count)]  # a draw for each move
+        self._recalled: dict[int, int] = {}  # the agent's actions, by the hash of what it saw
 
     def begin(self, index: int, side: int, mover: int, seed: int) -> None:
         """The agent is the player `side`. One seed gives one opening."""
@@ -46,6 +47,20 @@ class Seats:
             positions = Positions(self._fleet, indices[other], inputs[other], legal[other])
             actions[other] = self._rival.moves(positions, rng)
         return actions
+
+    def repeated_actions(
+        self, planner: Planner, indices: Array, views: Views, rng: np.random.Generator
+    ) -> Array:
+        """The same, for views that recur. Only a rival or sampled actions can answer them anew."""
+        if self._spec.is_game or self._spec.continuous:
+            return self.actions(planner, indices, views, rng)
+        legal = views.legal(indices)
+        assert legal is not None
+        seen = zip(views.inputs(indices), legal, strict=True)
+        keys = [hash((frames.tobytes(), mask.tobytes())) for frames, mask in seen]
+        if any(key not in self._recalled for key in keys):
+            self._recalled |= zip(keys, self.actions(planner, indices, views, rng), strict=True)
+        return np.array([self._recalled[key] for key in keys])
 
     def settle(self, index: int, transition: Transition) -> float:
         """Pass the turn on. Returns what the step has earned the agent."""
