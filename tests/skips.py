@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-BEYOND_CI = re.compile("CUDA|GPU|Docker engine")
-"""A skip whose reason names one of these is always accepted."""
+BEYOND_CI = re.compile("CUDA|GPU|Docker engine|namespaces")
+"""No package can supply these, so a skip whose reason names one is accepted."""
 
 
 def pytest_addoption(parser):

@@ -163,7 +163,7 @@ def time_beside_mctx(device: torch.device) -> Iterator[Finding]:
     """
     roots, budgets = (32, (16,)) if device == CPU else (1536, (16, 200))
     rng, shape = np.random.default_rng(0), (_STATES, _ACTIONS)
-    tables = [rng.standard_normal(size, np.float32) for size in (_STATES, _STATES, shape)]
+    tables: list[Array] = [rng.standard_normal(n, np.float32) for n in (_STATES, _STATES, shape)]
     tables.append(rng.integers(_STATES, size=shape))  # after rewards, values and logits: successors
     times, policies = {}, {}
     with _as_on_a_gpu(device):  # before JAX starts, as its freeing of memory can spoil a capture

@@ -1,6 +1,6 @@
 """Turns the roots' prediction and the draws into what trees grow from, on the device of both."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,8 @@ class Roots(NamedTuple):
     draws: Array  # [B, 1 + simulations, D] noise, for sampling actions below the root
 
 
-def prepare_roots(value: Array, policy: Array, options: Options, draws: Draws) -> Roots:
+def prepare_roots(value: Any, policy: Any, options: Options, draws: Draws) -> Roots:
+    """value [B] and policy [B, A] are float32, as arrays or as tensors."""
     xp, device, config = library(value), value.device, options.config
     if draws.nodes is None:
         logits, nodes = policy, (len(value), 1 + config.simulations)
