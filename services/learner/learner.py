@@ -12,7 +12,7 @@ from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Batch, Priorities
 from mullzero.data.weights import Weights, first_not_finite, pack_weights
 from mullzero.errors import DivergenceError
-from mullzero.models.placement import choose_device
+from mullzero.models.placement import learner_device
 from mullzero.planner.player import gpu_figures
 from mullzero.runs.starting import start_weights
 from mullzero.spec import EnvSpec
@@ -29,8 +29,8 @@ class Learner:
     """Starts from the newest good checkpoint in its folder, if there is one."""
 
     def __init__(self, config: Config, spec: EnvSpec, folder: Path, run_id: str) -> None:
-        self._config, own = config, config.learner
-        self.device = choose_device(own.device, spec, config.model, own.batch_size)
+        self._config = config
+        self.device = learner_device(config, spec)
         ranks = count_ranks(config)
         self._lock = claim_folder(folder, run_id)
         self.total_updates = make_pace(config.budget, config.pace).total_updates

@@ -22,7 +22,7 @@ from mullzero.data.layout import Layout
 from mullzero.data.records import Batch, Pictures
 from mullzero.data.weights import pack_weights, unpack_weights
 from mullzero.errors import DivergenceError, UsageError
-from mullzero.models.placement import choose_device
+from mullzero.models.placement import learner_device
 from mullzero.rpc.codec import decode, encode
 from mullzero.spec import EnvSpec
 from mullzero.training import Assessment, Trainer
@@ -182,7 +182,7 @@ def _share(config: Config, rank: int, size: int) -> slice:
 
 def _device(config: Config, spec: EnvSpec, local_rank: int) -> torch.device:
     """The ranks of a machine take one GPU each, from the learner's own on."""
-    first = choose_device(config.learner.device, spec, config.model, config.learner.batch_size)
+    first = learner_device(config, spec)
     if first.type != "cuda":
         return first
     if (index := first.index + local_rank) >= (gpus := torch.cuda.device_count()):

@@ -1,11 +1,11 @@
 """With asynchronous gradients, a reanalyzer also does the learner's backward pass."""
 
+from mullzero.base.devices import resolve_device
 from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Batch, Priorities
 from mullzero.data.weights import pack_weights, unpack_weights
-from mullzero.models.placement import choose_device
 from mullzero.rpc.codec import encode
 from mullzero.spec import EnvSpec
 from mullzero.training import Trainer
@@ -16,8 +16,7 @@ class Differentiator:
     """Keeps no state: the learner sends its model anew for each batch."""
 
     def __init__(self, config: Config, spec: EnvSpec, number: int) -> None:
-        batch = config.learner.batch_size
-        device = choose_device(config.reanalyzer.device, spec, config.model, batch)
+        device = resolve_device(config.reanalyzer.device)
         rng = generator(config.seed, "gradients", number)
         self._trainer = Trainer.of_run(config, spec, device, rng)
 

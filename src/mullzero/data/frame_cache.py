@@ -13,7 +13,7 @@ import psutil
 import torch
 from torch import Tensor
 
-from mullzero.base.machine import available_memory
+from mullzero.base.machine import CACHE_SHARE, available_memory, process_memory
 from mullzero.config import Config
 from mullzero.data.frame_ids import Window, useful_window
 from mullzero.data.frames import frame_bytes, unpack_frames
@@ -102,8 +102,7 @@ class FrameCache:
 
     def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
         self._config, self._spec, self._device = config, spec, device
-        # Of high priority, so that it is never the stream on which a graph is being recorded.
-        self._stream = torch.cuda.Stream(device, -1) if device.type == "cuda" else None
+        self._stream = _upload_stream(device) if device.type == "cuda" else None
         self._windows: dict[int, Window] = {}
         self._newest = 0
         self._lock = threading.Lock()
@@ -208,7 +207,13 @@ def cache_budget(config: Config, device: torch.device) -> int:
 
     Together they take half of a GPU's free memory, or a quarter of a host's, which replay shares.
     """
-    workers = config.learner.replicas + config.reanalyzer.replicas
+    workers = config.learner.replicas + config.reanalyzer.first_replicas
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] // (2 * workers)
-    return min(available_memory(), psutil.virtual_memory().available) // (4 * workers)
+    free = min(available_memory(), psutil.virtual_memory().available)
+    return int(CACHE_SHARE * min(free / workers, process_memory()))
+
+
+def _upload_stream(device: torch.device) -> torch.cuda.Stream:
+    """Of high priority, so that it is never the stream on which a graph is being recorded."""
+    return torch.cuda.Stream(device, -1)  # type: ignore[no-untyped-call]
