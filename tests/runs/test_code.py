@@ -103,6 +103,20 @@ def test_every_way_to_the_users_other_files_counts(monkeypatch, task, override):
     assert digests(*keys) != before
 
 
+def test_files_that_it_reads_count_but_not_those_that_it_may_write():
+    write({"rewards.yaml": "goal: 1", "maze.txt": "#", "shop/levels.json": "[]", "log.csv": ""})
+    write(
+        {"task.py": "import shop.prices\nF = 'rewards.yaml'", "shop/prices.py": "F = 'levels.json'"}
+    )
+    keys = ("env.id=task:Task", "env.kwargs.maze=maze.txt")
+    before = digests(*keys)
+    for name in ("rewards.yaml", "maze.txt", "shop/levels.json"):
+        write({name: "edited"})
+        assert before != (before := digests(*keys))
+    write({"task.py": "F = 'rewards.yaml'\nprint(1, file=open('log.csv', 'a'))"})
+    assert digests(*keys).keys() == {"task", "rewards.yaml"}
+
+
 def test_libraries_are_not_the_users_code_unless_the_config_names_them():
     assert digests("env.id=CartPole-v1") == digests("env.id=gymnasium:CartPole-v1") == {}
     assert digests("env.id=task:Task").keys() == {"task", "toys", "shop", "shop.prices"}

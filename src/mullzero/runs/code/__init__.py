@@ -21,7 +21,7 @@ _imported: dict[str, str] = {}
 @dataclass(frozen=True)
 class Code:
     digests: dict[str, str] = field(default_factory=dict)
-    """By module. Empty where all is built in."""
+    """By module or data file. Empty where all is built in."""
     edited_at: float = 0.0
     """When the newest of its files was written."""
 
@@ -53,6 +53,7 @@ def user_code(config: Config) -> Code:
         modules.follow(module)
     for module in script.modules:
         modules.follow(module)
+    modules.add_data()
     _imported.update(modules.digests)
     for root in roots:
         modules.add_if_installed(root)
@@ -63,7 +64,7 @@ def reload_edited() -> None:
     """A notebook would go on with the modules that an earlier run imported, as they were then."""
     loaded = _imported.keys() & sys.modules.keys()
     now = _digests(*loaded)
-    if not (edited := {name for name in loaded & now.keys() if now[name] != _imported[name]}):
+    if not (edited := {name for name in now if now[name] != _imported.get(name, now[name])}):
         return
     _imported.update(now)
     needs = {name: _digests(name).keys() for name in loaded}
@@ -79,6 +80,7 @@ def _digests(*names: str) -> dict[str, str]:
     modules = Modules(())
     for name in names:
         modules.follow(name)
+    modules.add_data()
     return modules.digests
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import os
 import pkgutil
 import re
 import sysconfig
@@ -15,6 +16,11 @@ ENTRY_POINT = re.compile(r"[\w.-]+:[^\W\d][\w./-]*")
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _IMPORTS_BY_NAME = re.compile(r"import_module|__import__|spec_from_file_location|run_path")
+_SETTINGS = re.compile(r"[^\0\n]{1,200}\.(ya?ml|toml|ini|xml|urdf)")
+_DATA = re.compile(r"[^\0\n]{1,200}\.(json|csv|txt|np[yz])")
+_WRITES = re.compile(
+    r"open\(.*'(r?b?\+|[wax])[bt+]*'|\b(write\w*|dump|save\w*|to_csv|FileHandler|basicConfig)\("
+)
 
 
 class Modules:
@@ -25,6 +31,8 @@ class Modules:
         self.digests: dict[str, str] = {}
         self.edited_at = 0.0
         self._arguments, self._seen = list(arguments), {"__main__", "mullzero", ""}
+        self._mentions = [(text, Path()) for text in self._arguments]  # and from which folder
+        self._writes = False
 
     def follow(self, name: str) -> None:
         """Add a module if it is the user's own, with its packages and all that they import."""
@@ -44,6 +52,14 @@ class Modules:
             contents = map(self._read, files or [Path(spec.origin or "")])
             self.digests[package] = digest(b"".join(contents))
 
+    def add_data(self) -> None:
+        """The files that they name. Where they write any, one of data may be a log of theirs."""
+        only_reads = self.digests and not self._writes
+        for text, folder in self._mentions:
+            if _SETTINGS.fullmatch(text) or (only_reads and _DATA.fullmatch(text)):
+                for file in filter(os.path.isfile, (Path(text), folder / text)):
+                    self.digests[text] = digest(self._read(file))
+
     def _add(self, name: str, file: Path, package: str) -> None:
         content = self._read(file)
         try:
@@ -54,6 +70,8 @@ class Modules:
         self.digests[name] = digest((source := ast.unparse(tree)).encode())
         constants = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
         texts = [each for each in constants if isinstance(each, str)]
+        self._mentions += [(text, file.parent) for text in texts]
+        self._writes |= bool(_WRITES.search(source))
         entry_points = (text.partition(":")[0] for text in texts if ENTRY_POINT.fullmatch(text))
         for imported in (*_imports(tree, package), *entry_points):
             self.follow(imported)
