@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from argparse import Namespace
 from contextlib import aclosing, suppress
 from itertools import groupby
@@ -44,7 +45,10 @@ def _status_of(folder: RunFolder, arguments: Namespace) -> WatchStatusResponse:
     status = record.status()
     # A killed server leaves its address behind, and by now that may be somebody else's.
     if is_owned(folder.of("param_server")):
+        recent = time.time() - _PATIENCE_SECONDS
         with suppress(FileNotFoundError, UnreachableError):
+            if folder.status.exists() and folder.status.stat().st_mtime > recent:
+                return WatchStatusResponse.FromString(folder.status.read_bytes())
             address, tls = folder.address.read_text(), record.config.tls
             authority = arguments.tls_authority or (Path(tls.authority) if tls else None)
             access = client_access(arguments.token_file or folder.token, authority)

@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import sys
-import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +12,7 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from pydantic import ValidationError
 
+from mullzero.base.advice import deployment
 from mullzero.base.waiting import first_of, standstill
 from mullzero.config import Config
 from mullzero.data.layout import Layout
@@ -23,7 +22,9 @@ from mullzero.rpc.addresses import split_address
 from mullzero.rpc.guard import Guard
 from mullzero.rpc.membership import Membership
 from mullzero.rpc.server import Api, serve_grpc, serve_metrics
+from mullzero.runs.crashes import describe_stall
 from mullzero.runs.folder import RunFolder
+from mullzero.runs.volume import Volume
 from mullzero.spec import EnvSpec
 from mullzero.telemetry import Meter
 from mullzero.v1 import param_server_pb2 as pb
@@ -81,6 +82,8 @@ class Worker:
         """Where this service keeps its state."""
         if self.options.run_dir is None:
             raise UsageError(f"{self.meter.role} stores state. Give it a folder with --run-dir.")
+        if deployment() == "compose":  # where one volume serves one run after another
+            Volume(self.options.run_dir).bring_state(self.meter.role, self.run_id)
         return RunFolder(self.options.run_dir).of(self.meter.role)
 
     async def compute(self, work: Callable[[], T]) -> T:
@@ -90,11 +93,8 @@ class Worker:
     async def watch(self) -> None:
         """Raises when one piece of work hangs."""
         await standstill(lambda: self._job, limit := self.config.watchdog.stall_seconds)
-        where = "".join(traceback.format_stack(sys._current_frames()[self._thread_id], limit=6))
-        raise MullZeroError(
-            f"The {self.meter.role} of {self.config.env.id} has stalled for {limit:g} s. If such "
-            f"waits are normal, raise watchdog.stall_seconds. It hangs here:\n{where.rstrip()}"
-        )
+        work = f"The {self.meter.role} of {self.config.env.id}"
+        raise MullZeroError(describe_stall(work, limit, self._thread_id))
 
     def _do(self, work: Callable[[], T]) -> T:
         self._job = object()
@@ -171,6 +171,13 @@ async def run_worker(
         await membership.leave(attending)
 
 
+async def _run(service: Service) -> None:
+    try:
+        await service.run()
+    except UsageError as error:  # whose exit status says that nothing was changed
+        raise FatalError(str(error)) from error
+
+
 async def _work(
     kind: type[Service], worker: Worker, attending: asyncio.Task[None], stop: asyncio.Event
 ) -> None:
@@ -186,7 +193,7 @@ async def _work(
         log.info("Serving on %s, with metrics on %s.", address, membership.identity.metrics_address)
         over = membership.changes.until(lambda: membership.run.phase >= kind.leaves_at)
         await first_of(
-            guard.fatal_error(), service.run(), asyncio.shield(attending), stop.wait(), over
+            guard.fatal_error(), _run(service), asyncio.shield(attending), stop.wait(), over
         )
     # Reached on a clean stop alone: after an error, the last saved state is the good one.
     try:
