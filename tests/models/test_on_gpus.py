@@ -11,8 +11,7 @@ from mullzero.config import load_config
 from mullzero.config.model import ModelConfig
 from mullzero.models import build_network
 from mullzero.models.cost import measure_cost
-from mullzero.models.placement import choose_device, learner_device
-from mullzero.planner import player
+from mullzero.models.placement import choose_device, learner_device, service_device
 from mullzero.spec import EnvSpec
 
 GPU = torch.device("cuda", 0)
@@ -74,12 +73,10 @@ def test_auto_goes_by_size_and_a_name_is_obeyed(name, model, batch, expected):
         ("atari", SCREEN, [GPU, GPU, GPU, GPU]),
     ],
 )
-def test_each_service_is_placed_by_its_own_batch(monkeypatch, preset, spec, expected):
-    config, devices = load_config(preset), []
-    monkeypatch.setattr(player.Planner, "__init__", lambda *_, device, **__: devices.append(device))
-    for service in (config.actor, config.evaluator, config.reanalyzer):
-        player.Player(config, spec, service)
-    assert [*devices, learner_device(config, spec)] == expected
+def test_each_service_is_placed_by_its_own_batch(preset, spec, expected):
+    config = load_config(preset)
+    services = (config.actor, config.evaluator, config.reanalyzer, config.learner)
+    assert [service_device(config, spec, service) for service in services] == expected
 
 
 @pytest.mark.usefixtures("one_gpu")

@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from mullzero.cli import status
 from mullzero.config import load_config
 from mullzero.runs import scaling
 from mullzero.v1 import param_server_pb2 as pb
@@ -68,3 +69,33 @@ def test_a_gpu_must_have_time_and_memory_or_another_must_be_idle():
         assert reanalyzers(**full) == 1
         assert reanalyzers(**full, idle_gpus=1) == 4
         assert reanalyzers("reanalyzer.device=cuda:0", **full, idle_gpus=1) == 1
+
+
+def test_train_starts_the_added_one_and_stops_it_with_the_rest(monkeypatch, train_tiny):
+    pids = set()
+
+    def adds_one(plan, heard, _now):
+        pids.update(worker.pid for worker in heard.workers if worker.role == "reanalyzer")
+        plan.started += (adds := plan.started == len(pids) == 1)
+        return adds
+
+    monkeypatch.setattr(scaling.Scaling, "adds_one", adds_one)
+    words = (AUTO, "budget.env_steps=100_000", "budget.target_return=null")
+    result = train_tiny(
+        "cartpole", *words, single_process=False, callbacks=[lambda _: len(pids) < 2]
+    )
+    assert (result.run_dir / "logs/reanalyzer-1.log").exists()
+    assert not any(map(scaling.psutil.pid_exists, pids))
+
+
+def test_status_shows_each_gpu_once():
+    def worker(role, number, busy):
+        return pb.Worker(
+            role=role, host="a", metrics={"gpu_number": number, "gpu_busy_ratio": busy}
+        )
+
+    workers = [worker("actor", 0, 0.3), worker("reanalyzer", 2, 0.9), worker("learner", 0, 0.4)]
+    assert status._describe(pb.WatchStatusResponse(workers=workers)).splitlines()[-2:] == [
+        "  GPU 0        a  busy 35%  (actor, learner)",
+        "  GPU 2        a  busy 90%  (reanalyzer)",
+    ]
