@@ -62,7 +62,7 @@ class EvaluatorService(Service):
 
     async def _champion(self) -> Champion | None:
         membership = self.worker.membership
-        if not membership.run.HasField("best_return"):
+        if not (membership.run.HasField("best_return") or membership.run.best_is_stale):
             return None
         best, run = await membership.once(_best, PARAM_SERVER), membership.run
         score = run.best_return if run.HasField("best_return") else None
