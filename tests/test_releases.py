@@ -160,7 +160,7 @@ def test_a_sweep_is_reported_and_its_command_trains_only_the_rest(command):
     assert (finished["score"], paused["status"]) == (pytest.approx(-11.4582068), "interrupted")
     command("sweep", *SWEPT)
     same, resumed = runs()
-    assert same == finished
+    assert same == finished | {"code": resumed["code"]}
     assert (resumed["run_id"], resumed["updates"]) == (paused["run_id"], 20)
     assert resumed["score"] < 0
 

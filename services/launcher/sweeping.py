@@ -15,6 +15,7 @@ from mullzero.errors import BusyError, MullZeroError, UsageError
 from mullzero.experiments import provenance
 from mullzero.experiments.agenda import Agenda
 from mullzero.experiments.gathering import Found, observed
+from mullzero.experiments.places import placed, sweep_id
 from mullzero.experiments.plan import Planned, spoken
 from mullzero.experiments.report import describe_runs
 from mullzero.experiments.results import Entry
@@ -68,8 +69,11 @@ def _check(agenda: Agenda, single_process: bool) -> None:
     spec_of = cache(lambda env: describe(EnvConfig.model_validate_json(env)))
     one_seed_each = {repr(entry.config | {"seed": 0}): entry for entry in agenda.samples()}
     for entry in one_seed_each.values():
-        config, folder = Config(**entry.config), agenda.folder(entry.name)
         try:
+            config, folder = (
+                Config(**placed(entry, agenda.out)[0].config),
+                agenda.folder(entry.name),
+            )
             if any(n.startswith("__main__:") for n in (entry.env, config.model.factory or "")):
                 raise UsageError("A sweep's processes cannot import a script. Move it to a module.")
             spec = spec_of(config.env.model_dump_json())
@@ -131,8 +135,21 @@ class _Sweep:
         return sum(entry is not None for entry in self._jobs.values())
 
     def _start(self, run: Planned) -> None:
-        entry, folder = run.entry, self._agenda.folder(run.entry.name)
-        if not entry.is_finished:  # or else it is only scored again
+        out, folder = self._agenda.out, self._agenda.folder(run.entry.name)
+        try:
+            entry, stored = placed(run.entry, out)
+        except MullZeroError as error:
+            self._progress.started(run.entry)
+            self._end(run.entry, {"status": "failed", "cause": str(error)})
+            return
+        if stored:
+            self._progress.tell(
+                f"{entry.name} goes on from its {stored.env_steps:,} steps in "
+                f"{entry.config['store']['url']}. For new runs, give another --out."
+            )
+        if stored and stored.outcome:  # The store does not say what trained it.
+            self._agenda.note(entry := entry.but(status="running", commit=None))
+        elif not entry.is_finished:  # or else it is only scored again
             commits = dict.fromkeys(filter(None, [*(entry.commit or "").split("+"), self._commit]))
             entry = entry.but(status="running", cause=None, machine=self._machine)
             self._agenda.note(entry := entry.but(commit="+".join(commits) or None))
@@ -143,7 +160,7 @@ class _Sweep:
         job.order(
             run_dir=str(folder.path),
             config=entry.config,
-            origin=run.origin.model_dump(mode="json"),
+            origin=run.origin.model_dump(mode="json") | {"sweep": sweep_id(out)},
             episodes=max(entry.episodes, self._agenda.episodes),
             single_process=self._single_process,
         )

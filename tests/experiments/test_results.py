@@ -41,11 +41,12 @@ def test_a_file_saved_another_way_reads_the_same(results, line, encoding, ending
     assert ResultsFile(path).read() == clean
 
 
-def test_quoted_numbers_read_as_numbers(results, line, command):
+@pytest.mark.parametrize("whole", [str, float])
+def test_quoted_numbers_read_as_numbers(results, line, command, whole):
     keys = {"overrides": {"learner.learning_rate": 0.01}, "machine": {"cores": 2, "jobs": 1}}
     path = results(*(line(seed=n, score=n, env_keys={"action_repeat": 2}, **keys) for n in (0, 1)))
     clean, (first, second) = command("report", path, "--json"), path.read_text().splitlines()
-    quoted = json.dumps(json.loads(second, parse_int=str, parse_float=str))
+    quoted = json.dumps(json.loads(second, parse_int=whole, parse_float=str))
     path.write_text(first + re.sub(r"\b(true|false)\b", r'"\1"', quoted))
     assert command("report", path, "--json") == clean
 

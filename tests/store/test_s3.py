@@ -81,6 +81,7 @@ def test_services_train_through_an_outage_and_then_outlive_their_disks(server, t
         twin = [
             "train",
             run.folder / "config.yaml",
+            "--allow=services.resilience.envs",
             "--single-process",
             "--run-dir",
             tmp_path / "2",

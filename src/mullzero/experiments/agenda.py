@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from mullzero.errors import UsageError
-from mullzero.experiments.plan import Planned
+from mullzero.experiments.plan import Planned, code_digest
 from mullzero.experiments.results import RESULTS, Entry, ResultsFile
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import RunRecord
@@ -25,13 +25,13 @@ class Agenda:
     def samples(self) -> Iterable[Entry]:
         """The configs to check before anything starts."""
         stored = self._stored()
-        runs = (run.entry for run in self._runs)
-        return [run for run in runs if not self.is_over(stored.get(run.name, run))]
+        runs = (run.entry for run in self._named(self._runs))
+        return [run for run in runs if not self.is_over(_earlier(run, stored) or run)]
 
     def open(self, commit: str | None) -> None:
         """Once the folder is ours."""
         self._commit = commit
-        self._add(self._runs)
+        self._add(self._named(self._runs))
 
     def take(self) -> Planned | None:
         """None if nothing can start now."""
@@ -60,10 +60,32 @@ class Agenda:
     def folder(self, name: str) -> RunFolder:
         return RunFolder(self.out / name)
 
+    def _named(self, runs: Iterable[Planned]) -> list[Planned]:
+        """A run gets the digest of its code in its name, if other code has trained under that."""
+        stored = self._stored()
+
+        def named(entry: Entry) -> Entry:
+            longer = entry.but(name=f"{entry.name}-{entry.code}")
+            while longer.name in stored or self._is_taken(entry, stored.get(entry.name)):
+                entry, longer = longer, longer.but(name=f"{longer.name}-{entry.code}")
+            return entry
+
+        return [Planned(named(run.entry), run.origin) for run in runs]
+
+    def _is_taken(self, entry: Entry, line: Entry | None) -> bool:
+        """A run that has left neither a folder nor a score gives up its name."""
+        try:
+            code = code_digest(RunRecord.load(self.folder(entry.name).record).code)
+        except UsageError:
+            code, line = None, line if line and line.is_finished else None
+        return bool({code, line and line.code} - {None, entry.code})
+
     def _add(self, runs: Iterable[Planned]) -> None:
         stored, fresh = self._stored(), []
         for run in runs:
-            entry = stored.get(name := run.entry.name)
+            name, entry = run.entry.name, _earlier(run.entry, stored)
+            if entry and entry.code != run.entry.code:  # so that the next edit is noticed
+                fresh.append(entry := entry.but(code=run.entry.code))
             is_over = entry is not None and self.is_over(entry)
             # Without its folder a run starts again, under today's defaults.
             if entry is None or not (is_over or self.folder(name).record.exists()):
@@ -89,3 +111,9 @@ class Agenda:
             return True
         is_scored = entry.episodes >= self.episodes and entry.updates == record.updates
         return is_scored or record.run_id != entry.run_id
+
+
+def _earlier(entry: Entry, stored: dict[str, Entry]) -> Entry | None:
+    """Its line. One that does not know its code is taken to be of this code."""
+    line = stored.get(entry.name)
+    return line if line and line.code in (None, entry.code) else None

@@ -1,6 +1,7 @@
 """Reads results from results files and from run folders."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from mullzero.base.files import is_owned
 from mullzero.errors import UsageError
+from mullzero.experiments.plan import code_digest
 from mullzero.experiments.results import (
     POINT_SCALARS,
     RESULTS,
@@ -51,6 +53,7 @@ def observed(entry: Entry, folder: RunFolder) -> Entry:
     record = RunRecord.load(folder.record)
     return entry.but(
         run_id=record.run_id,
+        code=code_digest(record.code) or entry.code,
         env_steps=record.env_steps,
         updates=record.updates,
         wall_seconds=round(record.wall_seconds, 1),
@@ -127,8 +130,9 @@ def _trained_alone(folder: RunFolder) -> Entry:
     config, origin, cause = flat(record.config), record.origin, None
     status = record.outcome or ("running" if _is_live(folder.path) else "interrupted")
     if status == "interrupted" and folder.summary.exists():
-        summary = Summary.model_validate_json(folder.summary.read_bytes())
-        status, cause = ("failed" if summary.cause else status), summary.cause
+        with suppress(ValueError):  # it only adds the cause of a failure
+            cause = Summary.model_validate_json(folder.summary.read_bytes()).cause
+        status = "failed" if cause else status
     chosen = sorted({*origin.chosen} & config.keys() - {"seed", "env.id"}) if origin else []
     entry = Entry(
         name=folder.path.resolve().name,
@@ -154,6 +158,7 @@ def _merged(found: list[Found]) -> list[Found]:
     for each in found:
         if last[each.entry.run_id or id(each)] is each:
             entry = each.entry
-            namesakes.setdefault((entry.name, entry.commit, repr(entry.config)), []).append(each)
+            experiment = entry.name, entry.commit, entry.code, repr(entry.config)
+            namesakes.setdefault(experiment, []).append(each)
     kept = {id(entry) for some in namesakes.values() for entry in distinct(f.entry for f in some)}
     return [each for each in found if id(each.entry) in kept]

@@ -18,7 +18,7 @@ def by_setting(runs: Sequence[Found]) -> dict[str, list[Found]]:
     """Labelled by the overrides that not all share, and by more where unlike runs would mix."""
     shared = shared_overrides(runs)
     labels = {id(run): _own_overrides(run, shared) for run in runs}
-    for facet in (_source, _commit, _config, _place, _namesake):
+    for facet in (_source, _commit, _config, _code, _place, _namesake):
         peers: dict[tuple[str, str], list[Found]] = {}
         for run in runs:
             peers.setdefault((run.entry.env, labels[id(run)]), []).append(run)
@@ -50,7 +50,8 @@ def _own_overrides(run: Found, shared: Keys) -> str:
 
 def _is_mixed(runs: Sequence[Found]) -> bool:
     has_a_seed_twice = len({run.entry.seed for run in runs}) < len(runs)
-    return has_a_seed_twice or bool(_varied(runs))
+    has_an_edit = len({run.entry.code for run in runs} - {None}) > 1
+    return has_a_seed_twice or has_an_edit or bool(_varied(runs))
 
 
 def _varied(runs: Sequence[Found]) -> list[str]:
@@ -76,6 +77,10 @@ def _commit(run: Found, _: Sequence[Found]) -> str:
 def _config(run: Found, peers: Sequence[Found]) -> str:
     config, keys = _keys(run), _varied(peers)
     return spoken("", {key: config.get(key) for key in keys}) if len(keys) <= _MOST_KEYS else ""
+
+
+def _code(run: Found, _: Sequence[Found]) -> str:
+    return f"code {run.entry.code}" if run.entry.code else ""
 
 
 def _place(run: Found, _: Sequence[Found]) -> str:

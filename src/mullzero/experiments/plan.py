@@ -28,6 +28,7 @@ from mullzero.errors import UsageError
 from mullzero.experiments.results import Entry, Trial
 from mullzero.experiments.suites import PREFIX, SUITES, suite_tasks
 from mullzero.presets import PRESETS
+from mullzero.runs.code import user_code
 from mullzero.runs.record import Origin
 
 Grid = dict[str, list[Any]]
@@ -106,6 +107,7 @@ class Plan:
         asked = settings(asked)
         task = re.sub(r"[^A-Za-z0-9]+", "-", config.env.id).strip("-")[:60]
         stem = f"{task}-{digest([asked, trial and trial.model_dump()])}"
+        code = code_digest(user_code(config).digests)
         for seed in range(config.seed, config.seed + self.seeds):
             name, whole = f"{stem}-seed{seed}", config.model_dump(mode="json")
             if config.store.url:  # each run needs a place of its own
@@ -116,6 +118,7 @@ class Plan:
                 seed=seed,
                 source=source.name,
                 overrides=settings(overrides),
+                code=code,
                 trial=trial,
                 config=whole | {"seed": seed},
             )
@@ -180,6 +183,10 @@ def digest(parts: Sequence[object]) -> str:
     """3e3 and 3000 are one number."""
     numbers = json.loads(json.dumps(parts), parse_int=float)
     return hashlib.sha256(json.dumps(numbers, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def code_digest(modules: Mapping[str, str] | None) -> str | None:
+    return digest([modules]) if modules else None
 
 
 def _sources(name: str | Path) -> list[Source]:

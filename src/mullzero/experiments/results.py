@@ -36,8 +36,9 @@ _NEEDED: dict[tuple[str, str], type] = {
     ("env", "kwargs"): dict,
     ("budget", "env_steps"): int,
 }
+_WHOLE = TypeAdapter(int)
 _MACHINE: dict[str, TypeAdapter[Any]] = {
-    **dict.fromkeys(("cores", "memory_gb", "jobs"), TypeAdapter(int)),
+    **dict.fromkeys(("cores", "memory_gb", "jobs"), _WHOLE),
     "single_process": TypeAdapter(bool),
 }
 _NOT_BLANK = re.compile(r"[^\s\ufeff]")
@@ -62,6 +63,7 @@ class Entry(BaseModel):
     seed: int
     source: str
     overrides: Annotated[dict[str, Any], AfterValidator(conceal_stored)]
+    code: str | None = None  # a digest of the user's, if there is any and it is known
     trial: Trial | None = None
     env_steps: int = 0
     updates: int = 0
@@ -140,7 +142,7 @@ class ResultsFile:
         while start := _NOT_BLANK.search(text, position):
             try:
                 stored, position = json.JSONDecoder().raw_decode(text, start.start())
-                check_format(self.path, stored["format"], FORMAT)
+                check_format(self.path, _WHOLE.validate_python(stored["format"]), FORMAT)
                 yield Entry.model_validate(stored)
             except (ValueError, KeyError, TypeError) as error:
                 raise self._unreadable(text, start.start(), error) from None

@@ -190,7 +190,7 @@ class Search(Agenda):
         self._attempts[number] = attempt = _Attempt(trial, point)
         label = Trial(search=self._name, number=number)
         try:
-            runs = self._plan.at(point, label)
+            runs = self._named(self._plan.at(point, label))
         except UsageError as error:  # values that are each allowed, but not together
             self._refuse(attempt, label, str(error))
         else:

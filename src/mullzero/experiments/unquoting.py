@@ -1,4 +1,4 @@
-"""A config as plain data, after a tool that quotes numbers has saved it."""
+"""A config as plain data, after a tool that quotes numbers, or writes 1 as 1.0, has saved it."""
 
 from contextlib import suppress
 from functools import cache
@@ -17,7 +17,7 @@ def unquoted(keys: dict[str, Any], within: str = "") -> dict[str, Any]:
 def _unquoted(key: str, value: Any) -> Any:
     if isinstance(value, dict):
         return unquoted(value, f"{key}.")
-    if isinstance(value, str | list) and (kind := _kind(key)):
+    if isinstance(value, str | float | list) and (kind := _kind(key)):
         with suppress(ValidationError):
             return kind.dump_python(kind.validate_python(value), mode="json")
     return value
