@@ -8,6 +8,7 @@ were `learner/` and `replay/` of the sweep's finished run.
 """
 
 import json
+import os
 import runpy
 import shutil
 import sqlite3
@@ -58,7 +59,7 @@ SWEPT = ["stored_envs:Dial", *SMALL, "--seeds=2", "--episodes=2", "--single-proc
 @pytest.fixture(autouse=True)
 def _own_folder(empty_folder, caplog):
     caplog.set_level("INFO", "mullzero")
-    shutil.copy(FIXTURES / "stored_envs.py", ".")
+    os.utime(shutil.copy(FIXTURES / "stored_envs.py", "."), (0, 0))  # not edited since the runs
 
 
 def copied(run):
