@@ -10,10 +10,13 @@ RUN [ -z "${APT_MIRROR}" ] || find /etc/apt -name '*.list' -o -name '*.sources' 
 
 FROM ${BASE_IMAGE} AS base
 ARG APT_PACKAGES=""
+# On a GPU, torch.compile builds its launcher with a C compiler.
+ARG CUDA_EXTRA=""
 RUN --mount=type=bind,from=mirror,source=/etc/apt,target=/mirror \
     apt-get -o Dir::Etc=/mirror update \
     && DEBIAN_FRONTEND=noninteractive apt-get -o Dir::Etc=/mirror install --yes \
         --no-install-recommends ca-certificates python3 python3-venv ${APT_PACKAGES} \
+        ${CUDA_EXTRA:+gcc libc6-dev python3-dev} \
     && rm -rf /var/lib/apt/lists/*
 ENV PATH=/opt/venv/bin:/opt/mullzero/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/nvidia/bin
 

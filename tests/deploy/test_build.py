@@ -64,7 +64,7 @@ def test_no_mirrors_address_reaches_the_images_history():
             stages[words[-1] if "AS" in words else "image"] = seen = {*stages.get(words[0], ())}
         elif instruction == "ARG" and stages:
             seen.add(words[0].partition("=")[0])
-    assert stages["image"] == {"APT_PACKAGES"}
+    assert stages["image"] == {"APT_PACKAGES", "CUDA_EXTRA"}
 
 
 def test_the_image_looks_for_the_gpus_driver_where_gke_mounts_it():

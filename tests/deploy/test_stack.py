@@ -18,7 +18,7 @@ LIGHT = (
     "search.simulations=4 learner.batch_size=16 evaluator.weights_interval=200 evaluator.episodes=1"
 )
 """The default run, with less work between one event and the next."""
-NOT_OF_THE_DEFAULT_RUN = ("GPU memory", "Object store's lag", "Bytes uploaded")
+NOT_OF_THE_DEFAULT_RUN = ("GPU memory", "GPUs busy", "Object store's lag", "Bytes uploaded")
 NOT_OF_THE_DEFAULT_RUN += ("Rating", "Against the opponent", "Against the best weights")
 NOT_OF_THE_DEFAULT_RUN += ("sketch_loss",)
 """Panels' titles, or parts of queries: the run has no GPU, store, opponent or camera."""
