@@ -4,19 +4,20 @@ import os
 import socket
 
 import pytest
+import torch
 
 from mullzero.cli import status
 from mullzero.config import load_config
+from mullzero.data import frame_cache
 from mullzero.runs import scaling
 from mullzero.v1 import param_server_pb2 as pb
 
-AUTO = "reanalyzer.replicas=auto"
 GPU = {"gpu_memory_bytes": 4e9, "gpu_free_bytes": 6e10, "gpu_busy_ratio": 0.37}
 
 
 def reanalyzers(*overrides, cores=16, starved=0.6, busy=0.9, batches=9, joins=True, **gauges):
     """How many there are after a minute in which each second is as described."""
-    plan = scaling.Scaling(load_config("cartpole", [AUTO, *overrides]), cores)
+    plan = scaling.Scaling(load_config("cartpole", overrides), cores)
     rates = {"starved_seconds_total": starved, "batches_total": batches}
     rates |= {"busy_seconds_total": busy, "waiting_seconds_total": 1 - busy}
     for second in range(60):
@@ -58,6 +59,13 @@ def test_none_is_added_that_would_not_help(state):
     assert reanalyzers(**state) == 1
 
 
+def test_the_caches_of_all_that_may_be_added_fit_in_their_share_of_the_host(monkeypatch):
+    monkeypatch.setattr(frame_cache, "available_cores", lambda: 16)
+    monkeypatch.setattr(frame_cache, "available_memory", lambda: 8 * 10**9)
+    budget = frame_cache.cache_budget(load_config("cartpole"), torch.device("cpu"))
+    assert (1 + reanalyzers()) * budget == 2 * 10**9
+
+
 def test_none_is_added_without_memory(monkeypatch):
     monkeypatch.setattr(scaling, "available_memory", lambda: 10**6)
     assert reanalyzers() == 1
@@ -80,7 +88,7 @@ def test_train_starts_the_added_one_and_stops_it_with_the_rest(monkeypatch, trai
         return adds
 
     monkeypatch.setattr(scaling.Scaling, "adds_one", adds_one)
-    words = (AUTO, "budget.env_steps=100_000", "budget.target_return=null")
+    words = ("budget.env_steps=100_000", "budget.target_return=null")
     result = train_tiny(
         "cartpole", *words, single_process=False, callbacks=[lambda _: len(pids) < 2]
     )

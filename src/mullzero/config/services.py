@@ -58,7 +58,7 @@ class ActorConfig(InferenceConfig):
 class ReanalyzerConfig(InferenceConfig):
     """Reanalyzers turn stored steps into batches with fresh targets."""
 
-    replicas: Replicas | Literal["auto"] = 1
+    replicas: Replicas | Literal["auto"] = "auto"
     """The reanalyzers that `train` starts. `auto`: one, and more while the learner waits for them
     and the machine has room, up to half of `learner.credits`."""
     ratio: Fraction = 1.0
@@ -75,6 +75,12 @@ class ReanalyzerConfig(InferenceConfig):
     def first_replicas(self) -> int:
         """Those that a run begins with."""
         return 1 if self.replicas == "auto" else self.replicas
+
+    def most_replicas(self, learner: "LearnerConfig", cores: int) -> int:
+        """Each needs two credits. With asynchronous gradients, more would learn something else."""
+        if self.replicas != "auto" or learner.async_gradients:
+            return self.first_replicas
+        return max(1, min(learner.credits // 2, cores - 1))
 
 
 def _anchored(opponent: str) -> str:

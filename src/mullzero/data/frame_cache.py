@@ -13,7 +13,7 @@ import psutil
 import torch
 from torch import Tensor
 
-from mullzero.base.machine import CACHE_SHARE, available_memory, process_memory
+from mullzero.base.machine import CACHE_SHARE, available_cores, available_memory, process_memory
 from mullzero.config import Config
 from mullzero.data.frame_ids import Window, useful_window
 from mullzero.data.frames import frame_bytes, unpack_frames
@@ -207,9 +207,12 @@ def cache_budget(config: Config, device: torch.device) -> int:
 
     Together they take half of a GPU's free memory, or a quarter of a host's, which replay shares.
     """
-    workers = config.learner.replicas + config.reanalyzer.first_replicas
-    if device.type == "cuda":
+    learner, reanalyzer = config.learner, config.reanalyzer
+    if device.type == "cuda":  # A later reanalyzer sees what these have left, and takes its share.
+        workers = learner.replicas + reanalyzer.first_replicas
         return torch.cuda.mem_get_info(device)[0] // (2 * workers)
+    # A host's memory shows as taken only once it is filled, so later ones are counted now.
+    workers = learner.replicas + reanalyzer.most_replicas(learner, available_cores())
     free = min(available_memory(), psutil.virtual_memory().available)
     return int(CACHE_SHARE * min(free / workers, process_memory()))
 

@@ -18,13 +18,6 @@ History = tuple[pb.Worker, ...]
 """One worker, in each status of a window."""
 
 
-def _most_reanalyzers(config: Config, cores: int) -> int:
-    """Each needs two credits. With asynchronous gradients, their number changes what is learned."""
-    if config.reanalyzer.replicas != "auto" or config.learner.async_gradients:
-        return config.reanalyzer.first_replicas
-    return max(1, min(config.learner.credits // 2, cores - 1))
-
-
 def _has_memory_for_another(reanalyzer: pb.Worker, workers: list[pb.Worker]) -> bool:
     """Twice over, since replay and the caches grow."""
     try:
@@ -39,7 +32,8 @@ class Scaling:
     """Goes by what the services measure, so other work on the host counts too."""
 
     def __init__(self, config: Config, cores: int) -> None:
-        self.most, self.started = _most_reanalyzers(config, cores), config.reanalyzer.first_replicas
+        self.most = config.reanalyzer.most_replicas(config.learner, cores)
+        self.started = config.reanalyzer.first_replicas
         self._may_move = config.reanalyzer.device == "auto"
         self._window: list[list[pb.Worker]] = []
         self._opened = 0.0
