@@ -121,6 +121,9 @@ def test_libraries_are_not_the_users_code_unless_the_config_names_them():
     assert digests("env.id=CartPole-v1") == digests("env.id=gymnasium:CartPole-v1") == {}
     assert digests("env.id=task:Task").keys() == {"task", "toys", "shop", "shop.prices"}
     assert digests("env.id=filelock:FileLock").keys() == {"filelock"}
+    write({"task.py": "import lib", "target/lib.py": "", "target/lib-1.dist-info": ""})
+    sys.path.append(str(Path("target").absolute()))  # as `pip install --target` leaves it
+    assert digests("env.id=task:Task").keys() == {"task"}
 
 
 def test_of_a_notebook_what_the_environment_uses_counts(monkeypatch):

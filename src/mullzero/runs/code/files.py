@@ -117,9 +117,14 @@ def _find(name: str) -> ModuleSpec | None:
 
 
 def _is_installed(spec: ModuleSpec) -> bool:
+    """As against the user's own, which an editable install leaves where it is."""
     place = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or ""))
-    is_package = bool({"site-packages", "dist-packages"} & {*place.parts})
-    return is_package or place.is_relative_to(_STANDARD_LIBRARY)
+    if place.is_relative_to(_STANDARD_LIBRARY):
+        return True
+    folder = Path(*place.parts[: -len(spec.name.split("."))])
+    return folder != Path.cwd() and (
+        folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))
+    )
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:
