@@ -11,7 +11,7 @@ from search.toy_models import PlaneModel, TableModel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mullzero.search import Prediction, SearchConfig, device, run, search
-from mullzero.search.comparison import trusted_kernels
+from mullzero.search.comparison import compare_with_host, trusted_kernels
 from mullzero.search.device import Kernels, stage
 from mullzero.search.draws import draw
 from mullzero.search.graph import CheckedGraph
@@ -131,6 +131,17 @@ def first_use(monkeypatch, kernels):
 
 def test_kernels_that_grow_the_hosts_trees_are_trusted(emulation, monkeypatch):
     assert first_use(monkeypatch, emulation.KERNELS) is emulation.KERNELS
+
+
+def test_no_choice_in_the_trial_is_so_close_that_rounding_could_fail_a_sound_kernel(emulation):
+    noise = torch.Generator().manual_seed(0)
+
+    def advance(finite, trees, rules, schedule, answer, *rest):
+        rounded = tuple(x + 1e-5 * torch.randn(x.shape, generator=noise) for x in answer)
+        emulation.KERNELS.advance(finite, trees, rules, schedule, rounded, *rest)
+
+    for _ in range(8):
+        compare_with_host(emulation.KERNELS._replace(advance=advance), torch.device("cpu"))
 
 
 @pytest.mark.parametrize(

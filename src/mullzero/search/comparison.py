@@ -59,7 +59,7 @@ def compare_with_host(kernels: Kernels, device: torch.device) -> None:
     root = _predict((1.7 * start).sin())
     some = np.arange(_WIDTH) <= np.arange(_ROOTS)[:, None]
     for name, options in CASES.items():
-        legal, rng = None if options.continuous else some, np.random.default_rng(0)
+        legal, rng = None if options.continuous else some, np.random.default_rng(3)
         draws = draw(root.policy.shape, options, legal, None, 1.0, rng)
         whole, inputs = stage(_step, root, options, draws, kernels)
         found = _numbers(whole.download(whole(inputs), _ROOTS))
