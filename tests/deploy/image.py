@@ -35,8 +35,8 @@ def mullzero_image(folder):
     venv = install(wheel(), folder / "venv").parent.parent
     # The libraries move, since the checkout may lie where a container has a mount of its own.
     (borrowing,) = venv.glob("lib/*/site-packages/*.pth")
-    files = {"/opt/venv": venv, "/opt/libraries": borrowing.read_text()}
-    borrowing.write_text("/opt/libraries")
+    files = {"/opt/venv": venv, "/opt/site-packages": borrowing.read_text()}
+    borrowing.write_text("/opt/site-packages")
     image = Image(files=files | {str(path): path for path in (venv, sys.base_prefix)})
     for instruction, *words in instructions():
         flags = dict(word.split("=") for word in words if word.startswith(("--chmod", "--from")))
