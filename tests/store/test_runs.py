@@ -72,7 +72,8 @@ def test_a_finished_run_is_restored_and_extended(original, train_tiny, caplog):
 
 def test_a_deployments_parameter_server_finds_its_store_by_a_variable(original, monkeypatch):
     monkeypatch.setenv("MULLZERO_STORE_URL", URL)
-    with background("serve", "param_server", "cartpole", "--run-dir=volume") as server:
+    keys = (*SMALL, "budget.env_steps=240")
+    with background("serve", "param_server", "cartpole", *keys, "--run-dir=volume") as server:
         wait_for(lambda: server.process.poll() or Path("volume/address").exists())
     assert summary("volume") == summary(original) | {"wall_seconds": ANY}
 
