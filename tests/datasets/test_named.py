@@ -36,7 +36,7 @@ def played(config):
         ("Rover", {}, {"history": 3}, 0),
         ("Whisper", {"history": 3}, {"history": 2}, 0),
         ("Flaky", {"history": 3}, {}, 0),
-        ("Rover", {"observations": "flat"}, {}, 1e-6),  # as release 0.1 wrote it
+        ("Rover", {"observations": "flat"}, {}, 1e-6),  # as 2c3d770 wrote it
         ("Ledger", {"observations": "flat"}, {}, 0.002),
     ],
     ids=str,

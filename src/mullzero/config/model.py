@@ -48,7 +48,7 @@ class ModelConfig(Section):
     """Vector network: standardise each input by its running mean and variance."""
     standardizer: Literal["exact", "damped"] = "exact"
     """`exact` serves any scale and offset. `damped` starts from numbers of size 1, magnifies none
-    more than 316 times, and is that of release 0.1."""
+    more than 316 times, and is that of commit 2c3d770."""
 
     channels: PositiveInt = 16
     """Convolutional network: the channels of a latent state."""

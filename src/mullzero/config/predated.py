@@ -37,4 +37,4 @@ PREDATED: dict[str, Any] = {
     "evaluator": {"opponent": "random"},
     "learner": {"decay_matrices_only": False, "average_updates": 1, "direct_weights": False},
 }
-"""For each key that is newer than release 0.1, nested: the value that behaves as before."""
+"""For each key that is newer than commit 2c3d770, nested: the value that behaves as before."""
