@@ -100,7 +100,8 @@ class Output(nn.Linear):
 
 class Convolution(nn.Conv2d):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return super()._conv_forward(*pad_channels(input, weight), bias)
+        output: Tensor = super()._conv_forward(*pad_channels(input, weight), bias)
+        return output
 
 
 def pad_channels(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
