@@ -165,7 +165,9 @@ def _serve(parser: argparse.ArgumentParser) -> None:
     for flag, what in (("--listen", "gRPC"), ("--metrics-listen", "Prometheus")):
         where = f"for {what}; default: a free port on loopback"
         parser.add_argument(flag, metavar="HOST:PORT", default="127.0.0.1:0", help=where)
-    parser.add_argument("--threads", type=_at_least(1), help="default: the cores that it may use")
+    parser.add_argument(
+        "--threads", type=_at_least(1), help="at most; default: the cores it may use"
+    )
     parser.add_argument("--device", help="auto, cpu or cuda:N, in place of the config's")
 
 
