@@ -1,5 +1,6 @@
 """Imports that may fail for want of an extra, and imports of the user's own code."""
 
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,13 +11,16 @@ from mullzero.errors import UsageError
 
 @contextmanager
 def needs_extra(extra: str, feature: str) -> Iterator[None]:
-    """Around imports: if one fails, name the command that installs it."""
+    """Around imports: if one fails, name the command that installs it.
+
+    Only this Python's pip has MullZero already. Another would look for that name on PyPI.
+    """
     try:
         yield
     except ImportError as error:
         raise UsageError(
             f"{feature} needs the extra `{extra}` ({error}). "
-            f'Run: pip install "mullzero[{extra}]"'  # which keeps the copy that is installed
+            f'Run: {shlex.quote(sys.executable)} -m pip install "mullzero[{extra}]"'
         ) from None
 
 
