@@ -25,7 +25,6 @@ from .watchdog import Watchdog
 log = logging.getLogger(__name__)
 
 _CLOSE_SECONDS = 10.0
-_FIRST_NOTICE_SECONDS, _NOTICE_SECONDS = 5.0, 15.0
 
 
 class Keeper(ExitStack):
@@ -54,15 +53,8 @@ class Keeper(ExitStack):
 
     def describe(self, env: EnvConfig) -> EnvSpec:
         self.mind(env.id)
-        work, due = f"Building the environment {env.id}", _FIRST_NOTICE_SECONDS
-
-        def tell(_: str, seconds: float) -> None:
-            nonlocal due
-            if seconds >= due:
-                due += _NOTICE_SECONDS
-                log.warning("%s has taken %.0f s so far.", work, seconds)
-
-        with Watchdog(self.stall_seconds, tell, may_exit=self.may_exit) as watchdog:
+        with Watchdog(self.stall_seconds, may_exit=self.may_exit) as watchdog:
+            work = f"Building the environment {env.id}"
             return watchdog.watch(work, partial(self._describe, env))
 
     def _describe(self, env: EnvConfig) -> EnvSpec:

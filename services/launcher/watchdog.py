@@ -36,7 +36,7 @@ class Watchdog(ExitStack):
     def __init__(
         self,
         seconds: float,
-        on_tick: Callable[[str, float], None],
+        on_tick: Callable[[str, float], None] = lambda *_: None,
         *,
         may_exit: bool,
         before_exit: Callable[[str], None] = lambda _: None,

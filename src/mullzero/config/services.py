@@ -172,7 +172,7 @@ class WatchdogConfig(Section):
     """A service is restarted when one piece of work, such as an environment's step, takes this
     long, or when it is silent for this long."""
     max_restarts: NonNegativeInt = 5
-    """`train` ends the run when one service has crashed more often than this in a row."""
+    """The run fails when one service has crashed more often than this in a row."""
 
 
 class TlsConfig(Section):

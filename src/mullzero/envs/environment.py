@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from gymnasium.spaces import Box
 
+from mullzero.base.slow import told_while_slow
 from mullzero.config.env import EnvConfig, atari_game
 from mullzero.data.actions import are_legal, random_actions
 from mullzero.data.records import Array
@@ -84,7 +85,8 @@ class Environment:
     ) -> None:
         self._config = config
         try:
-            self._simulator = _simulated(load, config, render=render or config.pixels)
+            with told_while_slow(f"Building the environment {config.id}"):
+                self._simulator = _simulated(load, config, render=render or config.pixels)
         except Exception as error:
             raise self._blame(error, "while being built") from error
         self.game = self._simulator if isinstance(self._simulator, Game) else None

@@ -81,8 +81,7 @@ def test_status_is_answered_in_the_middle_of_a_long_step(train_tiny, command, mo
 
 
 def test_a_constructor_that_hangs_is_told_of_and_then_shown(command, monkeypatch, caplog):
-    monkeypatch.setattr("mullzero.services.launcher.keeper._FIRST_NOTICE_SECONDS", 0.1)
-    monkeypatch.setattr("mullzero.services.launcher.watchdog._TICK_SECONDS", 0.05)
+    monkeypatch.setattr("mullzero.base.slow._FIRST_SECONDS", 0.1)
     monkeypatch.setattr(Counter, "__init__", lambda _: hang())
     keys, threads = ("watchdog.stall_seconds=0.5", "--single-process"), threading.active_count()
     said = command("train", "toys:Counter", *keys, status=1)

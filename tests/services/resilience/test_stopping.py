@@ -118,4 +118,4 @@ def test_a_run_stops_clearly_on_a_full_disk_and_on_a_loss_that_is_not_finite(tmp
     assert "is not finite" in diverged.stderr
     assert "Lower learner.learning_rate" in summary(run.folder)["cause"]
     assert stored_frames(run.folder)[: len(before)] == before
-    assert first_not_finite(StoredAgent.find(run.folder, "latest").weights) is None
+    assert first_not_finite(StoredAgent.find(run.folder, "latest", to_build=()).weights) is None
