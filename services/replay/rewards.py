@@ -40,7 +40,7 @@ class Rewards:
         self.shaped = np.zeros(ring.capacity, np.float32)
         """By slot: what is trained on, before the scale."""
         self._time = np.zeros(ring.capacity, np.int32)
-        # Release 0.1 stored a scale alone, and its runs keep to that.
+        # Commit 2c3d770 stored a scale alone, and its runs keep to that.
         fixed = config.env.reward_scale or journal.fact("reward_scale")
         self._is_fixed, stored = bool(fixed), journal.fact("reward_fit")
         self.fit = RewardFit(scale=fixed) if fixed else stored and RewardFit(**stored)

@@ -22,7 +22,7 @@ LIMIT = 1000
 def a_tenth_of_the_steps(monkeypatch):
     monkeypatch.setattr(environment, "DEFAULT_EVAL_STEPS", LIMIT)
     monkeypatch.setattr("mullzero.agent.stalls._PATIENCE", 100)
-    monkeypatch.setattr("mullzero.agent.stalls._CLOCK_STEPS", 500)
+    monkeypatch.setattr("mullzero.agent.stalls._LONG_STALL", 500)
 
 
 def always(action):
@@ -104,24 +104,28 @@ def play(config, episodes, planner=None, rival=None, **options):
         ("Room", {"pay": [1], "chance": 0.5}, 0),
         ("Room", {"ends": 400}, 0),
         ("Room", {"pay": [-1], "ends": 500}, 0),
+        ("Room", {"ends": 900}, 0),
+        ("Room", {"pay": [-1], "ends": 999}, 0),
+        ("Room", {"pay": [0, 1] + [0] * 798}, 0),
         ("with_a_limit_of_its_own", {}, 0),
     ],
 )
 def test_the_score_is_that_of_episodes_played_out(monkeypatch, name, kwargs, stalled):
     config = EnvConfig(id=f"{__name__}:{name}", kwargs=kwargs)
-    score, arena = play(config, 3)
+    score, arena = play(config, 4)
     monkeypatch.setattr("mullzero.agent.stalls._PATIENCE", LIMIT)
-    whole, patient = play(config, 3)
+    whole, patient = play(config, 4)
     assert (score.returns, score.info) == (whole.returns, whole.info)
     assert (arena.stalled, patient.stalled) == (stalled, 0)
     assert not stalled or arena.steps < 0.6 * patient.steps
 
 
-def test_an_agent_that_waits_for_ever_is_served_and_progress_is_told(monkeypatch):
+def test_an_agent_that_waits_for_ever_is_served_and_progress_is_told(monkeypatch, caplog):
     monkeypatch.setattr("mullzero.agent.evaluation._PROGRESS_SECONDS", 0)
     told = []
     score, arena = play(EnvConfig(id=f"{__name__}:Serving"), 2, tell=told.append)
     assert (score.returns, score.cut) == ([3, 3], 0)
+    assert "serves for it with action 2" in caplog.text
     assert told[-1] == f"Evaluating: 2 of 2 episodes are over, after {arena.steps:,} steps."
 
 
@@ -142,5 +146,5 @@ def test_breakout_is_served():
 def test_a_game_that_goes_round_is_a_draw():
     stubborn = always(GiveBack.MOVE)
     score, arena = play(EnvConfig(id=f"{__name__}:GiveBack"), 10, stubborn, AgentRival(stubborn))
-    assert arena.stalled == score.returns.count(0) > 5
+    assert arena.stalled + 1 == score.returns.count(0) > 5  # The first is played to the limit.
     assert arena.steps < 2000

@@ -90,8 +90,11 @@ class _Episode:
 
     def crash(self) -> None:
         self.longest_try = max(self.longest_try, (self.steps, self.earned))
-        self.crashes, self.steps, self.earned = self.crashes + 1, 0, 0.0
-        self.watch = Watch()
+        self.crashes += 1
+        self.restart()
+
+    def restart(self) -> None:
+        self.steps, self.earned, self.watch = 0, 0.0, Watch()
 
 
 class Arena(ExitStack):
@@ -190,7 +193,9 @@ class Arena(ExitStack):
                 if not step:
                     try_again(index)
                 elif self._count(playing[index], action, step, seats.settle(index, step)):
-                    playing.pop(index).watch = Watch()  # frees all that it has seen
+                    (episode := playing.pop(index)).watch = Watch()  # frees all that it has seen
+                    if not episode.steps:
+                        waiting.appendleft(episode)
                 else:
                     views.push(index, step.observation.frame, step.observation.legal)
             self.steps += len(order)
@@ -204,9 +209,12 @@ class Arena(ExitStack):
         returns[:] = self._returns(episodes)
 
     def _count(self, episode: _Episode, action: Any, step: Transition, reward: float) -> bool:
-        """Add a step to its episode. Returns whether that is over."""
+        """Add a step to its episode. Returns whether that is over, or must start again."""
         episode.steps, episode.earned = episode.steps + 1, episode.earned + reward
         if ending := self.stalls.follow(episode.watch, action, step, reward):
+            if ending.is_void:
+                episode.restart()
+                return True
             episode.earned += ending.reward
             self.info.add(ending.info)
             self.cut, self.stalled = self.cut + 1, self.stalled + 1
@@ -215,6 +223,11 @@ class Arena(ExitStack):
                 "ended early, with the return that it would have had at its limit."
             )
             return True
+        if self.stalls.serve is not None:
+            self._warn_once(
+                f"The agent waits for ever in {self._config.id}, so evaluation serves for it with "
+                f"action {self.stalls.serve}. The score counts on that, and `act` does not serve."
+            )
         if step.game_over:
             self.info.add(step.info)
         if step.hit_default_limit:

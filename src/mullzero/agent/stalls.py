@@ -1,6 +1,8 @@
 """Ends the episodes of an evaluation that have stalled, with the return that they would have had.
 
-An episode has stalled if it has long shown nothing new, and its rewards have a period.
+An episode has stalled if it has long shown nothing new, and its rewards have a period. The
+environment may count steps that it does not show, so a stall is ended only once another, which
+began no later, has been played to the limit and has paid what was foreseen.
 """
 
 import itertools
@@ -17,8 +19,8 @@ from mullzero.spec import EnvSpec
 
 _PATIENCE, _GAME_PATIENCE = 1000, 100
 """Steps with nothing new. A game hides no state, so nobody in it waits for a timer."""
-_CLOCK_STEPS = 5000
-"""For which one stall is played on, in case the environment counts steps that it does not show."""
+_LONG_STALL = 5000
+"""A limit that ends a stall sooner makes it cheap to play out, so none is ended or served."""
 _MOST_SERVES = 32
 _SERVE_STEPS, _MOVING_STEPS = 20, 16
 """After a serve, so many of so many steps show something new. A step in a maze does not do that."""
@@ -30,6 +32,8 @@ class Ending:
 
     reward: float  # to add to its return so far
     info: Mapping[str, Any]
+    is_void: bool = False
+    """The episode must be played again: serves were tried in vain, and its own end is unknown."""
 
 
 @dataclass
@@ -38,9 +42,14 @@ class Watch:
 
     override: int | None = None
     """Its next action, in place of the agent's."""
+    steps: int = 0
     seen: set[int] = field(default_factory=set)
     repeats: list[float] = field(default_factory=list)  # the rewards since anything was new
     trial: "_ServeTrial | None" = None
+
+    @property
+    def stalled_at(self) -> int:
+        return self.steps - len(self.repeats)
 
 
 @dataclass
@@ -57,10 +66,13 @@ class Stalls:
     """Remembers what an environment's stalls have shown, from one set of episodes to the next."""
 
     def __init__(self, spec: EnvSpec) -> None:
-        self._spec, self._may_have_clock = spec, True
-        self._serve: int | None = None
-        self._patience = _PATIENCE
+        self._spec, self._patience = spec, _PATIENCE
+        self.serve: int | None = None
+        """The action that has set a scene in motion."""
+        self._known_from = math.inf  # the earliest step from which a stall went as foreseen
         self._played_on: Watch | None = None
+        self._foreseen = 0.0  # what that stall is to pay in all
+        self._may_serve_it = True
 
     def begin(self) -> None:
         """Before each set of episodes. One opponent leaves loops that another stays in."""
@@ -70,32 +82,48 @@ class Stalls:
 
     def to_play(self, watches: Mapping[int, Watch]) -> list[int]:
         """While one stall is played on, the other episodes wait for what it shows."""
-        return [i for i, watch in watches.items() if watch is self._played_on] or list(watches)
+        if not (alone := [i for i, watch in watches.items() if watch is self._played_on]):
+            self._played_on = None  # It may have crashed.
+        return alone or list(watches)
 
     def follow(self, watch: Watch, action: Any, step: Transition, reward: float) -> Ending | None:
         """Note a step, which earned the agent `reward`. Returns how to end it, if it is time."""
-        known = len(watch.seen)
+        known, watch.steps = len(watch.seen), watch.steps + 1
         watch.seen.add(hash((step.observation.frame.tobytes(), reward)))
         is_new, watch.override = len(watch.seen) > known, None
         if watch.trial:
             return self._try_serves(watch, watch.trial, step, reward, is_new=is_new)
-        if is_new or step.game_over:
+        if is_new or step.terminated:
             self._acquit(watch)
             return None
         watch.repeats.append(reward)
         steps = len(watch.repeats)
-        if self._serve is not None and steps % _SERVE_STEPS == 0 and not any(watch.repeats):
-            watch.override = _if_legal(self._serve, step)
-        if steps < max(self._patience, _CLOCK_STEPS if watch is self._played_on else 0):
-            return None
-        if (rest := _rest(watch.repeats, step.steps_left)) is None:
+        if self.serve is not None and steps % _SERVE_STEPS == 0 and not any(watch.repeats):
+            watch.override = _if_legal(self.serve, step)
+        if watch is self._played_on:
+            self._play_on(watch, action, step)
+        elif step.game_over or steps >= self._patience:
+            if step.game_over or (rest := _rest(watch.repeats, step.steps_left)) is None:
+                self._acquit(watch)
+            elif watch.stalled_at >= self._known_from:
+                self._begin_trial(watch, action, step, ending := Ending(rest, dict(step.info)))
+                return None if watch.trial else ending
+            elif not self._played_on:
+                self._played_on, self._foreseen = watch, sum(watch.repeats) + rest
+        return None
+
+    def _play_on(self, watch: Watch, action: Any, step: Transition) -> None:
+        is_long = len(watch.repeats) >= _LONG_STALL
+        if not step.game_over:
+            if is_long and self._may_serve_it:
+                self._may_serve_it = False
+                self._begin_trial(watch, action, step, Ending(0.0, {}, is_void=True))
+        elif is_long and math.isclose(sum(watch.repeats), self._foreseen):
+            # A game can hide only the count of its moves, which has now run its course.
+            self._known_from = 0 if self._spec.is_game else watch.stalled_at
+            self._played_on, self._may_serve_it = None, True
+        else:
             self._acquit(watch)
-            return None
-        if self._may_have_clock and steps < _CLOCK_STEPS:
-            self._played_on = self._played_on or watch
-            return None
-        self._may_have_clock, self._played_on = False, None
-        return self._end_or_serve(watch, action, step, Ending(rest, dict(step.info)))
 
     def _acquit(self, watch: Watch) -> None:
         """It was no stall, so one of that length may be none either."""
@@ -104,16 +132,13 @@ class Stalls:
         if watch is self._played_on:
             self._played_on = None
 
-    def _end_or_serve(
-        self, watch: Watch, action: Any, step: Transition, ending: Ending
-    ) -> Ending | None:
+    def _begin_trial(self, watch: Watch, action: Any, step: Transition, ending: Ending) -> None:
+        """If it may be waiting for a serve."""
         if self._spec.is_game or self._spec.continuous or any(watch.repeats):
-            return ending
+            return
         legal = (a for a in range(self._spec.action_size) if _if_legal(a, step) is not None)
-        if not (others := deque(itertools.islice((a for a in legal if a != action), _MOST_SERVES))):
-            return ending
-        watch.trial, watch.override = _ServeTrial(ending, int(action), others), others[0]
-        return None
+        if others := deque(itertools.islice((a for a in legal if a != action), _MOST_SERVES)):
+            watch.trial, watch.override = _ServeTrial(ending, int(action), others), others[0]
 
     def _try_serves(
         self, watch: Watch, trial: _ServeTrial, step: Transition, reward: float, *, is_new: bool
@@ -124,7 +149,9 @@ class Stalls:
         if step.game_over:
             return trial.ending
         if sum(trial.news) >= _MOVING_STEPS:
-            self._serve, watch.trial, watch.repeats = trial.actions[0], None, []
+            self.serve, watch.trial, watch.repeats = trial.actions[0], None, []
+            self._may_serve_it = True
+            self._acquit(watch)
         elif len(trial.news) < _SERVE_STEPS:
             watch.override = _if_legal(trial.stuck_on, step)
         else:
