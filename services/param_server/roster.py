@@ -80,7 +80,7 @@ class Attendee:
 
 
 def _standing_in(metrics: dict[str, float]) -> pb.Standing:
-    """Where workers of release 0.1 tell it."""
+    """Where workers of commit 2c3d770 tell it."""
     counts = {name: int(metrics[name]) for name in ("env_steps", "updates") if name in metrics}
     if not all(0 <= count < 2**63 for count in counts.values()):
         raise InvalidMessageError("A heartbeat holds a count that is out of range.")

@@ -17,6 +17,7 @@ from mullzero.config import Config, load_config
 from mullzero.config.env import EnvConfig
 from mullzero.config.secrets import reveal
 from mullzero.experiments.plan import parse_grid
+from mullzero.runs.command import Command
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
 
@@ -88,6 +89,35 @@ def test_a_password_is_taken_as_it_is_typed(typed):
     assert reveal(config.env.kwargs, "") == {"password": typed}
 
 
+def test_two_configs_keep_their_own_secrets():
+    first, second = (EnvConfig(id="task:Task", kwargs={"api_key": each}) for each in (KEY, NAMED))
+    assert [reveal(each.kwargs, "")["api_key"] for each in (first, second)] == [KEY, NAMED]
+    del os.environ[f"{VARIABLE}__2"]  # as in another process
+    assert reveal(second.kwargs, "") == {"api_key": os.environ[VARIABLE]}
+
+
+def test_another_value_is_another_run_unless_the_run_is_named(command, monkeypatch):
+    Path("levels.py").write_text(
+        "import gymnasium\ndef make(**_): return gymnasium.make('CartPole-v1')"
+    )
+    words = [*SMALL, "budget.env_steps=220", "env.kwargs.map=${LEVEL}"]
+
+    def folder(key, level, run_dir=None):
+        monkeypatch.setenv("LEVEL", level)
+        return Command("levels:make", [*words, f"env.kwargs.key={key}"]).find_run(run_dir)[1].path
+
+    def train(key, *more):
+        command("train", "levels:make", *words, f"env.kwargs.key={key}", "--single-process", *more)
+
+    first = folder("level_001", "forest")
+    train("level_001")
+    assert folder("level_002", "forest") != first
+    assert folder("level_001", "desert") != first
+    assert folder("level_001", "forest") == first
+    train("level_002", "--run-dir", first)
+    assert holders("level_001", "level_002", "forest") == []
+
+
 def test_references(monkeypatch):
     monkeypatch.setenv("SEATS", "3")
     kwargs = {"a": "n=${SEATS}", "b": "${json:SEATS}", "password": "${plain:apple}"}
@@ -140,7 +170,7 @@ def test_a_run_trains_resumes_and_is_exported_tracked_and_stored_without_its_sec
     shutil.copytree("run", "first")
     shutil.rmtree("run")
 
-    assert f"{VARIABLE}. Set it" in command("eval", "first", status=2)
+    assert f"{VARIABLE}. Set it" in command("eval", "first", "--allow=SEAT", status=2)
     tracked = ["tracking.wandb=offline", "tracking.mlflow=file:mlruns", "--single-process"]
     said += command(*train, "budget.env_steps=240", *tracked)
     assert json.loads(Path("run/summary.json").read_text())["env_steps"] == 240

@@ -11,9 +11,9 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import mullzero
-from mullzero.config.loading import merge
+from mullzero.config.loading import given_keys, merge, override_keys
 from mullzero.config.text import dump_yaml, read_yaml
-from mullzero.config.trust import ALLOWED, check_code
+from mullzero.config.trust import ALLOWED, allowing, check_code
 
 MARKER = """
 import pathlib, gymnasium
@@ -146,6 +146,26 @@ def test_the_user_may_allow_it_for_one_command(allowed, cartpole, command):
     assert "Mean return" in command("eval", folder, "--episodes=1", "--allow", allowed)
     assert Path("marked").exists()
     command("eval", folder, status=2)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "name"),
+    [
+        ("env.kwargs.url", "tcp://host/${AWS_KEY}", "AWS_KEY"),
+        ("model.kwargs.a", ["${json:AWS_KEY}"], "AWS_KEY"),
+        ("env.kwargs.url", "${MULLZERO_SECRET_ENV_KWARGS_PIN}", "MULLZERO_SECRET_ENV_KWARGS_PIN"),
+        ("store.url", "s3://theirs/run", "s3://theirs/run"),
+        ("tracking.mlflow", "https://theirs.invalid", "https://theirs.invalid"),
+    ],
+)
+def test_a_stored_config_reads_and_sends_only_what_the_user_names(key, value, name):
+    keys = override_keys({key: value})
+    with pytest.raises(mullzero.UsageError, match=f"--allow {name}"):
+        check_code(keys)
+    with allowing(name):
+        check_code(keys)
+    given_keys({key: value})
+    check_code(keys)
 
 
 def test_the_usual_needs_no_ceremony():

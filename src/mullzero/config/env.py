@@ -67,7 +67,7 @@ class EnvConfig(Section):
     to it, through a sequence encoder. It takes the place of a shorter `frame_stack`."""
     observations: Literal["named", "flat"] = "named"
     """`named`: each array keeps its name, its kind and its precision. `flat`: all become one
-    float32 vector or one uint8 image, as in release 0.1."""
+    float32 vector or one uint8 image, as in commit 2c3d770."""
     replace_non_finite: Literal["previous"] | Annotated[float, Field(ge=-3e38, le=3e38)] | None = (
         None
     )

@@ -4,6 +4,7 @@ A secret that is given outright moves to such a variable of this process, which 
 inherit. So whatever stores, sends or prints a config needs no care of its own.
 """
 
+import hashlib
 import json
 import logging
 import os
@@ -11,7 +12,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 from mullzero.errors import UsageError
@@ -53,10 +54,14 @@ _PAIR_IN_TEXT = re.compile(
 )
 """As in a URL's query, a connection string, a command line, a header or JSON."""
 
+_ORDINAL = re.compile(rf"({PREFIX}\w+?)__\d+\b")
+"""It ends the variable of a key's second secret in one process, and means nothing outside it."""
+
 T = TypeVar("T")
 _Path = tuple[str, ...]
-_Hold = Callable[[_Path, str, str], None]
+_Hold = Callable[[_Path, str, str], str]
 
+_typed: dict[str, list[str]] = {}
 _recalled: dict[str, str] = {}
 _given: ContextVar[dict[str, str] | None] = ContextVar("given", default=None)
 
@@ -91,7 +96,30 @@ def reveal(value: Any, key: str) -> Any:
 
 def is_secret(key: str, text: str) -> bool:
     """Whether this value of a dotted key would be concealed, wholly or in part."""
-    return bool(_concealed(text, _split((key,)), lambda *_: None) != text)
+    return bool(_concealed(text, _split((key,)), lambda *_: "") != text)
+
+
+def variable_for(*keys: str) -> str:
+    """The one that a secret moves to, if it is typed under that key."""
+    return PREFIX + re.sub(r"[^A-Z0-9]+", "_", "_".join(keys).upper())
+
+
+def without_ordinals(keys: T) -> T:
+    """Plain keys as any other process would have them, to compare or to name a run by."""
+    return cast(T, json.loads(_ORDINAL.sub(r"\1", json.dumps(keys))))
+
+
+def fingerprints(texts: list[str]) -> dict[str, str]:
+    """Of each variable that these name. It tells values apart, and is slow to try guesses on."""
+    salt = json.dumps(sorted(without_ordinals(texts)))
+    names = {each["name"] for text in texts for each in REFERENCE.finditer(text)} - {None}
+    values = {without_ordinals(name): _value(name) or "" for name in names}
+    return {f"${{{name}}}": _scrypt(value, salt + name) for name, value in values.items()}
+
+
+@cache
+def _scrypt(value: str, salt: str) -> str:
+    return hashlib.scrypt(os.fsencode(value), salt=salt.encode(), n=2**14, r=8, p=5, dklen=4).hex()
 
 
 @contextmanager
@@ -114,10 +142,9 @@ def _concealed(value: Any, path: _Path, hold: _Hold) -> Any:
         flags = (each if re.fullmatch(r"--[\w-]+", str(each)) else "" for each in ("", *value))
         places = (_split((*path, str(number), flag)) for number, flag in enumerate(flags))
         return type(value)(map(partial(_concealed, hold=hold), value, places))
-    variable = PREFIX + re.sub(r"[^A-Z0-9]+", "_", "_".join(path).upper())
+    variable = variable_for(*path)
     if type(value) is int and _is_named_secret(path[2:], str(value)):
-        hold(path, variable, str(value))
-        return f"${{json:{variable}}}"
+        return f"${{json:{hold(path, variable, str(value))}}}"
     if not isinstance(value, str):
         return value
     for reference in REFERENCE.finditer(value):
@@ -127,7 +154,7 @@ def _concealed(value: Any, path: _Path, hold: _Hold) -> Any:
     else:
         spans = _secret_spans(value)
     for number, (start, end) in reversed(list(enumerate(spans, 1))):
-        hold(path, name := f"{variable}_{number}" if number > 1 else variable, value[start:end])
+        name = hold(path, f"{variable}_{number}" if number > 1 else variable, value[start:end])
         value = f"{value[:start]}${{{name}}}{value[end:]}"
     return value
 
@@ -168,32 +195,45 @@ def _split(keys: tuple[object, ...]) -> _Path:
     return tuple(part for key in keys for part in str(key).split(".") if part)
 
 
-def _hold(path: _Path, variable: str, secret: str) -> None:
+def _hold(path: _Path, variable: str, secret: str) -> str:
     key, given = ".".join(path), _given.get()
     if given is not None and given.setdefault(variable, secret) != secret:
         raise UsageError(f"{key} has two different secrets. Give each as a variable: ${{NAME}}.")
     if "\0" in secret:
         raise UsageError(f"{key} holds a NUL, which no environment variable can. Encode it.")
-    if os.environ.get(variable) != secret:
+    typed = _typed.get(variable, [])
+    if typed[:1] != [os.environ.get(variable)]:  # No config of this process relies on it.
+        typed = _typed[variable] = []
+    if secret not in typed:
+        typed.append(secret)
+    name = f"{variable}__{typed.index(secret) + 1}" if secret != typed[0] else variable
+    if os.environ.get(name) != secret:
         log.warning(
-            f"The secret in {key} is stored nowhere, so another value makes no other run. Other "
-            f"commands read it from {variable}. If it is no secret, write it as ${{plain:VALUE}}."
+            f"The secret in {key} is stored nowhere. Other commands read it from {variable}. "
+            "If it is no secret, write it as ${plain:VALUE}."
         )
-    os.environ[variable] = secret
-    _recalled.pop(variable, None)
+    os.environ[name] = secret
+    _recalled.pop(name, None)
     keep_quiet(secret, f"${{{variable}}}")
+    return name
 
 
-def _recall(_: _Path, variable: str, secret: str) -> None:
+def _recall(_: _Path, variable: str, secret: str) -> str:
     if os.environ.get(variable) in (None, _recalled.get(variable)):
         os.environ[variable] = _recalled[variable] = secret
     keep_quiet(secret, f"${{{variable}}}")
+    return variable
+
+
+def _value(name: str) -> str | None:
+    return os.environ.get(name, os.environ.get(without_ordinals(name)))
 
 
 def _read(key: str, reference: re.Match[str]) -> str:
-    if not (variable := reference["name"]):
+    if not reference["name"]:
         return reference["plain"]
-    if variable not in os.environ:
+    variable = without_ordinals(reference["name"])
+    if (value := _value(reference["name"])) is None:
         raise UsageError(f"{key} is read from the environment variable {variable}. Set it.")
-    keep_quiet(os.environ[variable], f"${{{variable}}}")
-    return os.environ[variable]
+    keep_quiet(value, f"${{{variable}}}")
+    return value

@@ -1,5 +1,6 @@
 """A stored config may name only code that is built in, the user's own, or allowed by the user.
 
+The variables that it reads, and the places that it sends a run to, must be allowed too.
 What is allowed lies in an environment variable, so that it holds for child processes too.
 """
 
@@ -10,7 +11,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial, reduce
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -18,11 +19,12 @@ from types import ModuleType
 from typing import Any
 
 from mullzero.base.importing import search_working_folder
-from mullzero.config.secrets import PREFIX, REFERENCE
+from mullzero.config.secrets import REFERENCE, variable_for, without_ordinals
+from mullzero.config.store import plain_url
 from mullzero.errors import UsageError
 
 ALLOWED = "MULLZERO_ALLOW"
-SECTIONS = ("env", "model", "tracking")
+SECTIONS = ("env", "model", "tracking", "store")
 
 _IMPORTED = ("env.symmetries", "model.factory")
 _BUILT_IN = re.compile(
@@ -44,14 +46,15 @@ _NOT_THE_USERS = ("param_server", "results.jsonl", "pyvenv.cfg", "conda-meta")
 
 
 def check_code(keys: Mapping[str, Any], sections: Iterable[str] = SECTIONS) -> None:
-    """Refuse these sections of a stored config, if using them would run anyone else's code."""
+    """Refuse these sections of a stored config, if they name what the user has not allowed."""
     named = _named({section: keys.get(section) for section in sections})
     if strange := {name: key for key, name in named if not _is_trusted(key, name)}:
         listed = " and ".join(f"{name} in {key}" for name, key in strange.items())
         flags = " ".join(f"--allow {shlex.quote(name)}" for name in strange)
         raise UsageError(
-            f"The stored config names {listed}. A file may choose only what is built in, or is "
-            f"defined in the working folder. If you trust it, add {flags} to the command, "
+            f"The stored config names {listed}. Unless you name them too, a file chooses no "
+            "variable to read, no place to send to, and only code that is built in or defined in "
+            f"the working folder. If you trust it, add {flags} to the command, "
             f"allow={[*strange]} to load_agent, or the same to {ALLOWED}."
         )
 
@@ -91,7 +94,7 @@ def _word(name: str) -> str:
 
 
 def _named(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Each key that names code, with that name. A tracker's URI may name variables to send."""
+    """Each key that names code, a variable or a place to send to, with that name."""
     if isinstance(value, Mapping):
         for name, each in value.items():
             if ".kwargs" in key:
@@ -106,11 +109,15 @@ def _named(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
         return
     elif key in _IMPORTED or (key == "env.id" and ":" in value and not is_built_in(value)):
         yield key, value
+    elif key == "store.url":
+        with suppress(UsageError):  # which the config's own check raises
+            yield key, plain_url(value)
     elif key == "tracking.mlflow":
-        variables = (reference["name"] for reference in REFERENCE.finditer(value))
-        own = f"{PREFIX}TRACKING_"
-        yield from ((key, name) for name in variables if name and not name.startswith(own))
+        yield key, without_ordinals(value)
     elif key.startswith(("env.kwargs", "model.kwargs")):
+        own = variable_for(*key.split(".")[:3])  # which is set for this very argument
+        names = (reference["name"] for reference in REFERENCE.finditer(value))
+        yield from ((f"{key}, as a variable", n) for n in names if n and not n.startswith(own))
         text = REFERENCE.sub(lambda r: r["plain"] or os.environ.get(r["name"] or "", ""), value)
         if _is_entry_point(key, text := text.strip()):
             yield key, text
@@ -138,7 +145,9 @@ def _exists(name: str) -> bool:
 def _is_trusted(key: str, name: str) -> bool:
     if _word(name) in _allowed():
         return True
-    if key == "tracking.mlflow":
+    if key == "store.url":  # A sweep's runs lie within its own.
+        return any("/" in url and name.startswith(f"{url}/") for url in _allowed())
+    if key == "tracking.mlflow" or key.endswith("as a variable"):
         return False
     if not _exists(name):
         module = name.partition(":")[0]

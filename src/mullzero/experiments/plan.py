@@ -22,7 +22,7 @@ from mullzero.config.loading import (
     resolve,
     source_keys,
 )
-from mullzero.config.secrets import conceal, one_value_each
+from mullzero.config.secrets import conceal, one_value_each, without_ordinals
 from mullzero.config.text import parse_yaml
 from mullzero.errors import UsageError
 from mullzero.experiments.results import Entry, Trial
@@ -104,7 +104,7 @@ class Plan:
             config = resolve(keys := merge(keys, {"budget": {"env_steps": decisions}}))
             asked["simulator_steps"] = source.simulator_steps
         # Named by what was asked for, so that a change of defaults does not lose a run.
-        asked = settings(asked)
+        asked = without_ordinals(settings(asked))
         task = re.sub(r"[^A-Za-z0-9]+", "-", config.env.id).strip("-")[:60]
         stem = f"{task}-{digest([asked, trial and trial.model_dump()])}"
         code = code_digest(user_code(config).digests)

@@ -24,6 +24,7 @@ from mullzero.config.loading import (
     resolve,
     source_keys,
 )
+from mullzero.config.secrets import reveal
 from mullzero.config.services import WatchdogConfig
 from mullzero.errors import MullZeroError, UsageError
 from mullzero.runs.code import Code, reload_edited, user_code
@@ -165,7 +166,16 @@ class Command:
             return f"has another {', '.join(keys)}"
         if edited := edited_since(record, folder, self.code):
             return f"began before an edit of {', '.join(edited)}"
+        if record.code is None and self._has_other_secrets(folder):
+            return "has another secret"
         return "began under other code or settings" if record.altered else ""
+
+    def _has_other_secrets(self, folder: RunFolder) -> bool:
+        """Than a run from before there were digests, whose record holds them outright."""
+        there, here = flatten(json.loads(folder.record.read_bytes())["config"]), flat(self.fresh)
+        own = flatten(self.fresh.model_dump(mode="json"))
+        keys = (key for key in differing(there, here) & {*there} & {*own} if ".kwargs." in key)
+        return any(there[key] != reveal(own[key], key) for key in keys)
 
     def _unlike(self, record: RunRecord) -> set[str]:
         """The keys that were set for that run or are set now, and differ."""

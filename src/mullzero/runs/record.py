@@ -18,7 +18,7 @@ from mullzero.base.files import check_format, write_atomically
 from mullzero.config import Config
 from mullzero.config.loading import Keys, flatten
 from mullzero.config.pacing import Pace, make_pace
-from mullzero.config.secrets import conceal_stored
+from mullzero.config.secrets import conceal_stored, without_ordinals
 from mullzero.config.stored import StoredConfig
 from mullzero.errors import UsageError
 from mullzero.runs.summary import Summary
@@ -67,7 +67,7 @@ class RunRecord(BaseModel):
     run_id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     config: StoredConfig
     spec: EnvSpec
-    origin: Origin | None = None  # unknown if release 0.1 stored the run
+    origin: Origin | None = None  # unknown if commit 2c3d770 stored the run
     code: dict[str, str] | None = None  # digests of the user's modules; unknown before release 0.2
     altered: bool = False  # It went on under another budget, code or way of learning.
     phase: pb.Phase.ValueType = pb.PHASE_WARMUP
@@ -173,7 +173,7 @@ class RunRecord(BaseModel):
 
     @property
     def score(self) -> float | None:
-        """A run that release 0.1 finished has only the best of its evaluations."""
+        """A run that commit 2c3d770 finished has only the best of its evaluations."""
         if not self.outcome:
             return None
         return statistics.fmean(self.fresh_returns) if self.fresh_returns else self.best_return
@@ -265,7 +265,7 @@ def _pace(config: Config) -> Pace:
 
 
 def flat(config: Config) -> Keys:
-    return flatten(config.model_dump(mode="json"))
+    return without_ordinals(flatten(config.model_dump(mode="json")))
 
 
 def differing(old: Keys, new: Keys) -> set[str]:

@@ -29,7 +29,7 @@ class Summary(BaseModel):
     eval_return: float | None
     """The mean return of the best weights, if the run is finished."""
     eval_episodes: int = 0
-    """The fresh episodes behind that. 0 from release 0.1, which gave its best evaluation."""
+    """The fresh episodes behind that. 0 from commit 2c3d770, which gave its best evaluation."""
     eval_info: dict[str, float] = {}
     """The means of the numbers in the environment's `info`, at the ends of those episodes."""
     policy_alone: bool = False

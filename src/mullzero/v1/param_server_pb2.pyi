@@ -154,7 +154,7 @@ class Worker(_message.Message):
 
     @_builtins.property
     def standing(self) -> Global___Standing:
-        """If this is absent, as from release 0.1, it is read from the metrics of the same names."""
+        """If this is absent, as from commit 2c3d770, it is read from the metrics of the same names."""
 
     @_builtins.property
     def info(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:

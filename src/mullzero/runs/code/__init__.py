@@ -10,6 +10,7 @@ import gymnasium
 
 from mullzero.base.importing import search_working_folder
 from mullzero.config import Config
+from mullzero.config.secrets import fingerprints
 from mullzero.config.trust import is_built_in
 from mullzero.runs.code.files import ENTRY_POINT, Modules
 from mullzero.runs.code.script import Script
@@ -21,7 +22,7 @@ _imported: dict[str, str] = {}
 @dataclass(frozen=True)
 class Code:
     digests: dict[str, str] = field(default_factory=dict)
-    """By module or data file. Empty where all is built in."""
+    """By module, data file or `${VARIABLE}`. Empty where all is built in."""
     edited_at: float = 0.0
     """When the newest of its files was written."""
 
@@ -57,7 +58,9 @@ def user_code(config: Config) -> Code:
     _imported.update(modules.digests)
     for root in roots:
         modules.add_if_installed(root)
-    return Code(dict(sorted((modules.digests | script.digests).items())), modules.edited_at)
+    variables = fingerprints([config.env.id, *_texts([config.env.kwargs, config.model.kwargs])])
+    digests = modules.digests | script.digests | variables
+    return Code(dict(sorted(digests.items())), modules.edited_at)
 
 
 def reload_edited() -> None:
