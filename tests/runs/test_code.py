@@ -197,3 +197,14 @@ def test_a_volume_keeps_the_run_of_each_code_and_brings_it_back():
     assert Path("worker/replay/steps").exists()
     for _ in range(2):  # by name, under code that is not its own
         assert up(f"server/earlier/{second[0]}/config.yaml") == (second[0], None)
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("open('scene.xml', 'w')", "scene.xml"), ("Monitor(filename='monitor.csv')", "monitor.csv")],
+)
+def test_what_the_environment_writes_is_no_edit(line, file):
+    write({"task.py": f"{TASK}\ndef record():\n    {line}"})
+    before = digests("env.id=task:Task")
+    write({file: "written"})
+    assert digests("env.id=task:Task") == before

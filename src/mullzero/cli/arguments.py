@@ -198,7 +198,7 @@ def _joining(parser: argparse.ArgumentParser) -> None:
 
 
 def _allow(parser: argparse.ArgumentParser) -> None:
-    what = "let a stored run or agent use this module:name, or this package; may be repeated"
+    what = "let a stored run or agent use this code, package, variable or URL; may be repeated"
     parser.add_argument("--allow", metavar="NAME", action="append", default=[], help=what)
 
 

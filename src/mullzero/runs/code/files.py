@@ -18,6 +18,7 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _IMPORTS_BY_NAME = re.compile(r"import_module|__import__|spec_from_file_location|run_path")
 _SETTINGS = re.compile(r"[^\0\n]{1,200}\.(ya?ml|toml|ini|xml|urdf)")
 _DATA = re.compile(r"[^\0\n]{1,200}\.(json|csv|txt|np[yz])")
+_LOG = re.compile(r"(?i)(?<![a-z])(logs?|monitor)(?![a-z])")
 _WRITES = re.compile(
     r"open\(.*'(r?b?\+|[wax])[bt+]*'|\b(write\w*|dump|save\w*|to_csv|FileHandler|basicConfig)\("
 )
@@ -32,7 +33,7 @@ class Modules:
         self.edited_at = 0.0
         self._arguments, self._seen = list(arguments), {"__main__", "mullzero", ""}
         self._mentions = [(text, Path()) for text in self._arguments]  # and from which folder
-        self._writes = False
+        self._writes: list[str] = []  # the lines that do
 
     def follow(self, name: str) -> None:
         """Add a module if it is the user's own, with its packages and all that they import."""
@@ -56,9 +57,13 @@ class Modules:
         """The files that they name. Where they write any, one of data may be a log of theirs."""
         only_reads = self.digests and not self._writes
         for text, folder in self._mentions:
-            if _SETTINGS.fullmatch(text) or (only_reads and _DATA.fullmatch(text)):
+            is_data = only_reads and _DATA.fullmatch(text) and not _LOG.search(text)
+            if (is_data or _SETTINGS.fullmatch(text)) and not self._is_written(text):
                 for file in filter(os.path.isfile, (Path(text), folder / text)):
                     self.digests[text] = digest(self._read(file))
+
+    def _is_written(self, text: str) -> bool:
+        return any(repr(text) in line for line in self._writes)
 
     def _add(self, name: str, file: Path, package: str) -> None:
         content = self._read(file)
@@ -71,7 +76,7 @@ class Modules:
         constants = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
         texts = [each for each in constants if isinstance(each, str)]
         self._mentions += [(text, file.parent) for text in texts]
-        self._writes |= bool(_WRITES.search(source))
+        self._writes += filter(_WRITES.search, source.splitlines())
         entry_points = (text.partition(":")[0] for text in texts if ENTRY_POINT.fullmatch(text))
         for imported in (*_imports(tree, package), *entry_points):
             self.follow(imported)
