@@ -15,13 +15,16 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from mullzero.base.files import own_folder
 from mullzero.base.logs import start_logging
 from mullzero.errors import MullZeroError
 
 from .nursery import Nursery
+
+if TYPE_CHECKING:
+    from mullzero.config import Config
 
 COMMAND = (sys.executable, "-P", "-u", "-m", __spec__.name)
 STOP_SECONDS = 15.0
@@ -92,7 +95,7 @@ def _carry_out(
             os.dup2(log.fileno(), stream)
     store = order["config"].get("store", {})
     if record := find_record(folder, store.get("url")):  # a run owns its config
-        config, origin = record.config, None
+        config, origin = _with_secrets_of(order["config"], record.config), None
     else:
         config, origin = Config(**order["config"]), Origin(**order["origin"])
     check_code(config.model_dump())  # It may be a stored one.
@@ -102,6 +105,18 @@ def _carry_out(
         return {"status": status}
     episodes = order["episodes"]
     return {"status": status, "scores": score_run(folder.path, episodes), "episodes": episodes}
+
+
+def _with_secrets_of(asked: dict[str, Any], stored: "Config") -> "Config":
+    """The variable that held a secret when the run began may hold another of the caller's."""
+    from mullzero.config.secrets import without_ordinals
+
+    keys = stored.model_dump(mode="json")
+    for section in ("env", "model"):
+        kwargs = asked.get(section, {}).get("kwargs", {})
+        if without_ordinals(kwargs) == without_ordinals(keys[section]["kwargs"]):
+            keys[section]["kwargs"] = kwargs
+    return stored.model_validate(keys)
 
 
 if __name__ == "__main__":

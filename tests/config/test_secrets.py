@@ -18,6 +18,7 @@ from mullzero.config.env import EnvConfig
 from mullzero.config.secrets import reveal
 from mullzero.experiments.plan import parse_grid
 from mullzero.runs.command import Command
+from mullzero.services.launcher.job import _with_secrets_of
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
 
@@ -79,6 +80,7 @@ def test_a_config_holds_no_secret_and_code_gets_it_whole(kwargs):
 def test_other_arguments_stay_as_they_are():
     kwargs = {"keys": 2, "max_tokens": 1_000_000, "key": "red", "secret": 7, "use_auth": True}
     kwargs |= {"obs_key": "observation", "key_file": "licence.key", "passengers": "a-dozen"}
+    kwargs |= {"filter_keys": ["robot0_joints"], "door_key": "yellow_1", "stop_token": "<|end|>"}
     kwargs |= {"url": "http://localhost:8000/a@b", "price": "$5 ${x}"}
     assert EnvConfig(id="task:Task", kwargs=kwargs).kwargs == reveal(kwargs, "") == kwargs
 
@@ -116,6 +118,12 @@ def test_another_value_is_another_run_unless_the_run_is_named(command, monkeypat
     assert folder("level_001", "forest") == first
     train("level_002", "--run-dir", first)
     assert holders("level_001", "level_002", "forest") == []
+
+
+def test_a_sweeps_run_resumes_with_its_own_secret_whichever_came_first():
+    stored, asked = (load_config("cartpole", {"env.kwargs.key": each}) for each in (KEY, NAMED))
+    resumed = _with_secrets_of(asked.model_dump(mode="json"), stored)
+    assert reveal(resumed.env.kwargs, "") == {"key": NAMED}
 
 
 def test_references(monkeypatch):

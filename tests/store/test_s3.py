@@ -82,6 +82,7 @@ def test_services_train_through_an_outage_and_then_outlive_their_disks(server, t
             "train",
             run.folder / "config.yaml",
             "--allow=services.resilience.envs",
+            f"--allow={url}",
             "--single-process",
             "--run-dir",
             tmp_path / "2",

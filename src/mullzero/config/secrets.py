@@ -38,6 +38,7 @@ _ABOUT_A_SECRET = re.compile(
     r"\b(file|path|dir|name|type|mode|method|length|size|count|limit|reward|pos|position|colou?r"
     r"|word|number|user|username|host|url|env|var)s?$"
     r"|\b(obs|observation|image|pixel|camera|state|action|reward|goal|info|mask|sort"
+    r"|filter|input|output|feature|sensor|door|start|end|stop"
     r"|pad|bos|eos|max|min|num|n) (key|token)s?$"
 )
 _SECRETS_IN_TEXT = (

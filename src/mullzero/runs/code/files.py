@@ -8,6 +8,7 @@ import re
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from hashlib import sha256
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -68,17 +69,15 @@ class Modules:
     def _add(self, name: str, file: Path, package: str) -> None:
         content = self._read(file)
         try:
-            tree = _without_docstrings(ast.parse(content))
+            source, texts, imports = _parse(content, package)
         except (SyntaxError, ValueError):  # compiled, or broken
             self.digests[name] = digest(content)
             return
-        self.digests[name] = digest((source := ast.unparse(tree)).encode())
-        constants = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
-        texts = [each for each in constants if isinstance(each, str)]
+        self.digests[name] = digest(source.encode())
         self._mentions += [(text, file.parent) for text in texts]
         self._writes += filter(_WRITES.search, source.splitlines())
         entry_points = (text.partition(":")[0] for text in texts if ENTRY_POINT.fullmatch(text))
-        for imported in (*_imports(tree, package), *entry_points):
+        for imported in (*imports, *entry_points):
             self.follow(imported)
         for text in (*texts, *self._arguments) if _IMPORTS_BY_NAME.search(source) else ():
             self._follow_text(text, file, package)
@@ -130,6 +129,15 @@ def _is_installed(spec: ModuleSpec) -> bool:
     return folder != Path.cwd() and (
         folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))
     )
+
+
+@cache  # A start asks several times, and a checkout of a simulator can be large.
+def _parse(content: bytes, package: str) -> tuple[str, list[str], list[str]]:
+    """A module's code in one layout, its strings, and what it imports."""
+    tree = _without_docstrings(ast.parse(content))
+    constants = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    texts = [each for each in constants if isinstance(each, str)]
+    return ast.unparse(tree), texts, [*_imports(tree, package)]
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:
