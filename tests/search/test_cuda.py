@@ -22,11 +22,22 @@ CPU = torch.device("cpu")
 """
 
 COMPILING = """
+from unittest.mock import Mock
+from cuda.core._kernel_arg_handler import ParamHolder
+
+numba.cuda.cudadrv.devices._runtime = Mock(ensure_context=contextlib.nullcontext)
+launcher = object.__new__(numba.cuda.dispatcher._Kernel)
+launcher.extensions = []
 signatures = {source.advance: set(), source.summarize: set()}
 
 def noting(kernel, run):
     def launch(*arguments):
-        signatures[kernel].add(tuple(map(numba.typeof, as_arrays(arguments))))
+        views, parameters = source._view(arguments), []
+        signatures[kernel].add(signature := tuple(map(kernel.typeof_pyval, views)))
+        for kind, view in zip(signature, views):  # as a launch does, empty arrays included
+            launcher._prepare_args(kind, view, 0, [], parameters)
+        ParamHolder(parameters)
+        assert 8 * len(parameters) <= 4096  # all that an older GPU takes
         run(*arguments)
     return launch
 
