@@ -40,7 +40,9 @@ def test_the_choice_goes_into_eval_export_and_a_resumed_run(train_tiny, command)
     assert result.eval_return == 5
     assert evaluated(run, "--weights", "latest") == evaluated("agent.safetensors") == (0, 5)
     assert evaluated(run, "--simulations", 4)[1] < 5
-    assert not mullzero.load_agent("agent.safetensors").explain(np.zeros(1)).visits.any()
+    explanation = mullzero.load_agent("agent.safetensors").explain(np.zeros(1))
+    assert not explanation.visits.any()
+    assert "with no search" in str(explanation)
     assert train_tiny(source, "budget.env_steps=260", run_dir=run).eval_return == 5
     assert "did better alone" in command("eval", run)
 

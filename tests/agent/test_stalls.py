@@ -66,6 +66,21 @@ class Serving(Room):
         )
 
 
+class Field(Room):
+    """Action 0 walks east, into a rock. One step aside, the way is clear to a prize."""
+
+    observation_space, action_space = Box(-999, 999, (2,)), Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = np.zeros(2, np.float32)
+        return self.place, {}
+
+    def step(self, action):
+        place = self.place + np.float32([(1, 0), (0, 1), (-1, 0), (0, -1)][action])
+        self.place = self.place if tuple(place) == (1, 0) else place
+        return self.place, int(self.place[0] == 99), self.place[0] == 99, False, {}
+
+
 class GiveBack(Sticks):
     """The last stick wins, but move 0 gives one back, so a game need never end."""
 
@@ -108,6 +123,7 @@ def play(config, episodes, planner=None, rival=None, **options):
         ("Room", {"pay": [-1], "ends": 999}, 0),
         ("Room", {"pay": [0, 1] + [0] * 798}, 0),
         ("with_a_limit_of_its_own", {}, 0),
+        ("Field", {}, 3),  # and nobody leads the agent round the rock
     ],
 )
 def test_the_score_is_that_of_episodes_played_out(monkeypatch, name, kwargs, stalled):
@@ -117,7 +133,7 @@ def test_the_score_is_that_of_episodes_played_out(monkeypatch, name, kwargs, sta
     whole, patient = play(config, 4)
     assert (score.returns, score.info) == (whole.returns, whole.info)
     assert (arena.stalled, patient.stalled) == (stalled, 0)
-    assert not stalled or arena.steps < 0.6 * patient.steps
+    assert not stalled or arena.steps < 0.7 * patient.steps
 
 
 def test_an_agent_that_waits_for_ever_is_served_and_progress_is_told(monkeypatch, caplog):

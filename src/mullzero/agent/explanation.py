@@ -52,10 +52,11 @@ class Explanation:
         if self.line_is_own is not None:
             pairs = zip(line, self.line_is_own, strict=True)
             line = [move if is_own else f"reply {move}" for move, is_own in pairs]
+        searched = f"{self.network_value:.4g} before the search"
         return "\n".join(
             [
                 f"Action {_text(self.action)}. The position is worth {self.value:.4g} "
-                f"({self.network_value:.4g} before the search).",
+                f"({searched if self.visits.any() else 'by the network alone, with no search'}).",
                 "policy  visits     value  action",
                 *rows,
                 f"Expected line: {', '.join(line) or 'none'}",

@@ -24,6 +24,8 @@ _LONG_STALL = 5000
 _MOST_SERVES = 32
 _SERVE_STEPS, _MOVING_STEPS = 20, 16
 """After a serve, so many of so many steps show something new. A step in a maze does not do that."""
+_STIRRED_STEPS = 12
+"""Then so many do while all actions take turns. A walker would go round in a circle."""
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Ending:
     reward: float  # to add to its return so far
     info: Mapping[str, Any]
     is_void: bool = False
-    """The episode must be played again: serves were tried in vain, and its own end is unknown."""
+    """The episode must be played again, since trying serves has disturbed it."""
 
 
 @dataclass
@@ -54,12 +56,16 @@ class Watch:
 
 @dataclass
 class _ServeTrial:
-    """Each action is tried once, and followed by the one that the agent was stuck on."""
+    """Each action is tried once, and followed by the one that the agent was stuck on.
+
+    If the scene moves, all actions take turns: a served ball flies on whatever is done.
+    """
 
     ending: Ending  # if none of them serves
     stuck_on: int
     actions: deque[int]
     news: list[bool] = field(default_factory=list)  # since the first of `actions` was tried
+    is_stirring: bool = False  # whether all actions take turns, and `news` is since they began
 
 
 class Stalls:
@@ -148,17 +154,21 @@ class Stalls:
         trial.news.append(is_new)
         if step.game_over:
             return trial.ending
-        if sum(trial.news) >= _MOVING_STEPS:
-            self.serve, watch.trial, watch.repeats = trial.actions[0], None, []
-            self._may_serve_it = True
+        if not trial.is_stirring and sum(trial.news) >= _MOVING_STEPS:
+            trial.is_stirring, trial.news = True, []
+        if trial.is_stirring and sum(trial.news) >= _STIRRED_STEPS:
+            is_first, self.serve, self._may_serve_it = self.serve is None, trial.actions[0], True
+            watch.trial, watch.repeats = None, []
             self._acquit(watch)
-        elif len(trial.news) < _SERVE_STEPS:
-            watch.override = _if_legal(trial.stuck_on, step)
-        else:
-            trial.actions.popleft()
-            if not trial.actions:
-                return trial.ending
-            watch.override, trial.news = _if_legal(trial.actions[0], step), []
+            return Ending(0.0, {}, is_void=True) if is_first else None
+        if len(trial.news) < _SERVE_STEPS:
+            in_turn = len(trial.news) % self._spec.action_size
+            watch.override = _if_legal(in_turn if trial.is_stirring else trial.stuck_on, step)
+            return None
+        trial.actions.popleft()
+        if not trial.actions:
+            return trial.ending
+        watch.override, trial.news, trial.is_stirring = _if_legal(trial.actions[0], step), [], False
         return None
 
 
