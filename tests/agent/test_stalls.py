@@ -160,7 +160,7 @@ def test_breakout_is_served():
 
 
 def test_a_game_that_goes_round_is_a_draw():
-    stubborn = always(GiveBack.MOVE)
+    stubborn = Mock(wraps=always(GiveBack.MOVE))
     score, arena = play(EnvConfig(id=f"{__name__}:GiveBack"), 10, stubborn, AgentRival(stubborn))
     assert arena.stalled + 1 == score.returns.count(0) > 5  # The first is played to the limit.
-    assert arena.steps < 2000
+    assert stubborn.plan.call_count < 100 < arena.steps < 2000

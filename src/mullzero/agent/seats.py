@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mullzero.agent.rivals import Positions, RandomRival, Rival
+from mullzero.agent.rivals import AgentRival, Positions, RandomRival, Rival
 from mullzero.data.records import Array
 from mullzero.data.views import Views
 from mullzero.envs import Transition
@@ -20,7 +20,7 @@ class Seats:
         self._spec, self._rival, self._fleet = spec, rival, fleet
         self._is_own = np.ones(count, bool)
         self._openings: list[list[float]] = [[] for _ in range(count)]  # a draw for each move
-        self._recalled: dict[int, int] = {}  # the agent's actions, by the hash of what it saw
+        self._recalled: dict[int, int] = {}  # the agents' actions, by the hash of what they saw
 
     def begin(self, index: int, side: int, mover: int, seed: int) -> None:
         """The agent is the player `side`. One seed gives one opening."""
@@ -51,13 +51,16 @@ class Seats:
     def repeated_actions(
         self, planner: Planner, indices: Array, views: Views, rng: np.random.Generator
     ) -> Array:
-        """The same, for views that recur. Only a rival or sampled actions can answer them anew."""
-        if self._spec.is_game or self._spec.continuous:
+        """The same, for views that recur. An agent answers them alike, unless it samples."""
+        has_chance = self._spec.is_game and (
+            not isinstance(self._rival, AgentRival) or any(self._openings[i] for i in indices)
+        )
+        if has_chance or self._spec.continuous:
             return self.actions(planner, indices, views, rng)
         legal = views.legal(indices)
         assert legal is not None
-        seen = zip(views.inputs(indices), legal, strict=True)
-        keys = [hash((frames.tobytes(), mask.tobytes())) for frames, mask in seen]
+        seen = zip(views.inputs(indices), legal, self._is_own[indices], strict=True)
+        keys = [hash((frames.tobytes(), mask.tobytes(), own)) for frames, mask, own in seen]
         if any(key not in self._recalled for key in keys):
             self._recalled |= zip(keys, self.actions(planner, indices, views, rng), strict=True)
         return np.array([self._recalled[key] for key in keys])
