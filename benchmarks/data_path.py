@@ -113,7 +113,7 @@ def fill(game: str, folder: str) -> None:
 def remove_networks(*, gathers: bool) -> None:
     import torch
 
-    from mullzero.models.named import to_stacks
+    from mullzero.models.encoders.named import to_stacks
     from mullzero.planner.planner import Planner
     from mullzero.training import Assessment, Trainer
     from mullzero.training.staging import Staging, batch_arrays

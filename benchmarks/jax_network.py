@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from mullzero.models import Network
-from mullzero.models.scalars import EPSILON, Categorical
+from mullzero.models.distributions.scalars import EPSILON, Categorical
 from mullzero.search import SearchConfig
 
 

@@ -13,8 +13,8 @@ from mullzero.config.training import LossConfig, OptimizerConfig
 from mullzero.data.records import Array, Targets
 from mullzero.planner import Planner
 from mullzero.spec import EnvSpec
+from mullzero.speedups.recorded_call import PLAIN_CALLS
 from mullzero.training import Trainer
-from mullzero.training.routine import PLAIN_CALLS
 
 SMALL_SPECS = {
     "vector": EnvSpec(frame_shape=(4,), action_size=2),

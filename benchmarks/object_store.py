@@ -25,8 +25,8 @@ from store.losing import kill, lose_the_machine, steps_on_disk, told_of_the_loss
 from store.seaweed import Seaweed, seaweed
 
 from mullzero.config import load_config
-from mullzero.services.replay.increments import stored_steps
 from mullzero.services.replay.replay import Replay
+from mullzero.services.replay.storage.increments import stored_steps
 from mullzero.store.bucket import Bucket
 from mullzero.store.snapshots import Shelf
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mullzero.config import load_config
 from mullzero.envs import Translator, describe
-from mullzero.envs.minatar import MinAtar
+from mullzero.envs.families.minatar import MinAtar
 from mullzero.experiments.suites import SUITES
 from mullzero.models import build_network
 from mullzero.models.inference import SearchModel

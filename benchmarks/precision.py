@@ -10,7 +10,7 @@ from rig import row
 from mullzero.config import load_config
 from mullzero.envs import Environment
 from mullzero.planner import Plan
-from mullzero.planner.player import Player
+from mullzero.planner.service_planner import Player
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.services.launcher.launch import launch

@@ -40,7 +40,7 @@ def be_the_nursery(folder: Path) -> None:
     from mullzero.base.machine import limit_threads
 
     limit_threads(1)
-    from mullzero.services.launcher.__main__ import main
+    from mullzero.services.launcher.processes.__main__ import main
 
     seconds, inner, exit_now = Counter[str](), threading.local(), os._exit
 
@@ -72,7 +72,7 @@ def be_the_nursery(folder: Path) -> None:
 def profile(source: str, *overrides: str) -> dict[str, Counter[str]]:
     """It must be all that this process does, since the launcher's share is the process's own."""
     import mullzero
-    from mullzero.services.launcher import nursery
+    from mullzero.services.launcher.processes import fork_server as nursery
 
     before = _children_seconds()
     with tempfile.TemporaryDirectory() as scratch:

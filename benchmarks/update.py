@@ -13,8 +13,8 @@ from mullzero.config import Config, load_config
 from mullzero.data.records import Array, Targets
 from mullzero.models import Network, build_network
 from mullzero.spec import EnvSpec
+from mullzero.speedups.recorded_call import PLAIN_CALLS
 from mullzero.training import Trainer
-from mullzero.training.routine import PLAIN_CALLS
 
 CASES = {
     "cartpole": (EnvSpec(frame_shape=(4,), action_size=2), 2.5),

@@ -31,7 +31,7 @@ from mullzero.rpc.receiver import Receiver
 from mullzero.rpc.weights import watch
 from mullzero.rpc.worker import ServeOptions, Service, run_worker
 from mullzero.runs.folder import RunFolder
-from mullzero.services.launcher.serving import serve
+from mullzero.services.launcher.processes.serving import serve
 from mullzero.services.learner.service import LearnerService
 from mullzero.services.learner.slots import REANALYZE, Snapshot
 from mullzero.services.param_server.service import run_param_server

@@ -18,9 +18,9 @@ from mullzero.base.machine import keep_freed_memory
 from mullzero.config import Config
 from mullzero.config.services import InferenceConfig
 from mullzero.models.cost import measure_cost
-from mullzero.planner.player import Player
+from mullzero.planner.service_planner import Player
 from mullzero.spec import EnvSpec
-from mullzero.training.routine import PLAIN_CALLS
+from mullzero.speedups.recorded_call import PLAIN_CALLS
 
 Work = Callable[[], object]
 

@@ -14,7 +14,8 @@ from mullzero.data.records import Array, Targets
 from mullzero.errors import DivergenceError
 from mullzero.models.arrays import export_arrays
 from mullzero.spec import EnvSpec
-from mullzero.training import Trainer, routine
+from mullzero.speedups import recorded_call as routine
+from mullzero.training import Trainer
 
 Batch = tuple[Array, Targets, Array]
 """The arguments of `Trainer.backward`."""

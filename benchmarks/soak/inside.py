@@ -20,9 +20,9 @@ import mullzero
 from mullzero import cli
 from mullzero.rpc import channels
 from mullzero.services.actor import service as actor
-from mullzero.services.launcher import single_process
-from mullzero.services.launcher.roles import service_of
-from mullzero.services.param_server.roster import ROLES
+from mullzero.services.launcher.processes.roles import service_of
+from mullzero.services.launcher.single import single_process
+from mullzero.services.param_server.members import ROLES
 from mullzero.services.reanalyzer.reanalyzer import Reanalyzer
 from mullzero.services.replay.replay import Replay
 from mullzero.v1.replay_pb2 import AppendRequest

@@ -19,11 +19,11 @@ from mullzero.data.versions import ABSENT
 from mullzero.data.views import Views
 from mullzero.envs import Observation, Transition
 from mullzero.envs.environment import DEFAULT_EVAL_STEPS
-from mullzero.envs.fleet import Fleet
 from mullzero.envs.info import InfoMeans
 from mullzero.envs.instance import Instance
+from mullzero.envs.pool import Fleet
 from mullzero.errors import UsageError
-from mullzero.planner.player import Player
+from mullzero.planner.service_planner import Player
 from mullzero.spec import EnvSpec
 
 from .exploration import Bursts, Openings

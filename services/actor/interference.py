@@ -11,7 +11,7 @@ import torch
 
 from mullzero.data.frames import pack_frame
 from mullzero.envs import Observation
-from mullzero.envs.fleet import Fleet
+from mullzero.envs.pool import Fleet
 from mullzero.spec import EnvSpec
 
 Policy = Callable[[Observation, np.random.Generator], Any]

@@ -13,7 +13,7 @@ from mullzero.data.versions import update_of
 from mullzero.rpc.channels import DEADLINE_SECONDS, Peer
 from mullzero.rpc.codec import encode
 from mullzero.rpc.receiver import Receiver
-from mullzero.rpc.station import Station
+from mullzero.rpc.shared_env import Station
 from mullzero.rpc.worker import Service, Worker
 from mullzero.v1 import param_server_pb2 as run_pb
 from mullzero.v1 import replay_pb2 as pb

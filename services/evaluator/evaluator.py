@@ -7,14 +7,14 @@ from typing import TypeVar
 
 from mullzero.agent.evaluation import Arena, Score
 from mullzero.agent.matches import Rating, Tally
-from mullzero.agent.rivals import AgentRival, RandomRival, Rival, load_rival
+from mullzero.agent.opponents import AgentRival, RandomRival, Rival, load_rival
 from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.config.pacing import make_pace
 from mullzero.data.versions import update_of
 from mullzero.data.weights import Published
 from mullzero.envs.instance import Instance
-from mullzero.planner.player import Player
+from mullzero.planner.service_planner import Player
 from mullzero.spec import EnvSpec
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from mullzero.runs.record import RunRecord
 from mullzero.store.backup import Backup
 
 from ..learner.checkpoints import learner_backup, newest_first
-from ..replay.increments import replay_backup
-from ..replay.journal import JOURNAL_NAME
+from ..replay.storage.increments import replay_backup
+from ..replay.storage.journal import JOURNAL_NAME
 
 
 def upload_the_rest(

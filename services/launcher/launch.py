@@ -34,12 +34,12 @@ from mullzero.v1.param_server_pb2 import WatchStatusResponse
 
 from ..replay.sizing import ring_capacity
 from .callbacks import Callbacks
+from .describer import Keeper
 from .interrupts import Interrupts
-from .keeper import Keeper
 from .last_upload import upload_the_rest
-from .nursery import Nursery
+from .processes.fork_server import Nursery
+from .processes.supervisor import Listener, Supervisor, reserved_address
 from .progress import Progress
-from .supervisor import Listener, Supervisor, reserved_address
 
 _CLAIM_SECONDS = 1.0  # in which whoever came first has stored its record
 
@@ -132,7 +132,9 @@ def _launch(
         progress.tell(f"{verb} {config.env.id} in {folder.path}")
         try:
             if keeper.nursery is None:
-                from .single_process import run_in_turn  # Only this needs torch in the launcher.
+                from .single.single_process import (
+                    run_in_turn,  # Only this needs torch in the launcher.
+                )
 
                 run_in_turn(config, spec, folder, keeper, progress, interrupts, callbacks)
             else:
@@ -164,13 +166,13 @@ def check_run(
     check_memory(config, spec)
     ring_capacity(config, Layout(config, spec))
     if single_process:
-        from .single_process import check_turns
+        from .single.single_process import check_turns
 
         check_turns(config)
     elif config.tls:
         check_tls(config.tls)
     if config.evaluator.opponent != "random":
-        from mullzero.agent.rivals import load_rival  # which loads torch
+        from mullzero.agent.opponents import load_rival  # which loads torch
 
         load_rival(config.evaluator.opponent, config.env, spec)
     if is_new:

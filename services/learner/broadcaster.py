@@ -17,7 +17,7 @@ from mullzero.rpc.worker import Worker
 from mullzero.v1 import learner_pb2 as pb
 from mullzero.v1.param_server_pb2 import SLOT_REANALYZE, SLOT_SELF_PLAY
 
-from .audience import Audience, Member
+from .broadcast_group import Audience, Member
 from .slots import REANALYZE, SELF_PLAY
 
 _SLOTS = {SLOT_SELF_PLAY: SELF_PLAY, SLOT_REANALYZE: REANALYZE}

@@ -13,7 +13,7 @@ from mullzero.data.records import Batch, Priorities
 from mullzero.data.weights import Weights, first_not_finite, pack_weights
 from mullzero.errors import DivergenceError
 from mullzero.models.placement import learner_device
-from mullzero.planner.player import gpu_figures
+from mullzero.planner.service_planner import gpu_figures
 from mullzero.runs.starting import start_weights
 from mullzero.spec import EnvSpec
 from mullzero.training import Trainer

@@ -9,7 +9,7 @@ from mullzero.runs.crashes import KILLED, Crashes
 from mullzero.runs.record import RunRecord
 from mullzero.v1 import param_server_pb2 as pb
 
-from .roster import ROLES, Roster
+from .members import ROLES, Roster
 
 log = logging.getLogger(__name__)
 

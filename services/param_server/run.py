@@ -14,9 +14,9 @@ from mullzero.config import Config
 from mullzero.config.pacing import make_pace
 from mullzero.data.versions import epoch_of, update_of
 from mullzero.data.weights import Published, Weights, pack_weights, unpack_weights
-from mullzero.envs.action_range import range_notice
-from mullzero.envs.arrays import text_notice
 from mullzero.envs.info import checked_info
+from mullzero.envs.spaces.action_range import range_notice
+from mullzero.envs.spaces.arrays import text_notice
 from mullzero.errors import DamagedAgentError, InvalidMessageError, StaleError
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.history import History

@@ -31,7 +31,7 @@ from mullzero.v1 import param_server_pb2 as pb
 from mullzero.v1.param_server_pb2_grpc import add_ParamServerServiceServicer_to_server
 
 from .info import InfoGauges
-from .narration import narrate
+from .progress_log import narrate
 from .run import Run
 from .servicer import ParamServerServicer
 

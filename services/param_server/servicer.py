@@ -18,7 +18,7 @@ from mullzero.rpc.weights import reassemble, split
 from mullzero.v1 import param_server_pb2 as pb
 
 from .containers import Containers
-from .roster import Attendee, Roster
+from .members import Attendee, Roster
 from .run import Run, check_slot
 from .verdict import verdict
 

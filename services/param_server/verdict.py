@@ -7,7 +7,7 @@ from mullzero.rpc.addresses import is_loopback, split_address
 from mullzero.telemetry.catalogue import SATURATED
 from mullzero.v1 import param_server_pb2 as pb
 
-from .roster import ROLES, Roster
+from .members import ROLES, Roster
 
 SILENT_SECONDS = 5.0
 

@@ -13,7 +13,7 @@ from mullzero.data.frame_ids import Recipient, Select
 from mullzero.data.layout import judges_actions
 from mullzero.data.records import Assignment, Batch, Refresh, Values
 from mullzero.planner.planner import Plan
-from mullzero.planner.player import Player
+from mullzero.planner.service_planner import Player
 from mullzero.planner.targets import build_targets
 from mullzero.spec import EnvSpec
 

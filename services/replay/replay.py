@@ -32,16 +32,16 @@ from mullzero.runs.starting import start_agent
 from mullzero.spec import EnvSpec
 
 from .contexts import Contexts, Draw
-from .hindsight import Hindsight
 from .imported import imported_chunks
-from .increments import replay_backup
-from .journal import JOURNAL_NAME, UNDERWAY, Journal
 from .leases import Leases
-from .recovery import recover
 from .rewards import Rewards
 from .ring import Episode, Insertion, StepRing
 from .sampler import Sampler
 from .sizing import ring_capacity
+from .storage.increments import replay_backup
+from .storage.journal import JOURNAL_NAME, UNDERWAY, Journal
+from .storage.recovery import recover
+from .value_bias import Hindsight
 from .variety import Variety
 
 

@@ -12,9 +12,9 @@ from mullzero.data.records import Array, Steps
 from mullzero.data.versions import ABSENT
 from mullzero.errors import InvalidMessageError
 
-from .journal import Journal
 from .reward_fit import Paid, RewardFit
 from .ring import StepRing
+from .storage.journal import Journal
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from mullzero.runs.command import Command
 from mullzero.services.launcher.callbacks import Callbacks
 from mullzero.services.launcher.callbacks import Event as Event
 from mullzero.services.launcher.launch import launch_command
-from mullzero.services.launcher.nursery import Nursery
+from mullzero.services.launcher.processes.fork_server import Nursery
 
 Source = str | Path | Callable[..., object]
 
@@ -87,10 +87,10 @@ def sweep(
     no `score`. Ctrl-C saves every run, then raises KeyboardInterrupt.
     """
     # Only here, since SciPy takes a second to load.
-    from mullzero.experiments.agenda import Agenda
     from mullzero.experiments.plan import Plan, parse_grid
     from mullzero.experiments.ranges import parse_ranges
-    from mullzero.services.launcher.sweeping import run_sweep
+    from mullzero.experiments.run_queue import Agenda
+    from mullzero.services.launcher.sweep.sweeping import run_sweep
 
     optional = {name: n for name, n in (("jobs", jobs), ("trials", trials)) if n is not None}
     for name, count in ({"seeds": seeds, "episodes": episodes} | optional).items():

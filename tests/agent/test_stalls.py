@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from toy_games import LARGEST_PILE, Sticks
 
 from mullzero.agent.evaluation import Arena
-from mullzero.agent.rivals import AgentRival
+from mullzero.agent.opponents import AgentRival
 from mullzero.config import load_config
 from mullzero.config.env import EnvConfig
 from mullzero.envs import describe, environment

@@ -42,7 +42,7 @@ def test_help_lists_the_presets_and_imports_nothing_heavy():
 
 def test_history_and_data_sets_need_no_torch():
     python(
-        "import sys, mullzero.runs.history, mullzero.services.replay.export\n"
+        "import sys, mullzero.runs.history, mullzero.services.replay.storage.export\n"
         "assert 'torch' not in sys.modules"
     )
 

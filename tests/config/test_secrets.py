@@ -18,7 +18,7 @@ from mullzero.config.env import EnvConfig
 from mullzero.config.secrets import reveal
 from mullzero.experiments.plan import parse_grid
 from mullzero.runs.command import Command
-from mullzero.services.launcher.job import _with_secrets_of
+from mullzero.services.launcher.sweep.job import _with_secrets_of
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
 

@@ -15,7 +15,7 @@ from mullzero.data.frames import frame_bytes, pack_frame, shown_dtype, unpack_fr
 from mullzero.data.records import Pictures
 from mullzero.data.versions import version_of
 from mullzero.errors import InvalidMessageError
-from mullzero.models.named import to_stacks
+from mullzero.models.encoders.named import to_stacks
 from mullzero.services.reanalyzer.reanalyzer import Reanalyzer
 from mullzero.services.replay.contexts import Draw
 from mullzero.spec import ArraySpec, EnvSpec, Symmetry

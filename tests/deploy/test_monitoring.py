@@ -8,7 +8,7 @@ import pytest
 from deploy.tools import DEPLOY, WORKERS, dashboard_queries, needs, run
 
 from mullzero.config.text import read_yaml
-from mullzero.services.param_server.roster import Attendee, Roster
+from mullzero.services.param_server.members import Attendee, Roster
 from mullzero.services.param_server.verdict import verdict
 from mullzero.telemetry.catalogue import METRICS
 from mullzero.v1 import param_server_pb2 as pb

@@ -6,8 +6,8 @@ import pytest
 from gymnasium import wrappers
 
 from mullzero.config.env import EnvConfig
-from mullzero.envs.fleet import Fleet
 from mullzero.envs.instance import Instance
+from mullzero.envs.pool import Fleet
 from mullzero.errors import UsageError
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from harness import ROOT, SMALL
 
-from mullzero.experiments.agenda import Agenda
 from mullzero.experiments.places import placed
 from mullzero.experiments.plan import Plan
+from mullzero.experiments.run_queue import Agenda
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.in_store import RunBackup
 from mullzero.runs.record import RunRecord

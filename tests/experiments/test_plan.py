@@ -6,7 +6,7 @@ import pytest
 import mullzero
 from mullzero.config.env import EnvConfig
 from mullzero.envs import describe
-from mullzero.envs.scores import ATARI_100K
+from mullzero.envs.families.scores import ATARI_100K
 from mullzero.experiments.plan import Plan, parse_grid
 from mullzero.experiments.suites import SUITES, find_task
 

@@ -6,11 +6,11 @@ import pytest
 from toy_games import LastLoses
 
 import mullzero
-from mullzero.agent.rivals import load_rival
+from mullzero.agent.opponents import load_rival
 from mullzero.config.env import EnvConfig
 from mullzero.envs import Environment, describe
-from mullzero.envs.fleet import Fleet
-from mullzero.envs.openspiel import read_state, recoloured, view
+from mullzero.envs.games.openspiel import read_state, recoloured, view
+from mullzero.envs.pool import Fleet
 from mullzero.errors import EnvError, UsageError
 
 

@@ -12,7 +12,7 @@ from mullzero.config import load_config
 from mullzero.config.targets import TargetsConfig
 from mullzero.data.records import Targets
 from mullzero.envs import Environment, describe
-from mullzero.envs.openspiel import read_state, view
+from mullzero.envs.games.openspiel import read_state, view
 from mullzero.errors import UsageError
 from mullzero.planner.targets import _game_returns
 from mullzero.training.symmetry import Symmetries

@@ -15,7 +15,7 @@ from mullzero.agent.matches import Rating, Tally
 from mullzero.config import load_config
 from mullzero.datasets.reading import DataSet
 from mullzero.envs import describe
-from mullzero.envs.openspiel import read_state
+from mullzero.envs.games.openspiel import read_state
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
 

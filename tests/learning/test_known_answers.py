@@ -7,7 +7,7 @@ import pytest
 
 from mullzero.agent.evaluation import Arena
 from mullzero.config import load_config
-from mullzero.planner.player import Player
+from mullzero.planner.service_planner import Player
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.services.launcher.launch import launch

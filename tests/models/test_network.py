@@ -9,10 +9,10 @@ from mullzero.config import load_config
 from mullzero.config.model import ModelConfig
 from mullzero.errors import UsageError
 from mullzero.models import Body, build_network, precision
-from mullzero.models.inputs import Standardizer
-from mullzero.models.lowering import Lowering
+from mullzero.models.encoders.inputs import Standardizer
 from mullzero.models.precision import has_bf16, inference_dtype, training_dtype
 from mullzero.spec import EnvSpec
+from mullzero.speedups.lowering import Lowering
 
 
 def build(spec, seed=0, **model):

@@ -22,7 +22,7 @@ from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchConfig
 from mullzero.errors import UsageError
 from mullzero.models import build_network
-from mullzero.models.gaussian import SquashedGaussian
+from mullzero.models.distributions.gaussian import SquashedGaussian
 from mullzero.models.inference import SearchModel
 from mullzero.planner import Planner
 from mullzero.search import search

@@ -18,7 +18,7 @@ from mullzero.runs.command import Command
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import RunRecord
 from mullzero.runs.volume import Volume
-from mullzero.services.launcher.succession import choose_run
+from mullzero.services.launcher.processes.run_choice import choose_run
 
 TASK = """
 import toys

@@ -10,9 +10,9 @@ from episodes import Episode, Sender, make_config, make_spec, random_chunks, ran
 
 from mullzero.data.layout import Layout
 from mullzero.errors import StoreError
-from mullzero.services.replay import increments
-from mullzero.services.replay.journal import JOURNAL_NAME, Journal
 from mullzero.services.replay.replay import Replay
+from mullzero.services.replay.storage import increments
+from mullzero.services.replay.storage.journal import JOURNAL_NAME, Journal
 from mullzero.store.bucket import Bucket
 from mullzero.store.snapshots import Shelf
 from mullzero.store.writer import Capture, Writer

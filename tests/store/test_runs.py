@@ -105,7 +105,7 @@ def test_another_run_is_refused_before_anything_changes(original, cartpole, comm
 
 
 def test_a_copy_that_was_only_paused_stops_and_its_numbers_are_not_given_out_again(monkeypatch):
-    monkeypatch.setattr("mullzero.store.pulse.lifetime", lambda _: 0)
+    monkeypatch.setattr("mullzero.store.heartbeat.lifetime", lambda _: 0)
     runs, epochs, actors = [], [], []
     for name in ("first", "second", "third"):
         runs.append(run := open_run(name))

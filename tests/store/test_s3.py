@@ -14,7 +14,7 @@ from store.losing import kill, lose_the_machine, steps_on_disk, told_of_the_loss
 from store.seaweed import KEY_ID, SECRET, seaweed
 
 from mullzero.errors import StoreError
-from mullzero.services.replay.increments import stored_steps
+from mullzero.services.replay.storage.increments import stored_steps
 from mullzero.store.bucket import Bucket
 from mullzero.store.snapshots import Shelf
 from mullzero.store.writer import Capture, Writer

@@ -189,7 +189,7 @@ def test_a_short_run_is_recorded_without_importing_the_compiler_stack():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_gpu_trains_like_a_cpu(variant, monkeypatch):
-    monkeypatch.setattr("mullzero.training.routine.PLAIN_CALLS", 1)
+    monkeypatch.setattr("mullzero.speedups.recorded_call.PLAIN_CALLS", 1)
     # A GPU draws other numbers, so none may matter.
     unshaken = {"augmentation_shift": 0, "augmentation_intensity": 0, "entropy_weight": 0}
     settings = (*VARIANTS[variant], unshaken | {"augmentation": True}, {"optimizer": "sgd"})

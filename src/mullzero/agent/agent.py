@@ -12,9 +12,10 @@ from mullzero.agent.explanation import Explanation, explain_root
 from mullzero.config.trust import allowing
 from mullzero.data.records import Array
 from mullzero.data.views import Views
-from mullzero.envs import Translator, openspiel
-from mullzero.envs.factored import stacked
-from mullzero.envs.masks import mask_rows, observed_masks
+from mullzero.envs import Translator
+from mullzero.envs.games import openspiel
+from mullzero.envs.spaces.factored import stacked
+from mullzero.envs.spaces.masks import mask_rows, observed_masks
 from mullzero.errors import UsageError
 from mullzero.models.placement import choose_device
 from mullzero.planner import Planner

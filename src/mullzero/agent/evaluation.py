@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from mullzero.agent.rivals import RandomRival, Rival
-from mullzero.agent.seats import Seats
+from mullzero.agent.opponents import RandomRival, Rival
+from mullzero.agent.players import Seats
 from mullzero.agent.stalls import Stalls, Watch
 from mullzero.base.seeds import draw_seed
 from mullzero.config.env import EnvConfig
 from mullzero.data.records import Array
 from mullzero.data.views import Views
 from mullzero.envs.environment import DEFAULT_EVAL_STEPS, Transition
-from mullzero.envs.fleet import Fleet
 from mullzero.envs.info import InfoMeans
 from mullzero.envs.instance import Instance
+from mullzero.envs.pool import Fleet
 from mullzero.planner import Planner
 from mullzero.spec import EnvSpec
 

@@ -13,9 +13,9 @@ from mullzero.base.importing import needs_extra
 from mullzero.errors import MullZeroError
 from mullzero.models import Network, build_network
 from mullzero.models.arrays import import_arrays
-from mullzero.models.gaussian import SquashedGaussian
-from mullzero.models.named import Stacks, to_stacks
-from mullzero.models.scalars import Logarithmic
+from mullzero.models.distributions.gaussian import SquashedGaussian
+from mullzero.models.distributions.scalars import Logarithmic
+from mullzero.models.encoders.named import Stacks, to_stacks
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.spec import LONE_NAME
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from mullzero.agent.agent import load_planner
 from mullzero.agent.evaluation import Arena
-from mullzero.agent.rivals import load_rival
+from mullzero.agent.opponents import load_rival
 from mullzero.base.seeds import generator
 from mullzero.runs.stored_agent import StoredAgent
 

@@ -14,7 +14,7 @@ import torch
 from mullzero.agent.agent import load_planner, simulations_of
 from mullzero.agent.evaluation import Arena, Score
 from mullzero.agent.matches import Rating, Tally
-from mullzero.agent.rivals import RandomRival, load_rival
+from mullzero.agent.opponents import RandomRival, load_rival
 from mullzero.agent.scoring import fresh_episodes
 from mullzero.agent.video import video_encoder, watchable_fps
 from mullzero.base.files import write_atomically

@@ -36,7 +36,10 @@ def _onnx(stored: StoredAgent, root: Path, *, overwrite: bool) -> None:
 
 
 def _data(place: str, destination: Path) -> None:
-    from mullzero.services.replay.export import export_replay, export_stored_replay  # an extra
+    from mullzero.services.replay.storage.export import (  # an extra
+        export_replay,
+        export_stored_replay,
+    )
 
     if is_url(place):
         episodes, steps = export_stored_replay(place, destination)

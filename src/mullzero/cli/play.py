@@ -6,7 +6,7 @@ from argparse import Namespace
 import numpy as np
 
 from mullzero.agent.agent import load_planner
-from mullzero.agent.sparring import Sparring
+from mullzero.agent.interactive import Sparring
 from mullzero.envs import Environment
 from mullzero.errors import UsageError
 from mullzero.runs.stored_agent import StoredAgent

@@ -15,7 +15,7 @@ from mullzero.base.logs import start_logging
 from mullzero.base.machine import available_cores, limit_threads
 from mullzero.errors import UsageError
 from mullzero.services.launcher.interrupts import STOP_SIGNALS
-from mullzero.services.launcher.serving import serve
+from mullzero.services.launcher.processes.serving import serve
 
 if TYPE_CHECKING:
     from mullzero.rpc.worker import ServeOptions
@@ -39,8 +39,8 @@ def run(arguments: Namespace) -> NoReturn:
 
 
 async def _work(role: str, options: "ServeOptions", stop: asyncio.Event) -> None:
-    from mullzero.services.launcher.container import reporting
-    from mullzero.services.launcher.roles import runner_of
+    from mullzero.services.launcher.processes.container import reporting
+    from mullzero.services.launcher.processes.roles import runner_of
 
     async with reporting(role, options) if deployment() else nullcontext():
         gc.disable()  # Importing torch leaves no garbage, and looking for it takes 0.4 s.
@@ -56,10 +56,10 @@ def _serve_the_run(source: str, overrides: list[str], options: "ServeOptions") -
     from mullzero.runs.containers import check_store_is_mounted
     from mullzero.runs.in_store import find_record
     from mullzero.runs.volume import Volume
-    from mullzero.services.launcher.container import ServerCrashes
-    from mullzero.services.launcher.keeper import Keeper
+    from mullzero.services.launcher.describer import Keeper
     from mullzero.services.launcher.launch import check_run
-    from mullzero.services.launcher.succession import choose_run
+    from mullzero.services.launcher.processes.container import ServerCrashes
+    from mullzero.services.launcher.processes.run_choice import choose_run
     from mullzero.services.param_server.service import run_param_server
 
     store = [f"store.url={url}"] if (url := os.environ.get("MULLZERO_STORE_URL")) else []

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 from mullzero.base.logs import start_logging
 from mullzero.errors import EXIT_INTERRUPTED
-from mullzero.services.launcher.nursery import Nursery
+from mullzero.services.launcher.processes.fork_server import Nursery
 
 
 def run(arguments: Namespace) -> int:

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from mullzero.data.frames import split_frames
 from mullzero.data.records import Array
-from mullzero.envs.frames import entries
+from mullzero.envs.spaces.frames import entries
 from mullzero.spec import ArraySpec, EnvSpec
 
 

@@ -20,11 +20,12 @@ from mullzero.data.frames import is_finite, no_action
 from mullzero.data.records import Array
 from mullzero.datasets.episode import FORMAT, MARK, MOVER, PROTOCOL, Episode
 from mullzero.datasets.observations import check_stored, from_stored
-from mullzero.envs import Translator, openspiel
-from mullzero.envs.action_range import NARROWED
-from mullzero.envs.factored import leaves
-from mullzero.envs.masks import MASK, observed_mask, row_of
-from mullzero.envs.spaces import spec_of
+from mullzero.envs import Translator
+from mullzero.envs.games import openspiel
+from mullzero.envs.spaces.action_range import NARROWED
+from mullzero.envs.spaces.description import spec_of
+from mullzero.envs.spaces.factored import leaves
+from mullzero.envs.spaces.masks import MASK, observed_mask, row_of
 from mullzero.errors import UsageError
 from mullzero.spec import EnvSpec
 

@@ -15,7 +15,7 @@ from mullzero.config.env import EnvConfig
 from mullzero.datasets.episode import FORMAT, MARK, MOVER, PROTOCOL, Episode
 from mullzero.datasets.observations import stored_space, to_stored
 from mullzero.envs import Translator
-from mullzero.envs.factored import stacked
+from mullzero.envs.spaces.factored import stacked
 from mullzero.spec import EnvSpec
 
 

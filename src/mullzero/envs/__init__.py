@@ -2,8 +2,8 @@
 
 from mullzero.config.env import qualify
 from mullzero.envs.environment import Environment, Observation, Transition, describe
-from mullzero.envs.scores import human_normalized
-from mullzero.envs.translator import Translator
+from mullzero.envs.families.scores import human_normalized
+from mullzero.envs.spaces.translator import Translator
 
 __all__ = [
     "Environment",

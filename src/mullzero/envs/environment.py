@@ -16,14 +16,14 @@ from mullzero.config.env import EnvConfig, atari_game
 from mullzero.data.actions import are_legal, random_actions
 from mullzero.data.records import Array
 from mullzero.envs.contract import ContractError, checked_reset, checked_step
-from mullzero.envs.game import Game, check_game
-from mullzero.envs.loading import has_time_limit, load, load_function
-from mullzero.envs.masks import mask_source, masks_in_info
+from mullzero.envs.families.loading import has_time_limit, load, load_function
+from mullzero.envs.games.game import Game, check_game
+from mullzero.envs.games.symmetries import symmetries_of
+from mullzero.envs.games.trial_games import check_by_play
 from mullzero.envs.running_statistics import refuse_running_statistics
-from mullzero.envs.spaces import spec_of
-from mullzero.envs.symmetries import symmetries_of
-from mullzero.envs.translator import Translator
-from mullzero.envs.trial_games import check_by_play
+from mullzero.envs.spaces.description import spec_of
+from mullzero.envs.spaces.masks import mask_source, masks_in_info
+from mullzero.envs.spaces.translator import Translator
 from mullzero.errors import CrashError, EnvError, MullZeroError, UsageError
 from mullzero.spec import EnvSpec
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from mullzero.config.env import EnvConfig
 from mullzero.envs.environment import Environment
-from mullzero.envs.loading import built_from
+from mullzero.envs.families.loading import built_from
 from mullzero.envs.subprocesses import Subprocess
 from mullzero.spec import EnvSpec
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from mullzero.config.env import atari_game
-from mullzero.envs.scores import ATARI_100K
+from mullzero.envs.families.scores import ATARI_100K
 from mullzero.experiments.gathering import Found
 from mullzero.experiments.labels import by_setting
 from mullzero.experiments.results import Entry

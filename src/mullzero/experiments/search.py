@@ -12,11 +12,11 @@ import numpy as np
 from mullzero.base.importing import needs_extra
 from mullzero.config.loading import Keys, flatten, override_keys
 from mullzero.errors import UsageError
-from mullzero.experiments.agenda import Agenda
 from mullzero.experiments.gathering import read_curve
 from mullzero.experiments.plan import OUTLETS, Grid, Plan, Planned, as_text, digest, settings
 from mullzero.experiments.ranges import Range
 from mullzero.experiments.results import Entry, Point, Trial
+from mullzero.experiments.run_queue import Agenda
 
 with needs_extra("optuna", "A search"):
     import optuna

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from mullzero.config.model import ModelConfig
 from mullzero.models.body import Body
+from mullzero.models.encoders.fourier import Waves
 from mullzero.models.layers import (
     ChannelsFirst,
     Composite,
@@ -18,7 +19,6 @@ from mullzero.models.layers import (
     image_norm,
     relu,
 )
-from mullzero.models.waves import Waves
 from mullzero.spec import EnvSpec
 
 LONGEST_LATENT_SIDE = 10

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mullzero.config.model import ModelConfig
-from mullzero.models.named import to_stacks
+from mullzero.models.encoders.named import to_stacks
 from mullzero.models.network import build_network
 from mullzero.spec import EnvSpec
 

@@ -12,12 +12,12 @@ from torch import Tensor
 from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Array
 from mullzero.models.arrays import import_arrays, to_tensor
-from mullzero.models.compiling import compiled_for_search
-from mullzero.models.gaussian import SquashedGaussian
-from mullzero.models.lowering import Lowering
-from mullzero.models.named import Stacks, each, to_stacks
+from mullzero.models.distributions.gaussian import SquashedGaussian
+from mullzero.models.encoders.named import Stacks, each, to_stacks
 from mullzero.models.network import Network
 from mullzero.search import Prediction
+from mullzero.speedups.compiling import compiled_for_search
+from mullzero.speedups.lowering import Lowering
 
 State = tuple[Tensor, ...]
 

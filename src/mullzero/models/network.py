@@ -12,14 +12,14 @@ from mullzero.config.model import ModelConfig
 from mullzero.errors import UsageError
 from mullzero.models.body import Body, import_body
 from mullzero.models.convolutional import convolutional_body
+from mullzero.models.distributions.scalars import value_and_reward
+from mullzero.models.encoders.input_choice import as_one_vector, input_layer
+from mullzero.models.encoders.inputs import Inputs
+from mullzero.models.encoders.joint import array_features, senses
+from mullzero.models.encoders.named import Stacks, to_stacks
 from mullzero.models.heads import Consistency, Heads
-from mullzero.models.input_choice import as_one_vector, input_layer
-from mullzero.models.inputs import Inputs
 from mullzero.models.layers import Composite, MinMaxScale, UnitScale
-from mullzero.models.named import Stacks, to_stacks
-from mullzero.models.scalars import value_and_reward
-from mullzero.models.senses import array_features, senses
-from mullzero.models.sketch import Sketch
+from mullzero.models.reconstruction import Sketch
 from mullzero.models.vector import vector_body
 from mullzero.spec import EnvSpec
 

@@ -10,7 +10,7 @@ from torch import nn
 from mullzero.config.model import ModelConfig
 from mullzero.data.records import Array
 from mullzero.models.arrays import export_arrays
-from mullzero.models.inputs import Inputs
+from mullzero.models.encoders.inputs import Inputs
 from mullzero.models.layers import Output
 from mullzero.models.network import Network
 from mullzero.spec import EnvSpec

@@ -14,13 +14,13 @@ from mullzero.data.frame_cache import CachedFrames, Frames
 from mullzero.data.records import Array, Record
 from mullzero.models import build_network
 from mullzero.models.inference import SearchModel
-from mullzero.models.interpreted import InterpretedModel, interpret
 from mullzero.models.precision import Precision, inference_dtype
 from mullzero.search import SearchResult
 from mullzero.search import search as run_search
 from mullzero.search.greedy import follow_policy
 from mullzero.search.model import ArrayRoot, CompiledModel, Model, Prediction, as_array
 from mullzero.spec import EnvSpec
+from mullzero.speedups.interpreted import InterpretedModel, interpret
 
 Start = tuple[Model, Prediction] | tuple[CompiledModel, ArrayRoot]
 

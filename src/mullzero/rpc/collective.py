@@ -18,7 +18,7 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from mullzero.rpc.noticeboard import Noticeboard
+from mullzero.rpc.rendezvous import Noticeboard
 from mullzero.v1.learner_pb2 import Note, Place
 
 T = TypeVar("T")

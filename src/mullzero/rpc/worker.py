@@ -30,7 +30,7 @@ from mullzero.telemetry import Meter
 from mullzero.v1 import param_server_pb2 as pb
 
 if TYPE_CHECKING:
-    from mullzero.rpc.station import Station
+    from mullzero.rpc.shared_env import Station
 
 log = logging.getLogger(__name__)
 

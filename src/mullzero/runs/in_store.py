@@ -15,10 +15,10 @@ from mullzero.errors import UsageError
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import RunRecord
 from mullzero.spec import EnvSpec
-from mullzero.store import pulse
+from mullzero.store import heartbeat as pulse
+from mullzero.store.background import Errand
 from mullzero.store.backup import Backup
 from mullzero.store.bucket import Bucket, patiently
-from mullzero.store.errand import Errand
 from mullzero.store.snapshots import Shelf
 from mullzero.store.writer import Capture, Writer
 

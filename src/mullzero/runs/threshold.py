@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from mullzero.config import Config
-from mullzero.envs.loading import reward_threshold
+from mullzero.envs.families.loading import reward_threshold
 
 _MARK = "passed_threshold"
 

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from mullzero.config import Config
 from mullzero.errors import StoreError, UsageError
+from mullzero.store.background import Errand
 from mullzero.store.bucket import Bucket, patiently
-from mullzero.store.errand import Errand
 from mullzero.store.snapshots import Shelf
 from mullzero.store.writer import Source, Writer
 from mullzero.telemetry import Meter

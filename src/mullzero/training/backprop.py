@@ -9,9 +9,9 @@ from torch import Tensor
 
 from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Array
-from mullzero.models.compiling import compiled_for_training, warn_of_fallback
-from mullzero.training import routine
-from mullzero.training.foreign import foreign_modules, python_state
+from mullzero.speedups import recorded_call as routine
+from mullzero.speedups.compiling import compiled_for_training, warn_of_fallback
+from mullzero.speedups.foreign import foreign_modules, python_state
 from mullzero.training.objective import Objective
 from mullzero.training.optimizer import FlatOptimizer
 from mullzero.training.staging import Staging

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from mullzero.config.training import LossConfig
-from mullzero.models.factored import FactoredPolicy
-from mullzero.models.gaussian import SquashedGaussian
+from mullzero.models.distributions.factored import FactoredPolicy
+from mullzero.models.distributions.gaussian import SquashedGaussian
+from mullzero.models.distributions.scalars import Scalar
 from mullzero.models.network import TURNS
-from mullzero.models.scalars import Scalar
 from mullzero.training.staging import BatchTensors
 from mullzero.training.unroll import Unrolled
 

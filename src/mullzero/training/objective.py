@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mullzero.models import Network
-from mullzero.models.named import Named, Stacks, each
+from mullzero.models.encoders.named import Named, Stacks, each
 from mullzero.spec import ArraySpec
 from mullzero.training import augmentation
 from mullzero.training.losses import Loss, Verdict

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mullzero.data.frame_cache import CachedFrames, Frames
 from mullzero.data.records import Array, Targets
-from mullzero.models.named import Stacks, each
+from mullzero.models.encoders.named import Stacks, each
 
 _ALIGNMENT = 64
 _NAMED = "frames."

@@ -19,16 +19,16 @@ from mullzero.data.records import Array, Targets
 from mullzero.errors import DivergenceError
 from mullzero.models import build_network
 from mullzero.models.arrays import export_arrays, import_arrays
-from mullzero.models.compiling import repays_compiling
-from mullzero.models.inputs import Inputs
+from mullzero.models.encoders.inputs import Inputs
 from mullzero.models.precision import Precision, training_dtype
 from mullzero.spec import EnvSpec
+from mullzero.speedups.compiling import repays_compiling
+from mullzero.speedups.recorded_call import Routine
 from mullzero.training.backprop import Backprop
 from mullzero.training.flat import FlatLayout
 from mullzero.training.losses import Loss
 from mullzero.training.objective import Objective
 from mullzero.training.optimizer import FlatOptimizer
-from mullzero.training.routine import Routine
 from mullzero.training.schedule import RateSchedule
 from mullzero.training.staging import batch_arrays
 from mullzero.training.symmetry import Symmetries

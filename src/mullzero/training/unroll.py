@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from mullzero.models import Network
-from mullzero.models.named import Named, Stacks
+from mullzero.models.encoders.named import Named, Stacks
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,9 +4,9 @@ import pytest
 from episodes import make_config, make_spec
 
 from mullzero.agent.evaluation import Arena
-from mullzero.agent.rivals import AgentRival
+from mullzero.agent.opponents import AgentRival
 from mullzero.data.weights import Published
-from mullzero.planner.player import Player
+from mullzero.planner.service_planner import Player
 from mullzero.services.evaluator.evaluator import Champion, Evaluator, advance
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from mullzero.services.param_server.roster import ROLES, Attendee, Roster
+from mullzero.services.param_server.members import ROLES, Attendee, Roster
 from mullzero.services.param_server.verdict import verdict
 from mullzero.v1 import param_server_pb2 as pb
 

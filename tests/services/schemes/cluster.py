@@ -12,7 +12,7 @@ from mullzero.rpc.access import client_access
 from mullzero.rpc.status import watch_status
 from mullzero.rpc.worker import ServeOptions
 from mullzero.runs.folder import RunFolder
-from mullzero.services.launcher.roles import runner_of
+from mullzero.services.launcher.processes.roles import runner_of
 from mullzero.services.param_server.service import run_param_server
 from mullzero.services.replay.replay import Replay
 

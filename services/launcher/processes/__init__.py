@@ -1,0 +1,1 @@
+"""Services as processes: forked, supervised and restarted, or alone in a container."""

@@ -1,0 +1,1 @@
+"""A sweep's runs, shared out among its processes."""

@@ -1,0 +1,1 @@
+"""Replay's journal: its format, repair, copy in the object store and export."""

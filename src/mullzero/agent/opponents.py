@@ -1,0 +1,89 @@
+"""Those whom a game's agent plays against."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from mullzero.agent.agent import load_planner
+from mullzero.base.seeds import draw_seed
+from mullzero.config.env import EnvConfig
+from mullzero.data.records import Array
+from mullzero.envs.games import openspiel
+from mullzero.envs.pool import Fleet
+from mullzero.errors import UsageError
+from mullzero.planner import Planner
+from mullzero.runs.stored_agent import StoredAgent
+from mullzero.spec import EnvSpec
+
+log = logging.getLogger(__name__)
+
+_CHOICES = "As the opponent give random, mcts:N with N simulations, or a run's folder or file."
+
+
+class Positions(NamedTuple):
+    """Those in some of a fleet's instances."""
+
+    fleet: Fleet
+    indices: Array
+    inputs: Array
+    legal: Array
+
+
+class Rival(Protocol):
+    def moves(self, positions: Positions, rng: np.random.Generator) -> Array: ...
+
+
+class RandomRival:
+    def moves(self, positions: Positions, rng: np.random.Generator) -> Array:
+        return np.array([rng.choice(np.flatnonzero(legal)) for legal in positions.legal])
+
+
+@dataclass(frozen=True)
+class MctsRival:
+    simulations: int
+
+    def moves(self, positions: Positions, rng: np.random.Generator) -> Array:
+        seeds = {index: draw_seed(rng) for index in positions.indices.tolist()}
+        return np.array(positions.fleet.suggest(seeds, self.simulations))
+
+
+@dataclass(frozen=True)
+class AgentRival:
+    planner: Planner
+    view: Callable[[Array], Array] = np.asarray
+    """From the environment's frames to those that it has learned from."""
+
+    def moves(self, positions: Positions, rng: np.random.Generator) -> Array:
+        inputs = self.view(positions.inputs)
+        return self.planner.plan(inputs, positions.legal, rng, explore=False).action
+
+
+def load_rival(name: str, env: EnvConfig, spec: EnvSpec) -> Rival:
+    """By a name such as `evaluator.opponent` takes."""
+    kind, _, simulations = name.strip().lower().partition(":")
+    if (kind, simulations) == ("random", ""):
+        return RandomRival()
+    if not spec.is_game:
+        raise UsageError(f"{env.id} is no game of two players, so leave out the opponent {name}.")
+    if kind == "mcts":
+        if not env.id.startswith(openspiel.PREFIX):
+            raise UsageError(f"The MCTS bot plays only OpenSpiel's games, and {env.id} is none.")
+        # With one simulation the bot has not yet looked at any move.
+        if not simulations.isdecimal() or int(simulations) < 2:
+            raise UsageError(f"The opponent {name} needs 2 simulations or more, as in mcts:100.")
+        return MctsRival(int(simulations))
+    if not Path(name).expanduser().exists():
+        raise UsageError(f"There is no opponent {name}. {_CHOICES}")
+    stored = StoredAgent.find(Path(name), to_build=["model"])
+    if stored.spec.model_copy(update={"symmetries": spec.symmetries}) != spec:
+        raise UsageError(f"The opponent {name} plays {stored.config.env.id}, with other spaces.")
+    if stored.config.env.id != env.id:
+        log.warning(f"The opponent {name} has learned {stored.config.env.id}, not {env.id}.")
+    source, target = env.colour_swap, stored.config.env.colour_swap
+    view = partial(openspiel.recoloured, config=env, source=source, target=target)
+    return AgentRival(load_planner(stored, None, "cpu"), view)

@@ -1,0 +1,72 @@
+"""Who acts in each environment of an arena. With one player, that is always the agent."""
+
+import numpy as np
+
+from mullzero.agent.opponents import AgentRival, Positions, RandomRival, Rival
+from mullzero.data.records import Array
+from mullzero.data.views import Views
+from mullzero.envs import Transition
+from mullzero.envs.pool import Fleet
+from mullzero.planner import Planner
+from mullzero.spec import EnvSpec
+
+_OPENING_MOVES = (2, 3, 4)
+
+
+class Seats:
+    """Games open with a few random moves, unless the rival makes nothing else."""
+
+    def __init__(self, count: int, spec: EnvSpec, rival: Rival, fleet: Fleet) -> None:
+        self._spec, self._rival, self._fleet = spec, rival, fleet
+        self._is_own = np.ones(count, bool)
+        self._openings: list[list[float]] = [[] for _ in range(count)]  # a draw for each move
+        self._recalled: dict[int, int] = {}  # the agents' actions, by the hash of what they saw
+
+    def begin(self, index: int, side: int, mover: int, seed: int) -> None:
+        """The agent is the player `side`. One seed gives one opening."""
+        self._is_own[index] = side == mover
+        if not isinstance(self._rival, RandomRival):
+            rng = np.random.default_rng(seed)
+            self._openings[index] = rng.random(rng.choice(_OPENING_MOVES)).tolist()
+
+    def actions(
+        self, planner: Planner, indices: Array, views: Views, rng: np.random.Generator
+    ) -> Array:
+        inputs, legal = views.inputs(indices), views.legal(indices)
+        if not self._spec.is_game:
+            return planner.plan(inputs, legal, rng, explore=False).action
+        legal = np.ones((len(indices), self._spec.action_size), bool) if legal is None else legal
+        actions = np.empty(len(indices), np.int64)
+        opens = np.array([bool(self._openings[index]) for index in indices])
+        for row in np.flatnonzero(opens):
+            moves = np.flatnonzero(legal[row])
+            actions[row] = moves[int(self._openings[indices[row]].pop() * len(moves))]
+        if (own := self._is_own[indices] & ~opens).any():
+            actions[own] = planner.plan(inputs[own], legal[own], rng, explore=False).action
+        if (other := ~(own | opens)).any():
+            positions = Positions(self._fleet, indices[other], inputs[other], legal[other])
+            actions[other] = self._rival.moves(positions, rng)
+        return actions
+
+    def repeated_actions(
+        self, planner: Planner, indices: Array, views: Views, rng: np.random.Generator
+    ) -> Array:
+        """The same, for views that recur. An agent answers them alike, unless it samples."""
+        has_chance = self._spec.is_game and (
+            not isinstance(self._rival, AgentRival) or any(self._openings[i] for i in indices)
+        )
+        if has_chance or self._spec.continuous:
+            return self.actions(planner, indices, views, rng)
+        legal = views.legal(indices)
+        assert legal is not None
+        seen = zip(views.inputs(indices), legal, self._is_own[indices], strict=True)
+        keys = [hash((frames.tobytes(), mask.tobytes(), own)) for frames, mask, own in seen]
+        if any(key not in self._recalled for key in keys):
+            self._recalled |= zip(keys, self.actions(planner, indices, views, rng), strict=True)
+        return np.array([self._recalled[key] for key in keys])
+
+    def settle(self, index: int, transition: Transition) -> float:
+        """Pass the turn on. Returns what the step has earned the agent."""
+        was_own = self._is_own[index]
+        self._is_own[index] ^= transition.turn < 0
+        return transition.raw_reward if was_own else -transition.raw_reward

@@ -1,0 +1,1 @@
+"""From an id to an environment: loading, and an adapter for each family of benchmarks."""

@@ -1,0 +1,1 @@
+"""Games of two players as environments, and the checks of what they claim."""

@@ -1,0 +1,163 @@
+"""OpenSpiel's games, by ids such as `openspiel/go(board_size=5)`."""
+
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from mullzero.base.importing import needs_extra
+from mullzero.config.env import EnvConfig
+from mullzero.data.records import Array
+from mullzero.envs.families.names import unknown_id
+from mullzero.envs.games.colours import plane_order
+from mullzero.envs.games.game import Game, Look, unfit_game
+from mullzero.errors import UsageError
+
+PREFIX = "openspiel/"
+
+_UCT_CONSTANT, _ROLLOUTS, _BOT_MEGABYTES = 2.0, 1, 1000
+_COMPARED_MOVES, _MOST_ALIKE = 300, 2
+
+
+def unwrapped(given: Any, mask: Any, colour_swap: str) -> tuple[Any, Any]:
+    """A state, or a list of them, becomes arrays. Anything else stays as it is."""
+    is_list = isinstance(given, list) and bool(given)
+    if not hasattr(given[0] if is_list else given, "observation_tensor"):
+        return given, mask
+    read = partial(read_state, colour_swap=colour_swap)
+    observation, own_mask = map(
+        np.array, zip(*map(read, given), strict=True) if is_list else read(given)
+    )
+    return observation, own_mask if mask is None else mask
+
+
+def view(state: Any, player: int, colour_swap: str = "owners") -> Array:
+    """The game's tensor from the player's side, and one more plane, or number, that says which."""
+    game = state.get_game()
+    shape, tensor = game.observation_tensor_shape(), state.observation_tensor(player)
+    planes = np.array(tensor, np.float32).reshape(shape if len(shape) == 3 else -1)
+    if player and len(shape) == 3:
+        planes = planes[plane_order(str(game), colour_swap)]
+    return np.concatenate([planes, np.full_like(planes[:1], player)])
+
+
+def recoloured(frames: Array, config: EnvConfig, source: str, target: str) -> Array:
+    """[B, *frame_shape] of a config's game, from one `env.colour_swap` to another."""
+    if source == target or not config.id.startswith(PREFIX):
+        return frames
+    import pyspiel
+
+    game = _load(pyspiel, config)
+    if len(shape := game.observation_tensor_shape()) != 3:
+        return frames
+    order = plane_order(str(game), source).argsort()[plane_order(str(game), target)]
+    planes = frames.reshape(len(frames), shape[0] + 1, -1)
+    is_second = planes[:, -1:, :1] > 0
+    return np.where(is_second, planes[:, [*order, -1]], planes).reshape(frames.shape)
+
+
+def read_state(state: Any, colour_swap: str = "owners") -> tuple[Array, Array]:
+    """The observation and the mask of the player to move."""
+    if state.current_player() < 0:
+        raise ValueError("No player is to move in this state: it is over, or chance comes next.")
+    seen = view(state, state.current_player(), colour_swap)
+    return seen, np.array(state.legal_actions_mask(), bool)
+
+
+class OpenSpiel(Game):
+    """Chance is played out between the moves."""
+
+    def __init__(self, config: EnvConfig) -> None:
+        super().__init__(config.id)
+        with needs_extra("openspiel", "This environment"):
+            import pyspiel
+        self._pyspiel, self._game = pyspiel, _load(pyspiel, config)
+        self._colour_swap = config.colour_swap
+        self._begin(None)
+        self.action_space = gymnasium.spaces.Discrete(self._game.num_distinct_actions())
+        shape = view(self._state, 0, self._colour_swap).shape
+        self.observation_space = gymnasium.spaces.Box(0, 1, shape, np.float32)
+
+    def check_view(self) -> None:
+        if len(alike := _moves_that_look_alike(self._game)) > _MOST_ALIKE:
+            raise unfit_game(
+                self.name,
+                f"its observation tensor omits part of the position: it is the same after "
+                f"{alike[0]}, though other moves are then legal",
+            )
+
+    def suggest(self, simulations: int, seed: int) -> int:
+        rollouts = self._pyspiel.RandomRolloutEvaluator(_ROLLOUTS, seed := seed % 2**31)
+        solves, is_verbose = True, False
+        settings = _UCT_CONSTANT, simulations, _BOT_MEGABYTES, solves, seed, is_verbose
+        return int(self._pyspiel.MCTSBot(self._game, rollouts, *settings).step(self._state))
+
+    def move_name(self, action: int) -> str:
+        return str(self._state.action_to_string(self.mover, action))
+
+    def board(self) -> str:
+        return str(self._state).rstrip()
+
+    def _begin(self, seed: int | None) -> int:
+        self._state = self._game.new_initial_state()
+        self._settle_chance()
+        return int(self._state.current_player())
+
+    def _move(self, action: Any) -> tuple[list[float], bool, bool, int]:
+        state, before = self._state, self._state.returns()
+        state.apply_action(int(action))
+        self._settle_chance()
+        rewards = [now - then for now, then in zip(state.returns(), before, strict=True)]
+        return rewards, state.is_terminal(), False, state.current_player()
+
+    def _look(self, *, is_over: bool) -> Look:
+        if is_over:
+            return view(self._state, self.mover, self._colour_swap), {}
+        observation, mask = read_state(self._state, self._colour_swap)
+        return observation, {"action_mask": mask}
+
+    def _settle_chance(self) -> None:
+        while self._state.is_chance_node():
+            outcomes, chances = zip(*self._state.chance_outcomes(), strict=True)
+            self._state.apply_action(int(self.np_random.choice(outcomes, p=chances)))
+
+
+def _moves_that_look_alike(game: Any) -> list[str]:
+    """Pairs from one position. So a ko or a die, which the mask shows, does not count."""
+    rng, state, alike = np.random.default_rng(0), game.new_initial_state(), []
+    for _ in range(_COMPARED_MOVES):
+        state = game.new_initial_state() if state.is_terminal() else state
+        moves = rng.permutation(state.legal_actions())[:2].tolist()
+        first, second = state.child(moves[0]), state.child(moves[-1])
+        if (
+            not state.is_chance_node()
+            and (player := first.current_player()) == second.current_player() >= 0
+            and first.legal_actions() != second.legal_actions()
+            and first.observation_tensor(player) == second.observation_tensor(player)
+        ):
+            alike.append(" and after ".join(map(state.action_to_string, moves)))
+        state = first
+    return alike
+
+
+def _load(pyspiel: Any, config: EnvConfig) -> Any:
+    text, known = config.id.removeprefix(PREFIX), pyspiel.registered_names()
+    if (name := text.partition("(")[0]) not in known:
+        raise unknown_id(PREFIX + name, [PREFIX + each for each in known])
+    try:
+        parameters = pyspiel.game_parameters_from_string(text) | config.kwargs
+        game = pyspiel.load_game(parameters.pop("name"), parameters)
+    except (pyspiel.SpielError, TypeError) as error:
+        raise UsageError(f"{config.id} refuses its parameters: {error}") from None
+    kind, kinds = game.get_type(), pyspiel.GameType
+    faults = {
+        f"its number of players is {game.num_players()}": game.num_players() != 2,
+        "its moves are simultaneous": kind.dynamics != kinds.Dynamics.SEQUENTIAL,
+        "it is not zero-sum": kind.utility != kinds.Utility.ZERO_SUM,
+        "it has hidden information": kind.information != kinds.Information.PERFECT_INFORMATION,
+        "it gives no observation tensor": not kind.provides_observation_tensor,
+    }
+    if reason := next((reason for reason, applies in faults.items() if applies), None):
+        raise unfit_game(config.id, reason)
+    return game

@@ -1,0 +1,1 @@
+"""Between an environment's own spaces and the agent's frames, actions and masks."""

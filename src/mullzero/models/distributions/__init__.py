@@ -1,0 +1,1 @@
+"""What a head's outputs mean: policies, values and rewards."""

@@ -1,0 +1,128 @@
+"""A small grid as what lies beside what, so that a lesson from one cell holds in all the others."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mullzero.config.model import ModelConfig
+from mullzero.models.encoders.inputs import Inputs
+from mullzero.models.layers import Composite
+from mullzero.spec import ArraySpec, EnvSpec
+from mullzero.speedups.sparse_pairs import pairs_of, suit_the_kernels, weighed_pairs_of
+
+_MOST_PLANES = 12
+"""The pairs grow with their square."""
+_LONGEST_SIDE = 20
+_LONE_SHARES = 0.8, 0.95
+"""Of the frames in which a plane has one lit cell: below these it is a crowd, and above, lone."""
+
+
+def sees_pairs(array: ArraySpec, spec: EnvSpec, config: ModelConfig) -> bool:
+    if not config.pair_reach or array.kind != "grid" or spec.is_game:
+        return False
+    is_built_in = not (config.factory or config.flatten_images)
+    ends_flat = spec.is_record or config.image_state == "vector"
+    planes, *sides = spec.input_shapes[array.name][-3:]
+    return is_built_in and ends_flat and planes <= _MOST_PLANES and max(sides) <= _LONGEST_SIDE
+
+
+def pair_features(shape: tuple[int, ...], reach: int) -> tuple[list[nn.Module], int]:
+    """Layers that turn planes, which are 0 where unlit, into a vector, and its size."""
+    return [Pairs(reach)], _size(shape, reach)
+
+
+def _size(shape: tuple[int, ...], reach: int) -> int:
+    offsets = (reach + 1) * (2 * reach + 1)
+    return math.prod(shape) + offsets * shape[0] ** 2
+
+
+class Pairs(Composite):
+    """The cells, and for each two planes and each offset, how much both are lit so apart.
+
+    Each is at most 1. For the plane of a lone player that is the view from its cell. An offset
+    upwards is the one downwards with the planes swapped, and is left out.
+    """
+
+    def __init__(self, reach: int) -> None:
+        super().__init__()
+        self.reach = reach
+
+    def forward(self, x: Tensor) -> Tensor:
+        # The operator has no gradient, and neither an export nor a compiler can look into it.
+        is_learning = self.training and not torch.compiler.is_compiling()
+        if is_learning and x.is_cpu and x.dtype == torch.float32 and not x.requires_grad:
+            features: Tensor = torch.ops.mullzero.pairs(x, self.reach)
+            return features
+        return _by_products(x, self.reach)
+
+    def then_linear(self, rows: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
+        """For inference on a CPU, in float32. `rows` is the layer's weight, transposed."""
+        weights = rows.numpy(), bias.numpy()
+
+        def run(x: Tensor) -> Tensor:
+            if suit_the_kernels(grids := x.contiguous().numpy()):
+                return torch.from_numpy(weighed_pairs_of(grids, self.reach, *weights))
+            return torch.addmm(bias, _by_products(x, self.reach), rows)
+
+        return run
+
+
+def _by_products(x: Tensor, reach: int) -> Tensor:
+    x, (height, width) = x.contiguous(), x.shape[2:]
+    wide, tall = functional.pad(x, (reach, reach)), functional.pad(x, (0, 0, 0, reach))
+    # One product of the shifts across with the shifts down gives every offset.
+    across = torch.cat([wide[..., i : i + width] for i in range(2 * reach + 1)], 1)
+    down = torch.cat([tall[:, :, i : i + height] for i in range(reach + 1)], 1)
+    counts = down.flatten(2) @ across.flatten(2).transpose(1, 2)
+    return torch.cat([x.flatten(1), counts.flatten(1)], 1).clamp_max(1)
+
+
+def _by_the_faster_way(x: Tensor, reach: int) -> Tensor:
+    if suit_the_kernels(grids := x.contiguous().numpy()):
+        return torch.from_numpy(pairs_of(grids, reach, _size(grids.shape[1:], reach)))
+    # A recording runs without autocast, and must give the same bits.
+    with torch.autocast("cpu", enabled=False):
+        return _by_products(x, reach)
+
+
+# A recorded update repeats operators only. `torch.library.custom_op` would import the compiler.
+_LIBRARY = torch.library.Library("mullzero", "FRAGMENT")  # type: ignore[no-untyped-call]
+torch.library.define("mullzero::pairs", "(Tensor x, int reach) -> Tensor", lib=_LIBRARY)
+torch.library.impl("mullzero::pairs", "cpu", _by_the_faster_way, lib=_LIBRARY)
+
+
+class Spotlight(Inputs):
+    """Dims the planes of crowds, if some plane nearly always has a single lit cell, as a player's.
+
+    How a crowd stands all but names a frame, and the network would learn its luck by heart.
+    Lone planes grow as much as the others shrink, so the `Pairs` of the two stay at 1.
+    """
+
+    lone: Tensor
+    count: Tensor
+    tallies = "lone", "count"
+
+    def __init__(self, planes: int, crowd_gain: float) -> None:
+        super().__init__()
+        self._log_gain, self.moments_shape = math.log(crowd_gain), (2, planes)
+        self.register_buffer("lone", torch.zeros(planes, dtype=torch.float64))
+        self.register_buffer("count", torch.zeros(planes, dtype=torch.float64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        # A ramp, so that a plane near the line does not flicker between the two.
+        share, (low, high) = self.lone / self.count.clamp_min(1), _LONE_SHARES
+        loneness = ((share - low) / (high - low)).clamp(0, 1)
+        gain = ((loneness.max() - 2 * loneness) * self._log_gain).exp() / 255
+        return x.float() * gain.float().view(-1, 1, 1)
+
+    def moments(self, x: Tensor) -> Tensor:
+        """For each plane: all frames, and those in which it has one lit cell."""
+        is_lone = ((x > 0).sum((2, 3)) == 1).double()
+        return torch.stack([torch.ones_like(is_lone), is_lone]).sum(1)
+
+    def merge(self, moments: Tensor) -> None:
+        self.count.add_(moments[0])
+        self.lone.add_(moments[1])

@@ -1,0 +1,61 @@
+"""A head that draws what the cameras see, coarsely. Only the learner uses it."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from mullzero.models.encoders.fourier import cosines
+from mullzero.models.layers import Flatten, Output
+from mullzero.spec import ArraySpec
+
+
+class Sketch(nn.Module):
+    """From a state to the `count` × `count` longest waves of each camera, by one linear layer.
+
+    Consistency alone drops what is hard to foresee, and that is often what the actions move.
+    """
+
+    def __init__(self, cameras: list[ArraySpec], state_size: int, count: int) -> None:
+        super().__init__()
+        self._names = [camera.name for camera in cameras]
+        self.transforms = nn.ModuleList(_Transform(camera, count) for camera in cameras)
+        size = sum(_size(camera, count) for camera in cameras)
+        self.draw = nn.Sequential(Flatten(), Output(state_size, size))
+
+    def forward(self, states: Tensor, seen: Mapping[str, Tensor]) -> Tensor:
+        """The error of each state [N, ...], given each camera's frames [N, C, H, W].
+
+        Drawing the mean of the frames has an error of 1.
+        """
+        with torch.autocast("cuda" if states.is_cuda else "cpu", enabled=False):
+            pairs = zip(self._names, self.transforms, strict=True)
+            waves = torch.cat([transform(seen[name]) for name, transform in pairs], 1)
+        miss: Tensor = self.draw(states) - waves
+        return (miss * miss).mean(1)
+
+
+class _Transform(nn.Module):
+    """Frames to how their waves differ from the mean, in units of the usual difference."""
+
+    down: Tensor
+    across: Tensor
+
+    def __init__(self, camera: ArraySpec, count: int) -> None:
+        super().__init__()
+        for name, side in zip(("down", "across"), camera.shape[1:], strict=True):
+            self.register_buffer(name, cosines(side, count), persistent=False)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        exact = frames.to(torch.promote_types(frames.dtype, torch.float32))
+        # Relative to the first frame a still picture is exactly 0, so no rounding is magnified.
+        change = exact - exact[0]
+        waves = (self.down.to(exact.dtype) @ change @ self.across.to(exact.dtype).T).flatten(1)
+        waves = waves.double() - waves.double().mean(0)
+        usual = (waves * waves).mean().sqrt()
+        return (waves / torch.where(usual > 0, usual, 1)).float()
+
+
+def _size(camera: ArraySpec, count: int) -> int:
+    channels, height, width = camera.shape
+    return channels * min(count, height) * min(count, width)

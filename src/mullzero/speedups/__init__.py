@@ -1,0 +1,1 @@
+"""Faster ways to run a network: lowering, tracing, interpreting, recording and compiling."""
