@@ -31,10 +31,10 @@ CYCLE = 200
 LEAST_SECONDS = 15
 WORKERS = ("replay", "learner", "reanalyzer", "actor", "evaluator")
 
-Figures = dict[str, float]
+Metrics = dict[str, float]
 
 
-def measure(source: Path, game: str, *, gathers: bool) -> Figures:
+def measure(source: Path, game: str, *, gathers: bool) -> Metrics:
     """For the code in the checkout at `source`."""
     own = ["env", f"PYTHONPATH={source}/src:{source}/benchmarks", sys.executable, "-P", __file__]
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
@@ -51,7 +51,7 @@ def measure(source: Path, game: str, *, gathers: bool) -> Figures:
         joining = ("--join", (folder / "address").read_text(), "--token-file", folder / "token")
         processes |= {role: serve(role, *joining, "--threads=1") for role in WORKERS}
 
-        def after(updates: float) -> Figures:
+        def after(updates: float) -> Metrics:
             _wait(processes, lambda: _scrape(ports["learner"]).get("updates", 0) >= updates)
             now, (server, replay, learner) = time.monotonic(), map(_scrape, [*ports.values()][:3])
             return {
@@ -89,7 +89,7 @@ def _wait(processes: dict[str, psutil.Popen], condition: Callable[[], bool]) -> 
         time.sleep(0.25)
 
 
-def _scrape(port: int) -> Figures:
+def _scrape(port: int) -> Metrics:
     try:
         text = build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}").read().decode()
     except OSError:  # it has yet to start

@@ -43,7 +43,7 @@ def increments(_: Seaweed, __: Path) -> None:
         replay.append("filler", lease.token, replay.env_steps + 1, chunks.take(lease.steps))
         assert replay.backup
         start, sent = time.perf_counter(), replay.backup.writer.sent_bytes
-        assert replay.backup.errand.flush(60), replay.backup.errand.error
+        assert replay.backup.task.flush(60), replay.backup.task.error
         return time.perf_counter() - start, replay.backup.writer.sent_bytes - sent
 
     with ExitStack() as stack:

@@ -10,7 +10,7 @@ from rig import row
 from mullzero.config import load_config
 from mullzero.envs import Environment
 from mullzero.planner import Plan
-from mullzero.planner.service_planner import Player
+from mullzero.planner.service_planner import ServicePlanner
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.services.launcher.launch import launch
@@ -39,23 +39,23 @@ def compare(agent: StoredAgent) -> list[dict]:
     ]
 
 
-def _player(agent: StoredAgent, precision: str) -> Player:
+def _planner(agent: StoredAgent, precision: str) -> ServicePlanner:
     service = agent.config.reanalyzer.model_copy(update={"precision": precision})
-    player = Player(agent.config, agent.spec, service)
-    player.load(agent.weights)
-    return player
+    planner = ServicePlanner(agent.config, agent.spec, service)
+    planner.load(agent.weights)
+    return planner
 
 
 def _plan(agent: StoredAgent, inputs: np.ndarray, precision: str, seed: int) -> Plan:
-    return _player(agent, precision).plan(inputs, None, np.random.default_rng(seed))
+    return _planner(agent, precision).plan(inputs, None, np.random.default_rng(seed))
 
 
 def _visited_inputs(agent: StoredAgent) -> np.ndarray:
-    player, rng, frames = _player(agent, "fp32"), np.random.default_rng(0), []
+    planner, rng, frames = _planner(agent, "fp32"), np.random.default_rng(0), []
     with Environment(agent.config.env, seed=0, training=True) as env:
         frames.append(env.reset().frame)
         while len(frames) < ROOTS:
-            step = env.step(player.plan(frames[-1][None], None, rng).action[0])
+            step = env.step(planner.plan(frames[-1][None], None, rng).action[0])
             frames.append((env.reset() if step.game_over else step.observation).frame)
     return np.array(frames)
 

@@ -41,7 +41,7 @@ def batches(config: Config, replay: Replay) -> Callable[[], dict[str, float]]:
     """Each call draws a context, reanalyzes it and writes back. It returns the batch's metrics."""
     layout = Layout(config, describe(config.env))
     reanalyzer = Reanalyzer(config, layout.spec, 0)
-    reanalyzer.player.version = version_of(1, 0)
+    reanalyzer.planner.version = version_of(1, 0)
 
     def over_the_wire(ticket: int, version: int, select: Select) -> Assignment:
         encode(replay.assign(ticket, version, select), context := pb.Assignment())
@@ -53,7 +53,7 @@ def batches(config: Config, replay: Replay) -> Callable[[], dict[str, float]]:
         batch.SerializeToString()
         if result.refresh is not None:
             replay.refresh(result.refresh)
-        return result.figures
+        return result.metrics
 
     return one_batch
 
@@ -80,7 +80,7 @@ def _against_bare(
 def _with_reuse(device: torch.device) -> list[dict]:
     """One whole refresh interval from cold, with equal priorities, the worst case for reuse."""
     config = _config(DMC, device)
-    interval, searching, reusing, figures = config.reanalyzer.weights_interval, [], [], []
+    interval, searching, reusing, metrics = config.reanalyzer.weights_interval, [], [], []
     with filled_run(config, 50_000) as (_, replay):
         search_all = batches(_config(DMC, device, "reanalyzer.reuse=false"), replay)
         reuse = batches(config, replay)
@@ -91,10 +91,10 @@ def _with_reuse(device: torch.device) -> list[dict]:
                 search_all()
                 searching.append(clock(device) - start)
             start = clock(device)
-            figures.append(reuse())
+            metrics.append(reuse())
             reusing.append(clock(device) - start)
     reused, wanted = (
-        sum(f[k] for f in figures) for k in ("reused_positions_total", "positions_total")
+        sum(f[k] for f in metrics) for k in ("reused_positions_total", "positions_total")
     )
     speed_up = sum(searching) / len(searching) / (sum(reusing) / interval)
     return [

@@ -35,7 +35,7 @@ STAGES = {
 REST = "gRPC, events, imports"
 
 
-def be_the_nursery(folder: Path) -> None:
+def be_the_fork_server(folder: Path) -> None:
     """With clocks, which each child reads out as it exits."""
     from mullzero.base.machine import limit_threads
 
@@ -72,11 +72,11 @@ def be_the_nursery(folder: Path) -> None:
 def profile(source: str, *overrides: str) -> dict[str, Counter[str]]:
     """It must be all that this process does, since the launcher's share is the process's own."""
     import mullzero
-    from mullzero.services.launcher.processes import fork_server as nursery
+    from mullzero.services.launcher.processes import fork_server
 
     before = _children_seconds()
     with tempfile.TemporaryDirectory() as scratch:
-        nursery._COMMAND = (sys.executable, __file__, "--nursery", scratch)
+        fork_server._COMMAND = (sys.executable, __file__, "--fork-server", scratch)
         print(mullzero.train(source, overrides, run_dir=Path(scratch, "run"), quiet=True))
         services: dict[str, Counter[str]] = {}
         for path in sorted(Path(scratch).glob("*.*")):
@@ -102,8 +102,8 @@ def measure() -> list[dict]:
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["--nursery"]:
-        return be_the_nursery(Path(sys.argv[2]))
+    if sys.argv[1:2] == ["--fork-server"]:
+        return be_the_fork_server(Path(sys.argv[2]))
     services = profile(*sys.argv[1:] or ["pendulum"])
     stages = [*dict.fromkeys(STAGES.values()), REST]
     print("| CPU seconds |", " | ".join(stages), "|\n|" + "---|" * (len(stages) + 1))

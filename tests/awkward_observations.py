@@ -78,7 +78,7 @@ class Robot(_Naming):
 
 
 class Rover(_Naming):
-    """Every kind of array, under awkward names, with an action of two dials."""
+    """Every kind of array, under awkward names, with an action of two dimensions."""
 
     action_space = spaces.Box(-1, 1, (2,))
     observation_space = spaces.Dict(

@@ -18,7 +18,7 @@ from mullzero.base.machine import keep_freed_memory
 from mullzero.config import Config
 from mullzero.config.services import InferenceConfig
 from mullzero.models.cost import measure_cost
-from mullzero.planner.service_planner import Player
+from mullzero.planner.service_planner import ServicePlanner
 from mullzero.spec import EnvSpec
 from mullzero.speedups.recorded_call import PLAIN_CALLS
 
@@ -55,10 +55,10 @@ def time_services(case: str, device: torch.device) -> Iterator[Finding]:
 def _searching(
     service: InferenceConfig, roots: int, config: Config, spec: EnvSpec, device: torch.device
 ) -> Work:
-    player = Player(config, spec, service.model_copy(update={"device": str(device)}))
-    player.load(make_trainer(config, spec, CPU).weights())
+    planner = ServicePlanner(config, spec, service.model_copy(update={"device": str(device)}))
+    planner.load(make_trainer(config, spec, CPU).weights())
     inputs = random_frames(spec, (roots, *spec.input_shape))
-    return partial(player.plan, inputs, None, np.random.default_rng(0))
+    return partial(planner.plan, inputs, None, np.random.default_rng(0))
 
 
 def _updating(config: Config, spec: EnvSpec, device: torch.device) -> Work:

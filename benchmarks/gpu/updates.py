@@ -14,7 +14,7 @@ from mullzero.data.records import Array, Targets
 from mullzero.errors import DivergenceError
 from mullzero.models.arrays import export_arrays
 from mullzero.spec import EnvSpec
-from mullzero.speedups import recorded_call as routine
+from mullzero.speedups import recorded_call
 from mullzero.training import Trainer
 
 Batch = tuple[Array, Targets, Array]
@@ -30,7 +30,7 @@ _UPDATES = 4
 def compare_updates(case: str, device: torch.device) -> Iterator[Finding]:
     """Each update against the first of a new trainer on the CPU, which replays nothing."""
     use_whole_float32()
-    routine.PLAIN_CALLS = 1
+    recorded_call.PLAIN_CALLS = 1
     config, spec = settings(case, device, *_SETTINGS, *_NO_NOISE, "learner.precision=fp32")
     trainer, errors = make_trainer(config, spec, device), []
     for seed in range(_UPDATES):
@@ -44,7 +44,7 @@ def compare_updates(case: str, device: torch.device) -> Iterator[Finding]:
             error(trainer.moments, reference.moments),
         )
         backward = error(trainer.gradient, reference.gradient)
-        trainer.load_findings(reference.findings())  # Adam would magnify their rounding
+        trainer.load_gradients(reference.gradients())  # Adam would magnify their rounding
         errors.append((forward, backward, max(map(error, _step(trainer), _step(reference)))))
     forward, backward, step = np.max(errors, axis=0)
     yield equal("recorded", trainer.is_recorded, True)
@@ -60,7 +60,7 @@ def compare_updates(case: str, device: torch.device) -> Iterator[Finding]:
 
 
 def train_in_bfloat16(case: str, device: torch.device) -> Iterator[Finding]:
-    routine.PLAIN_CALLS = 1
+    recorded_call.PLAIN_CALLS = 1
     rounded, exact = (
         settings(case, device, *_SETTINGS, "learner.optimizer=adam", f"learner.precision={name}")
         for name in ("bf16", "fp32")

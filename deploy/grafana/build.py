@@ -97,8 +97,8 @@ def learning() -> Dashboard:
 
 
 def matches() -> list[Any]:
-    def shares(rival: str) -> dict[str, str]:
-        return {name: gauge(f"{rival}_{name}") for name in ("wins", "draws", "losses")}
+    def shares(opponent: str) -> dict[str, str]:
+        return {name: gauge(f"{opponent}_{name}") for name in ("wins", "draws", "losses")}
 
     rating, margin = gauge("rating"), gauge("rating_margin")
     ratings = {"latest": rating, "low": f"{rating} - {margin}", "high": f"{rating} + {margin}"}

@@ -21,9 +21,9 @@ from mullzero.envs import Observation, Transition
 from mullzero.envs.environment import DEFAULT_EVAL_STEPS
 from mullzero.envs.info import InfoMeans
 from mullzero.envs.instance import Instance
-from mullzero.envs.pool import Fleet
+from mullzero.envs.pool import EnvPool
 from mullzero.errors import UsageError
-from mullzero.planner.service_planner import Player
+from mullzero.planner.service_planner import ServicePlanner
 from mullzero.spec import EnvSpec
 
 from .exploration import Bursts, Openings
@@ -45,10 +45,10 @@ class Actor(ExitStack):
         super().__init__()
         self._config, self._spec, self._layout = config, spec, Layout(config, spec)
         self._rng = generator(config.seed, "actor", number)
-        self.player = Player(config, spec, config.actor)
+        self.planner = ServicePlanner(config, spec, config.actor)
         self._count = count = config.actor_instances
         self.wanted = _STEPS_PER_LEASE * config.actor.environments
-        self._fleet = self.enter_context(Fleet(config.env, training=True, first=first))
+        self._pool = self.enter_context(EnvPool(config.env, training=True, first=first))
         # The environments that wait for a reset, and the seed of each that needs one.
         self._unstarted: dict[int, int | None] = {i: draw_seed(self._rng) for i in range(count)}
         self._views = Views(count, spec)
@@ -87,7 +87,7 @@ class Actor(ExitStack):
         if lease.token != self._token:
             self._token, self._episodes = lease.token, {}
         self.abandoned = []
-        if not self._fleet.holds(0):
+        if not self._pool.holds(0):
             self._abandon(0)
         steps, openings = self._layout.zeros(Steps, lease.steps), dict[int, list[bytes]]()
         played, deadline, games = 0, time.monotonic() + seconds, self._games
@@ -103,7 +103,7 @@ class Actor(ExitStack):
                 -1, self._spec.frame_stack
             ),
         )
-        return chunk, self._figures(chunk, self._games - games)
+        return chunk, self._metrics(chunk, self._games - games)
 
     def _play_round(self, rows: Steps, lease: Lease, openings: dict[int, list[bytes]]) -> int:
         """One environment a row. Returns how many did not crash, whose rows then come first."""
@@ -112,7 +112,7 @@ class Actor(ExitStack):
         self._turn += len(indices)
         self._decide(indices, rows, lease)
         order, kept = indices.tolist(), list[int]()
-        for row, transition in enumerate(self._fleet.step(order, rows.action)):
+        for row, transition in enumerate(self._pool.step(order, rows.action)):
             if transition:
                 self._record(order[row], transition, rows, row, openings)
                 kept.append(row)
@@ -126,7 +126,7 @@ class Actor(ExitStack):
         """Fill in the action of each row, and what led to it."""
         legal = self._views.legal(indices)
         rows.legal[:] = True if legal is None else legal
-        rows.version[:] = self.player.version
+        rows.version[:] = self.planner.version
         config = self._config.actor
         if is_random := lease.warmup and config.random_warmup:
             rows.action[:] = random_actions(self._spec, rows.legal, self._rng)
@@ -135,9 +135,9 @@ class Actor(ExitStack):
             schedule = sorted(config.temperatures)
             begun = [schedule[0][1], *(t for start, t in schedule if start <= lease.progress)]
             inputs = self._views.inputs(indices)
-            plan = self.player.plan(inputs, legal, self._rng, temperature=begun[-1])
+            plan = self.planner.plan(inputs, legal, self._rng, temperature=begun[-1])
             rows.action[:] = plan.action
-            rows.searches[:], rows.values[:] = self.player.records(plan)
+            rows.searches[:], rows.values[:] = self.planner.records(plan)
         if config.exploration:
             share = (
                 self._explorer.blind_shares(indices)
@@ -189,7 +189,7 @@ class Actor(ExitStack):
     def _start_episodes(self) -> None:
         while self._unstarted:
             seeds, self._unstarted = self._unstarted, {}
-            for index, observation in self._fleet.reset(seeds).items():
+            for index, observation in self._pool.reset(seeds).items():
                 if observation:
                     self._explorer.end(index)
                     self._views.start(index, observation.frame, observation.legal)
@@ -204,7 +204,7 @@ class Actor(ExitStack):
             rows.action[:] = random_actions(self._spec, rows.legal, rng)
             return rows.action.copy()[0]
 
-        if disturb_each_other(self._fleet, self._spec, policy):
+        if disturb_each_other(self._pool, self._spec, policy):
             env = self._config.env
             raise UsageError(
                 f"Instances of {env.id} disturb each other: the same seed and actions give another "
@@ -213,15 +213,15 @@ class Actor(ExitStack):
                 + ("." if env.subprocesses else ", or env.subprocesses=true if they share globals.")
             )
 
-    def _figures(self, chunk: Chunk, games: int) -> dict[str, float]:
+    def _metrics(self, chunk: Chunk, games: int) -> dict[str, float]:
         searched = int((chunk.steps.searches.version != ABSENT).sum())
-        figures = self.player.figures() | {
+        metrics = self.planner.metrics() | {
             "played_steps_total": len(chunk.steps.episode),
             "simulations_total": searched * self._config.search.simulations,
             "episodes_total": games,
-            "env_crashes_total": self._fleet.new_crashes(),
-            "replaced_readings_total": self._fleet.new_replacements(),
+            "env_crashes_total": self._pool.new_crashes(),
+            "replaced_readings_total": self._pool.new_replacements(),
         }
         if self._returns and not self._spec.is_game:  # where it plays itself
-            figures["train_return"] = sum(self._returns) / len(self._returns)
-        return figures
+            metrics["train_return"] = sum(self._returns) / len(self._returns)
+        return metrics

@@ -11,7 +11,7 @@ import torch
 
 from mullzero.data.frames import pack_frame
 from mullzero.envs import Observation
-from mullzero.envs.pool import Fleet
+from mullzero.envs.pool import EnvPool
 from mullzero.spec import EnvSpec
 
 Policy = Callable[[Observation, np.random.Generator], Any]
@@ -28,12 +28,12 @@ class _CrashedError(Exception):
     pass
 
 
-def disturb_each_other(fleet: Fleet, spec: EnvSpec, policy: Policy) -> bool:
+def disturb_each_other(pool: EnvPool, spec: EnvSpec, policy: Policy) -> bool:
     """Whether something always happens when instance 0 plays alone, and never when 1 plays too.
 
     That clears an environment that is random or ignores its seed, mostly within three episodes.
     """
-    trial = _Trial(fleet, spec, policy)
+    trial = _Trial(pool, spec, policy)
     try:
         with _generators_kept():
             suspect = trial.play(alone=True, seconds=_EPISODE_SECONDS)
@@ -50,8 +50,8 @@ def disturb_each_other(fleet: Fleet, spec: EnvSpec, policy: Policy) -> bool:
 class _Trial:
     """The start of one episode, again and again, with the same seeds and actions."""
 
-    def __init__(self, fleet: Fleet, spec: EnvSpec, policy: Policy) -> None:
-        self._fleet, self._spec, self._policy, self._steps = fleet, spec, policy, _MOST_STEPS
+    def __init__(self, pool: EnvPool, spec: EnvSpec, policy: Policy) -> None:
+        self._pool, self._spec, self._policy, self._steps = pool, spec, policy, _MOST_STEPS
 
     def play(self, *, alone: bool, seconds: float = np.inf) -> Facts:
         """If `seconds` cut it short, later plays are as short."""
@@ -64,7 +64,7 @@ class _Trial:
             if not alone:
                 with _generators_kept():  # To draw from a global generator disturbs nobody.
                     next(neighbour)
-            if not (transition := self._fleet.step([0], [self._policy(observation, rng)])[0]):
+            if not (transition := self._pool.step([0], [self._policy(observation, rng)])[0]):
                 raise _CrashedError
             observation, ended = transition.observation, transition.terminated
             facts.add((step, "frame", pack_frame(observation.frame, self._spec)))
@@ -82,7 +82,7 @@ class _Trial:
         while True:
             observation = self._reset(1, seed=int(rng.integers(1, 1000)))
             while True:
-                if not (transition := self._fleet.step([1], [self._policy(observation, rng)])[0]):
+                if not (transition := self._pool.step([1], [self._policy(observation, rng)])[0]):
                     raise _CrashedError
                 yield
                 if transition.terminated or transition.truncated:
@@ -90,7 +90,7 @@ class _Trial:
                 observation = transition.observation
 
     def _reset(self, index: int, seed: int) -> Observation:
-        if not (observation := self._fleet.reset({index: seed})[index]):
+        if not (observation := self._pool.reset({index: seed})[index]):
             raise _CrashedError
         return observation
 

@@ -13,7 +13,7 @@ from mullzero.data.versions import update_of
 from mullzero.rpc.channels import DEADLINE_SECONDS, Peer
 from mullzero.rpc.codec import encode
 from mullzero.rpc.receiver import Receiver
-from mullzero.rpc.shared_env import Station
+from mullzero.rpc.shared_env import SharedEnv
 from mullzero.rpc.worker import Service, Worker
 from mullzero.v1 import param_server_pb2 as run_pb
 from mullzero.v1 import replay_pb2 as pb
@@ -34,16 +34,16 @@ class ActorService(Service):
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        self._station = worker.station or Station()
-        first = worker.station.instance if worker.station else None
+        self._shared_env = worker.shared_env or SharedEnv()
+        first = worker.shared_env.instance if worker.shared_env else None
         self._actor = Actor(worker.config, worker.spec, worker.number, first)
-        self._weights = Receiver(run_pb.SLOT_SELF_PLAY, worker, self._actor.player.device)
+        self._weights = Receiver(run_pb.SLOT_SELF_PLAY, worker, self._actor.planner.device)
         self._id, self._sequence = uuid.uuid4().hex, 0
         # Outlasts a broken connection, so that its chunk is sent again and never skipped.
         self._playing: asyncio.Task[pb.AppendRequest] | None = None
 
     async def run(self) -> None:
-        self._station.has_actor.set()
+        self._shared_env.has_actor.set()
         await first_of(self._weights.run(), self.worker.membership.with_peers(self._act, "replay"))
 
     async def close(self) -> None:
@@ -88,17 +88,17 @@ class ActorService(Service):
     async def _play(self, lease: Lease) -> pb.AppendRequest:
         weights = await self._weights.wait_for(lambda v: update_of(v) >= lease.weights_update)
         self._sequence += 1
-        station = self._station
+        shared_env = self._shared_env
         request = pb.AppendRequest(actor_id=self._id, token=lease.token, sequence=self._sequence)
 
         def play() -> None:
-            self._actor.player.use(weights)
-            chunk, figures = self._actor.play(lease, _CHUNK_SECONDS, lambda: station.is_awaited)
-            self.worker.meter.record(figures)
+            self._actor.planner.use(weights)
+            chunk, metrics = self._actor.play(lease, _CHUNK_SECONDS, lambda: shared_env.is_awaited)
+            self.worker.meter.record(metrics)
             encode(chunk, request.chunk)
             request.abandoned.extend(self._actor.abandoned)
 
-        async with station.training(lambda: self._actor.can_lend):
+        async with shared_env.training(lambda: self._actor.can_lend):
             await self.worker.compute(play)
         info = self.worker.membership.identity.info
         info.clear()

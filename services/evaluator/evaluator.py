@@ -5,16 +5,16 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from mullzero.agent.evaluation import Arena, Score
+from mullzero.agent.evaluation import EpisodeRunner, Score
 from mullzero.agent.matches import Rating, Tally
-from mullzero.agent.opponents import AgentRival, RandomRival, Rival, load_rival
+from mullzero.agent.opponents import AgentOpponent, Opponent, RandomOpponent, load_opponent
 from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.config.pacing import make_pace
 from mullzero.data.versions import update_of
 from mullzero.data.weights import Published
 from mullzero.envs.instance import Instance
-from mullzero.planner.service_planner import Player
+from mullzero.planner.service_planner import ServicePlanner
 from mullzero.spec import EnvSpec
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ _SCORING_SHARE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judgement:
+class Validation:
     weights: Published
     """As they are to play: with the search, or by their policy alone."""
     score: Score
@@ -65,8 +65,8 @@ class Champion:
 class Evaluation:
     """What the parameter server is to be told."""
 
-    judgement: Judgement
-    best: Judgement | None
+    validation: Validation
+    best: Validation | None
     """Whose weights and score to publish as the best first, if those change."""
     fresh: Score
     """Of the best weights, if the run ends. Otherwise it has no returns."""
@@ -82,10 +82,12 @@ class Evaluator:
         """`shared` is the run's one instance, if it may have no other."""
         self._config, self._episodes, self._cut = config, 0, 0
         self.last_update = make_pace(config.budget, config.pace).total_updates
-        self._player = Player(config, spec, config.evaluator)
-        self._arena = Arena(config.env, spec, most=config.evaluator_instances, first=shared)
-        self._opponent = load_rival(config.evaluator.opponent, config.env, spec)
-        self._champion = Player(config, spec, config.evaluator) if spec.is_game else None
+        self._planner = ServicePlanner(config, spec, config.evaluator)
+        self._runner = EpisodeRunner(
+            config.env, spec, most=config.evaluator_instances, first=shared
+        )
+        self._opponent = load_opponent(config.evaluator.opponent, config.env, spec)
+        self._champion = ServicePlanner(config, spec, config.evaluator) if spec.is_game else None
         self._bars: dict[int, float] = {}  # by the champion's version
         self._told: dict[str, int] = {}
         self._is_confirmed, self._policy_alone, self._chosen_at = False, False, -_CHOICE_UPDATES
@@ -95,17 +97,17 @@ class Evaluator:
     ) -> Generator[None, None, Evaluation]:
         best = None
         if champion and champion.score is None:
-            best = yield from self.judge(champion.weights, may_reach_target=False)
+            best = yield from self.validate(champion.weights, may_reach_target=False)
             champion = Champion(best.weights, best.matches, best.score.mean)
-        judgement = yield from self.judge(weights, champion)
-        if not champion or judgement.beats(champion.score):
-            best, champion = judgement, Champion(judgement.weights, judgement.matches)
-        fresh = (yield from self.score(champion.weights)) if judgement.ends_run else Score([])
-        return Evaluation(judgement, best, fresh)
+        validation = yield from self.validate(weights, champion)
+        if not champion or validation.beats(champion.score):
+            best, champion = validation, Champion(validation.weights, validation.matches)
+        fresh = (yield from self.score(champion.weights)) if validation.ends_run else Score([])
+        return Evaluation(validation, best, fresh)
 
-    def judge(
+    def validate(
         self, weights: Published, champion: Champion | None = None, *, may_reach_target: bool = True
-    ) -> Generator[None, None, Judgement]:
+    ) -> Generator[None, None, Validation]:
         config, target = self._config.evaluator, self._config.budget.target_return
         worth_choosing = self._least_worth_choosing(update_of(weights.version), champion)
         choosing = self._choose(weights, config.episodes, "evaluation", 0, worth_choosing)
@@ -115,20 +117,20 @@ class Evaluator:
             score = yield from self._play(weights, episodes, "confirmation", weights.version)
             reached = score.mean - _STANDARD_ERRORS * score.standard_error >= target
         ends_run = reached or update_of(weights.version) >= self.last_update
-        judgement = Judgement(
+        validation = Validation(
             weights=weights, score=score, choice=choice, target_reached=reached, ends_run=ends_run
         )
         self._is_confirmed = reached
         if self._champion:
-            return (yield from self._challenge(champion, judgement))
-        return judgement
+            return (yield from self._challenge(champion, validation))
+        return validation
 
     def score(self, best: Published) -> Generator[None, None, Score]:
-        """After `judge`. The episodes that chose these weights would flatter them.
+        """After `validate`. The episodes that chose these weights would flatter them.
 
         Where more episodes are affordable, as many first settle whether the search is to be used.
         """
-        config, length = self._config.evaluator, max(1, self._arena.steps / self._episodes)
+        config, length = self._config.evaluator, max(1, self._runner.steps / self._episodes)
         affordable = int(_SCORING_SHARE * self._config.budget.env_steps / length)
         episodes = max(config.episodes, min(affordable, config.confirm_episodes))
         if episodes > config.episodes and not self._is_confirmed:
@@ -168,20 +170,20 @@ class Evaluator:
         return weights, score, choice | {"policy_alone": float(weights.policy_alone)}
 
     def _challenge(
-        self, champion: Champion | None, judgement: Judgement
-    ) -> Generator[None, None, Judgement]:
+        self, champion: Champion | None, validation: Validation
+    ) -> Generator[None, None, Validation]:
         """The first weights are rated against the opponent, and all later ones against the best."""
-        weights, returns = judgement.weights, judgement.score.returns
+        weights, returns = validation.weights, validation.score.returns
         tally, bar, wins = Tally.of(returns), 0.0, True
         matches, rating = tally.scalars("eval"), Rating(0, 0).after(tally)
-        if not isinstance(self._opponent, RandomRival):  # who needs no openings
+        if not isinstance(self._opponent, RandomOpponent):  # who needs no openings
             matches |= Tally.of_pairs(returns).scalars("eval_pair")
         if champion:
             title = yield from self._match(weights, champion.weights, "title")
             # To draw with the best is not enough: so do weights that have forgotten how to win.
             bar = (yield from self._bar(champion.weights)) - max(0, title.points - 0.5)
             falls_short = tally.points + _STANDARD_ERRORS * tally.standard_error < bar
-            wins = (title.points >= 0.5 and not falls_short) or judgement.target_reached
+            wins = (title.points >= 0.5 and not falls_short) or validation.target_reached
             if wins:  # Luck that wins a title would add up over the titles.
                 title = yield from self._match(weights, champion.weights, "rating")
             best = Rating.read(champion.matches, "best_rating")
@@ -190,7 +192,7 @@ class Evaluator:
         if wins:
             self._bars = {weights.version: max(bar, tally.points)}
         matches |= rating.scalars("rating") | (rating.scalars("best_rating") if wins else {})
-        return replace(judgement, matches=matches, holds_title=wins)
+        return replace(validation, matches=matches, holds_title=wins)
 
     def _bar(self, champion: Published) -> Generator[None, None, float]:
         """The points against the opponent that a challenger must match.
@@ -209,8 +211,8 @@ class Evaluator:
     ) -> Generator[None, None, Tally]:
         assert self._champion
         self._champion.use(against)
-        games, rival = self._config.evaluator.episodes, AgentRival(self._champion)
-        score = yield from self._play(weights, games, purpose, weights.version, rival)
+        games, opponent = self._config.evaluator.episodes, AgentOpponent(self._champion)
+        score = yield from self._play(weights, games, purpose, weights.version, opponent)
         return Tally.of(score.returns)
 
     def _play(
@@ -219,32 +221,32 @@ class Evaluator:
         episodes: int,
         purpose: str,
         number: int,
-        rival: Rival | None = None,
+        opponent: Opponent | None = None,
     ) -> Generator[None, None, Score]:
-        self._player.use(weights)
+        self._planner.use(weights)
         episodes += episodes % 2 if self._champion else 0  # as many with each side
         returns, rng = [0.0] * episodes, generator(self._config.seed, purpose, number)
-        yield from self._arena.play(self._player, returns, rng, rival or self._opponent)
+        yield from self._runner.play(self._planner, returns, rng, opponent or self._opponent)
         self._episodes += episodes
-        self._cut += self._arena.cut
-        return Score(returns, self._arena.info.means(), self._arena.cut, weights.policy_alone)
+        self._cut += self._runner.cut
+        return Score(returns, self._runner.info.means(), self._runner.cut, weights.policy_alone)
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         """What its counters have gained since the last call."""
         totals = {
-            "eval_steps_total": self._arena.steps,
-            "stalled_episodes_total": self._arena.stalled,
+            "eval_steps_total": self._runner.steps,
+            "stalled_episodes_total": self._runner.stalled,
             "cut_episodes_total": self._cut,
         }
         told, self._told = self._told, totals
         return {
-            "env_crashes_total": self._arena.fleet.new_crashes(),
-            "replaced_readings_total": self._arena.fleet.new_replacements(),
+            "env_crashes_total": self._runner.pool.new_crashes(),
+            "replaced_readings_total": self._runner.pool.new_replacements(),
             **{name: total - told.get(name, 0) for name, total in totals.items()},
         }
 
     def close(self) -> None:
-        self._arena.close()
+        self._runner.close()
 
 
 def advance(playing: Generator[None, None, T], pause: Callable[[], bool]) -> T | None:

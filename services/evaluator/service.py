@@ -31,12 +31,12 @@ class EvaluatorService(Service):
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        shared = worker.station.instance if worker.station else None
+        shared = worker.shared_env.instance if worker.shared_env else None
         self._evaluator = Evaluator(worker.config, worker.spec, shared)
         self._weights = Subscription(pb.SLOT_LATEST)
 
     async def run(self) -> None:
-        if self.worker.config.env.instances == 1 and not self.worker.station:
+        if self.worker.config.env.instances == 1 and not self.worker.shared_env:
             log.info("With env.instances=1 the actor's process evaluates, so this one only waits.")
             await asyncio.Future()
         following = self.worker.membership.with_peers(self._weights.follow, PARAM_SERVER)
@@ -57,7 +57,7 @@ class EvaluatorService(Service):
                     self.worker.meter.record({"evaluations_total": 1})
                     report = partial(self._report, result)
                     await self.worker.membership.once(report, PARAM_SERVER)
-                    if result.judgement.target_reached:
+                    if result.validation.target_reached:
                         await asyncio.Future()
 
     async def _champion(self) -> Champion | None:
@@ -70,11 +70,13 @@ class EvaluatorService(Service):
 
     def _turn(self) -> AbstractAsyncContextManager[None]:
         """At the actor's instance, if it plays in that."""
-        membership, station = self.worker.membership, self.worker.station
-        if not station:
+        membership, shared_env = self.worker.membership, self.worker.shared_env
+        if not shared_env:
             return nullcontext()
         until = membership.changes.until
-        return station.evaluating(lambda: until(lambda: membership.run.phase >= pb.PHASE_DRAINING))
+        return shared_env.evaluating(
+            lambda: until(lambda: membership.run.phase >= pb.PHASE_DRAINING)
+        )
 
     def _is_overtaken(self, weights: Published) -> bool:
         """Whether the run's last weights have arrived, since the run ends with those."""
@@ -82,17 +84,17 @@ class EvaluatorService(Service):
         return update_of(weights.version) < self._evaluator.last_update <= update_of(newest)
 
     async def _report(self, evaluation: Evaluation, peer: Peer) -> None:
-        judgement, fresh = evaluation.judgement, evaluation.fresh
+        validation, fresh = evaluation.validation, evaluation.fresh
         if best := evaluation.best:
             await publish(peer, pb.SLOT_BEST, best.weights, best.score.mean)
             self.worker.membership.run.best_return = best.score.mean
         request = pb.ReportEvaluationRequest(
-            version=judgement.weights.version,
-            returns=judgement.score.returns,
-            target_reached=judgement.target_reached,
-            info=judgement.score.info,
-            matches=judgement.matches,
-            choice=judgement.choice,
+            version=validation.weights.version,
+            returns=validation.score.returns,
+            target_reached=validation.target_reached,
+            info=validation.score.info,
+            matches=validation.matches,
+            choice=validation.choice,
             fresh_returns=fresh.returns,
             fresh_info=fresh.info,
             fresh_policy_alone=fresh.policy_alone,
@@ -100,7 +102,7 @@ class EvaluatorService(Service):
         await ParamServerServiceStub(peer.channel).ReportEvaluation(
             request, metadata=peer.metadata, timeout=DEADLINE_SECONDS
         )
-        self.worker.membership.run.matches.update(judgement.matches)
+        self.worker.membership.run.matches.update(validation.matches)
 
     async def _finish(
         self, playing: Generator[None, None, T], give_up: Callable[[], bool]
@@ -110,7 +112,7 @@ class EvaluatorService(Service):
         def play_a_slice() -> T | None:
             deadline = time.monotonic() + _SLICE_SECONDS
             result = advance(playing, lambda: time.monotonic() >= deadline)
-            self.worker.meter.record(self._evaluator.figures())
+            self.worker.meter.record(self._evaluator.metrics())
             return result
 
         while not (result := await self.worker.compute(play_a_slice)) and not give_up():

@@ -19,7 +19,7 @@ from mullzero.runs.command import Command
 from mullzero.runs.folder import RunFolder
 from mullzero.spec import EnvSpec
 
-from .processes.fork_server import Nursery
+from .processes.fork_server import ForkServer
 from .watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -27,18 +27,18 @@ log = logging.getLogger(__name__)
 _CLOSE_SECONDS = 10.0
 
 
-class Keeper(ExitStack):
+class EnvDescriber(ExitStack):
     """Describes the environment, as often as a launch asks. Close it after use.
 
-    Under `env.instances` it keeps the instance for the first actor: here, or with a nursery in the
-    process that will be that actor.
+    Under `env.instances` it keeps the instance for the first actor: here, or with a fork server in
+    the process that will be that actor.
     """
 
-    def __init__(self, nursery: Nursery | None, *, may_exit: bool = False) -> None:
+    def __init__(self, fork_server: ForkServer | None, *, may_exit: bool = False) -> None:
         """`may_exit` if this process is MullZero's own, and a hang may end it."""
         super().__init__()
         self.may_exit, self.stall_seconds = may_exit, WatchdogConfig().stall_seconds
-        self.nursery, self.instance = nursery, Instance()
+        self.fork_server, self.instance = fork_server, Instance()
         self._line: socket.socket | None = None
         self.callback(self._release)
 
@@ -61,15 +61,15 @@ class Keeper(ExitStack):
         if not env.instances:
             self._release()
             return describe(env)
-        if self.nursery is None:
+        if self.fork_server is None:
             return self.instance.describe(env)
         return EnvSpec.model_validate_json(self._ask(env.model_dump_json()))
 
     def mind(self, name: object) -> None:
         """No other process can import what a script or a notebook defines, so the run stays."""
-        if self.nursery is not None and str(name).startswith("__main__:"):
+        if self.fork_server is not None and str(name).startswith("__main__:"):
             self._release()
-            self.nursery = None
+            self.fork_server = None
 
     def hand_over(self) -> socket.socket | None:
         """The line to the process that holds the instance, if there is one."""
@@ -78,9 +78,9 @@ class Keeper(ExitStack):
 
     def _ask(self, env: str | None) -> Any:
         """Its spec. With None, the process closes the instance and exits."""
-        assert self.nursery is not None
+        assert self.fork_server is not None
         line, self._line = self._line, None
-        line = self.nursery.fork({"role": "actor", "threads": 1, "describe": env}, None, line)
+        line = self.fork_server.fork({"role": "actor", "threads": 1, "describe": env}, None, line)
         line.settimeout(None if env else _CLOSE_SECONDS)
         with ExitStack() as unanswered, suppress(OSError), line.makefile("rb", 0) as messages:
             unanswered.enter_context(line)
@@ -96,7 +96,7 @@ class Keeper(ExitStack):
                 elif kind == "exit_code":
                     break
         if env:
-            last_words = self.nursery.last_words()
+            last_words = self.fork_server.last_words()
             raise EnvError(
                 f"The process that was building the environment has died.\n{last_words}".strip()
             )

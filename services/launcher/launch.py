@@ -34,10 +34,10 @@ from mullzero.v1.param_server_pb2 import WatchStatusResponse
 
 from ..replay.sizing import ring_capacity
 from .callbacks import Callbacks
-from .describer import Keeper
+from .describer import EnvDescriber
 from .interrupts import Interrupts
 from .last_upload import upload_the_rest
-from .processes.fork_server import Nursery
+from .processes.fork_server import ForkServer
 from .processes.supervisor import Listener, Supervisor, reserved_address
 from .progress import Progress
 
@@ -47,23 +47,28 @@ _CLAIM_SECONDS = 1.0  # in which whoever came first has stored its record
 def launch_command(
     command: Command,
     run_dir: Path | None,
-    nursery: Nursery | None,
+    fork_server: ForkServer | None,
     *,
     quiet: bool = False,
     callbacks: Callbacks | None = None,
     may_exit: bool = False,
 ) -> tuple[Summary, RunFolder]:
-    """Start or resume the run that a command means. Without a nursery, in this process."""
-    with Keeper(nursery, may_exit=may_exit) as keeper:
-        config, folder = keeper.find_run(command, run_dir)
+    """Start or resume the run that a command means. Without a fork server, in this process."""
+    with EnvDescriber(fork_server, may_exit=may_exit) as describer:
+        config, folder = describer.find_run(command, run_dir)
         while True:
             try:
                 summary = launch(
-                    config, folder, command.origin, keeper=keeper, quiet=quiet, callbacks=callbacks
+                    config,
+                    folder,
+                    command.origin,
+                    describer=describer,
+                    quiet=quiet,
+                    callbacks=callbacks,
                 )
                 return summary, folder
             except BusyError:  # A command with other settings may have taken the new folder first.
-                taken, (config, folder) = folder, keeper.find_run(command, run_dir)
+                taken, (config, folder) = folder, describer.find_run(command, run_dir)
                 if folder == taken:
                     raise
 
@@ -73,16 +78,16 @@ def launch(
     folder: RunFolder,
     origin: Origin | None = None,
     *,
-    nursery: Nursery | None = None,
-    keeper: Keeper | None = None,
+    fork_server: ForkServer | None = None,
+    describer: EnvDescriber | None = None,
     quiet: bool = False,
     callbacks: Callbacks | None = None,
 ) -> Summary:
     """Start or resume a run, and see it to its end. A failure is raised.
 
-    A `keeper` that has described the environment before brings its own nursery.
+    A `describer` that has described the environment before brings its own fork server.
     """
-    with nullcontext(keeper) if keeper else Keeper(nursery) as minding:
+    with nullcontext(describer) if describer else EnvDescriber(fork_server) as minding:
         return _launch(config, folder, origin, minding, quiet=quiet, callbacks=callbacks)
 
 
@@ -90,16 +95,16 @@ def _launch(
     config: Config,
     folder: RunFolder,
     origin: Origin | None,
-    keeper: Keeper,
+    describer: EnvDescriber,
     *,
     quiet: bool,
     callbacks: Callbacks | None,
 ) -> Summary:
-    keeper.mind(config.model.factory)
-    keeper.stall_seconds = config.watchdog.stall_seconds
+    describer.mind(config.model.factory)
+    describer.stall_seconds = config.watchdog.stall_seconds
     folder.require_no_strangers()
-    spec = keeper.describe(config.env)
-    check_run(config, spec, folder, single_process=keeper.nursery is None)
+    spec = describer.describe(config.env)
+    check_run(config, spec, folder, single_process=describer.fork_server is None)
     callbacks = Callbacks() if callbacks is None else callbacks
 
     def end(summary: Summary) -> Summary:
@@ -131,15 +136,15 @@ def _launch(
         trackers.follow(record, folder)
         progress.tell(f"{verb} {config.env.id} in {folder.path}")
         try:
-            if keeper.nursery is None:
+            if describer.fork_server is None:
                 from .single.single_process import (
                     run_in_turn,  # Only this needs torch in the launcher.
                 )
 
-                run_in_turn(config, spec, folder, keeper, progress, interrupts, callbacks)
+                run_in_turn(config, spec, folder, describer, progress, interrupts, callbacks)
             else:
                 _run_services(
-                    partial(_supervise, config, folder, progress, interrupts, keeper), callbacks
+                    partial(_supervise, config, folder, progress, interrupts, describer), callbacks
                 )
         except Exception as error:
             cause, began_at = redact(str(error)), record.env_steps + record.updates
@@ -172,9 +177,9 @@ def check_run(
     elif config.tls:
         check_tls(config.tls)
     if config.evaluator.opponent != "random":
-        from mullzero.agent.opponents import load_rival  # which loads torch
+        from mullzero.agent.opponents import load_opponent  # which loads torch
 
-        load_rival(config.evaluator.opponent, config.env, spec)
+        load_opponent(config.evaluator.opponent, config.env, spec)
     if is_new:
         start_data(config, spec)
     if is_new and (config.model.factory or config.start.weights):
@@ -214,7 +219,7 @@ async def _supervise(
     folder: RunFolder,
     progress: Progress,
     interrupts: Interrupts,
-    keeper: Keeper,
+    describer: EnvDescriber,
     listener: Listener | None,
 ) -> None:
     interrupted, loop = asyncio.Event(), asyncio.get_running_loop()
@@ -222,4 +227,4 @@ async def _supervise(
     with suppress(OSError):  # a full disk is told by whoever has state to store
         folder.logs.mkdir(exist_ok=True)
     with interrupts.calling(interrupt), reserved_address() as address:
-        await Supervisor(config, folder, progress, address, keeper).run(interrupted, listener)
+        await Supervisor(config, folder, progress, address, describer).run(interrupted, listener)

@@ -47,7 +47,7 @@ class Member:
     has_left: bool = False
 
 
-class Audience:
+class BroadcastGroup:
     def __init__(
         self,
         slot: str,

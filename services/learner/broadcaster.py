@@ -17,14 +17,14 @@ from mullzero.rpc.worker import Worker
 from mullzero.v1 import learner_pb2 as pb
 from mullzero.v1.param_server_pb2 import SLOT_REANALYZE, SLOT_SELF_PLAY
 
-from .broadcast_group import Audience, Member
+from .broadcast_group import BroadcastGroup, Member
 from .slots import REANALYZE, SELF_PLAY
 
 _SLOTS = {SLOT_SELF_PLAY: SELF_PLAY, SLOT_REANALYZE: REANALYZE}
 
 
 class Broadcaster:
-    """Keeps an audience for each slot, and each of this machine's addresses that workers reach."""
+    """Keeps a group for each slot, and each of this machine's addresses that workers reach."""
 
     def __init__(
         self,
@@ -35,8 +35,8 @@ class Broadcaster:
     ) -> None:
         """`changes` must be notified when the `weights` of a slot may have changed."""
         self._worker, self._device, self._weights, self._changes = worker, device, weights, changes
-        self._audiences: dict[tuple[str, str], Audience] = {}
-        self._new_audiences = asyncio.Queue[Audience]()
+        self._broadcast_groups: dict[tuple[str, str], BroadcastGroup] = {}
+        self._new_broadcast_groups = asyncio.Queue[BroadcastGroup]()
         if worker.config.learner.direct_weights:
             worker.meter.record({"broadcast_members": 0, "broken_groups_total": 0})
 
@@ -44,24 +44,24 @@ class Broadcaster:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_counting())
             while True:
-                tasks.create_task((await self._new_audiences.get()).run())
+                tasks.create_task((await self._new_broadcast_groups.get()).run())
 
     async def Broadcast(self, requests: AsyncIterator[pb.BroadcastRequest], call: Call) -> None:
         if not self._worker.config.learner.direct_weights:
             await call.abort(grpc.StatusCode.FAILED_PRECONDITION, "learner.direct_weights is off.")
         if (first := await anext(requests, None)) is None:
             return
-        audience = await self._audience_of(first.application, call)
+        broadcast_group = await self._broadcast_group_of(first.application, call)
         member = Member(first.application.gpu)
 
         async def listen() -> None:
             async for request in requests:
-                audience.hear(member, request)
+                broadcast_group.hear(member, request)
 
-        with audience.admitting(member):
+        with broadcast_group.admitting(member):
             await first_of(listen(), drain(member.outbox, call.write), member.dismissed.wait())
 
-    async def _audience_of(self, application: pb.Application, call: Call) -> Audience:
+    async def _broadcast_group_of(self, application: pb.Application, call: Call) -> BroadcastGroup:
         if not (slot := _SLOTS.get(application.slot)):
             raise InvalidMessageError("A stream starts with an application for a broadcast slot.")
         try:
@@ -71,16 +71,18 @@ class Broadcaster:
             raise InvalidMessageError("An application's host must be an IP address.") from None
         except OSError as error:
             await call.abort(grpc.StatusCode.UNAVAILABLE, f"No route to that host: {error}")
-        if (slot, host) not in self._audiences:
+        if (slot, host) not in self._broadcast_groups:
             weights, meter = partial(self._weights, slot), self._worker.meter
-            audience = Audience(slot, host, self._device, weights, self._changes, meter)
-            self._audiences[slot, host] = audience
-            self._new_audiences.put_nowait(audience)
-        return self._audiences[slot, host]
+            broadcast_group = BroadcastGroup(
+                slot, host, self._device, weights, self._changes, meter
+            )
+            self._broadcast_groups[slot, host] = broadcast_group
+            self._new_broadcast_groups.put_nowait(broadcast_group)
+        return self._broadcast_groups[slot, host]
 
     async def _keep_counting(self) -> None:
         def members() -> int:
-            return sum(audience.size for audience in self._audiences.values())
+            return sum(broadcast_group.size for broadcast_group in self._broadcast_groups.values())
 
         count = 0
         while True:

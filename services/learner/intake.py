@@ -26,7 +26,7 @@ from .learner import Learner
 
 log = logging.getLogger(__name__)
 
-Cargo = TypeVar("Cargo")
+Payload = TypeVar("Payload")
 
 
 @dataclass(eq=False)
@@ -40,15 +40,15 @@ class Stream:
     """Ids of pictures that the learner holds, for its next credit to tell of."""
 
 
-class Intake(ABC, Generic[Cargo]):
-    """Grants credits as far as the pace allows, and trains on the cargo that they bring."""
+class Intake(ABC, Generic[Payload]):
+    """Grants credits as far as the pace allows, and trains on the payload that they bring."""
 
     def __init__(self, worker: Worker, learner: Learner, version: Callable[[], int]) -> None:
         """`version` gives that of the current `reanalyze` weights."""
         self._worker, self._meter = worker, worker.meter
         self._learner, self._version = learner, version
         self._credits = Credits[Stream](worker.config.learner.credits, learner.updates)
-        self._arrivals: asyncio.Queue[tuple[Stream, int, int, Cargo]] = asyncio.Queue()
+        self._arrivals: asyncio.Queue[tuple[Stream, int, int, Payload]] = asyncio.Queue()
         self._updates_allowed = 0
 
     async def Feed(self, requests: AsyncIterator[FeedRequest], call: Call) -> None:
@@ -74,13 +74,13 @@ class Intake(ABC, Generic[Cargo]):
         self._grant()
 
     async def next_update(self) -> Priorities:
-        """Wait for cargo that is fit to train on, and do so."""
+        """Wait for a payload that is fit to train on, and do so."""
         while True:
             paced = self._credits.is_held_back(self._updates_allowed)
             with self._meter.timing("paced_seconds_total" if paced else "starved_seconds_total"):
-                stream, ticket, version, cargo = await self._arrivals.get()
+                stream, ticket, version, payload = await self._arrivals.get()
             staleness = self._learner.updates - update_of(version)
-            if priorities := await self._train(cargo, stream, ticket):
+            if priorities := await self._train(payload, stream, ticket):
                 break
             self._credits.refund(ticket)
             self._grant()
@@ -93,9 +93,9 @@ class Intake(ABC, Generic[Cargo]):
 
     async def _receive(self, requests: AsyncIterator[FeedRequest], stream: Stream) -> None:
         async for request in requests:
-            cargo = await self._unload(request, stream)
+            payload = await self._unload(request, stream)
             self._credits.redeem(stream, request.ticket, request.version)
-            self._arrivals.put_nowait((stream, request.ticket, request.version, cargo))
+            self._arrivals.put_nowait((stream, request.ticket, request.version, payload))
 
     def _grant(self) -> None:
         version = self._version()
@@ -110,11 +110,11 @@ class Intake(ABC, Generic[Cargo]):
         """Add what its answer needs to a credit."""
 
     @abstractmethod
-    async def _unload(self, request: FeedRequest, stream: Stream) -> Cargo:
+    async def _unload(self, request: FeedRequest, stream: Stream) -> Payload:
         """Read and check what a request brings."""
 
     @abstractmethod
-    async def _train(self, cargo: Cargo, stream: Stream, ticket: int) -> Priorities | None:
+    async def _train(self, payload: Payload, stream: Stream, ticket: int) -> Priorities | None:
         """Make an update of it, or else return None."""
 
 
@@ -142,20 +142,22 @@ class BatchIntake(Intake[tuple[Batch, Frames]]):
         if len(kept := self._cache.kept(request.ticket, batch.carried)):
             for other in self._credits.holders - {stream}:
                 other.untold.append(kept)
-        self._meter.record(self._cache.figures(batch.carried))
+        self._meter.record(self._cache.metrics(batch.carried))
         return batch, unpack(batch.frames)
 
-    async def _train(self, cargo: tuple[Batch, Frames], stream: Stream, ticket: int) -> Priorities:
-        priorities, figures = await self._worker.compute(partial(self._learner.update, *cargo))
+    async def _train(
+        self, payload: tuple[Batch, Frames], stream: Stream, ticket: int
+    ) -> Priorities:
+        priorities, metrics = await self._worker.compute(partial(self._learner.update, *payload))
         self._cache.release(ticket)
-        self._meter.record(figures)
+        self._meter.record(metrics)
         return priorities
 
 
 @dataclass(frozen=True)
 class Gradient:
     updates: int  # behind the model that it was computed on
-    findings: Weights
+    gradients: Weights
     priorities: Priorities
 
 
@@ -164,7 +166,7 @@ class GradientIntake(Intake[Gradient]):
 
     def __init__(self, worker: Worker, learner: Learner, version: Callable[[], int]) -> None:
         super().__init__(worker, learner, version)
-        self._expected = _describe(learner.trainer.findings())
+        self._expected = _describe(learner.trainer.gradients())
         self._meter.record({"dropped_gradients_total": 0})
 
     async def _greet(self, stream: Stream) -> None:
@@ -176,25 +178,25 @@ class GradientIntake(Intake[Gradient]):
         message, samples = request.gradient, self._worker.config.learner.batch_size
         if message.updates != stream.model_updates:
             raise InvalidMessageError(f"This stream holds no model of update {message.updates}.")
-        findings = unpack_weights(message.findings)
-        if _describe(findings) != self._expected:
-            raise InvalidMessageError(f"A gradient's findings must be {self._expected}.")
+        gradients = unpack_weights(message.gradients)
+        if _describe(gradients) != self._expected:
+            raise InvalidMessageError(f"A gradient's arrays must be {self._expected}.")
         priorities = decode(message.priorities, Priorities, self._worker.layout)
-        counts = findings["moments"][:1]
+        counts = gradients["moments"][:1]
         if len(priorities.step_id) != samples or (counts != samples).any():
             raise InvalidMessageError(f"A gradient must stand for {samples} samples.")
         stream.model_updates = None
-        return Gradient(message.updates, findings, priorities)
+        return Gradient(message.updates, gradients, priorities)
 
-    async def _train(self, cargo: Gradient, stream: Stream, ticket: int) -> Priorities | None:
-        staleness = self._learner.updates - cargo.updates
+    async def _train(self, payload: Gradient, stream: Stream, ticket: int) -> Priorities | None:
+        staleness = self._learner.updates - payload.updates
         if is_fresh := staleness <= self._worker.config.learner.max_staleness:
-            figures = await self._worker.compute(partial(self._learner.apply, cargo.findings))
-            self._meter.record(figures | {"gradient_staleness_updates": staleness})
+            metrics = await self._worker.compute(partial(self._learner.apply, payload.gradients))
+            self._meter.record(metrics | {"gradient_staleness_updates": staleness})
         else:
             self._meter.record({"dropped_gradients_total": 1})
         await self._send_model(stream)
-        return cargo.priorities if is_fresh else None
+        return payload.priorities if is_fresh else None
 
     async def _send_model(self, stream: Stream) -> None:
         model = await self._worker.compute(self._learner.model)

@@ -13,7 +13,7 @@ from mullzero.data.records import Batch, Priorities
 from mullzero.data.weights import Weights, first_not_finite, pack_weights
 from mullzero.errors import DivergenceError
 from mullzero.models.placement import learner_device
-from mullzero.planner.service_planner import gpu_figures
+from mullzero.planner.service_planner import gpu_metrics
 from mullzero.runs.starting import start_weights
 from mullzero.spec import EnvSpec
 from mullzero.training import Trainer
@@ -61,19 +61,19 @@ class Learner:
     def update(self, batch: Batch, observations: Frames) -> tuple[Priorities, dict[str, float]]:
         """Train on a batch, whose frames `observations` holds unpacked. Also returns metrics."""
         if self._leader:
-            assessment, figures = self._leader.backward(batch, observations), self.trainer.step()
+            assessment, metrics = self._leader.backward(batch, observations), self.trainer.step()
         else:
-            assessment, figures = self.trainer.update(observations, batch.targets, batch.weight)
+            assessment, metrics = self.trainer.update(observations, batch.targets, batch.weight)
         priorities = Priorities(step_id=batch.step_id, priority=assessment.priorities)
-        return priorities, assessment.figures() | figures | self._after_step()
+        return priorities, assessment.for_meter() | metrics | self._after_step()
 
     def model(self) -> Snapshot:
         """What a reanalyzer needs to compute a gradient."""
         return Snapshot(self.updates, pack_weights(self._finite(self.trainer.model())))
 
-    def apply(self, findings: Weights) -> dict[str, float]:
+    def apply(self, gradients: Weights) -> dict[str, float]:
         """Train on what a reanalyzer's backward pass found. Returns metrics."""
-        self.trainer.load_findings(findings)
+        self.trainer.load_gradients(gradients)
         return self.trainer.step() | self._after_step()
 
     def save(self) -> None:
@@ -104,7 +104,7 @@ class Learner:
             or now - self._saved_at >= config.checkpoint_seconds
         ):
             self.save()
-        return gpu_figures(self.device) | {"updates": self.updates}
+        return gpu_metrics(self.device) | {"updates": self.updates}
 
     def _snapshot(self) -> Snapshot:
         return Snapshot(self.updates, pack_weights(self._finite(self.trainer.weights())))

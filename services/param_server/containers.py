@@ -9,7 +9,7 @@ from mullzero.runs.crashes import KILLED, Crashes
 from mullzero.runs.record import RunRecord
 from mullzero.v1 import param_server_pb2 as pb
 
-from .members import ROLES, Roster
+from .members import ROLES, Members
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +22,8 @@ class _Process:
 
 
 class Containers:
-    def __init__(self, record: RunRecord, roster: Roster) -> None:
-        self._record, self._roster = record, roster
+    def __init__(self, record: RunRecord, members: Members) -> None:
+        self._record, self._members = record, members
         self._processes: dict[str, _Process] = {}  # those that have not ended in order
 
     def hear(self, news: pb.ReportProcessRequest) -> str:
@@ -40,7 +40,7 @@ class Containers:
         if not news.exit_code:
             return ""
         failure = f"{name} has given up. {news.cause}"
-        if any(each.worker.host != news.host for each in self._roster.of(news.role)):
+        if any(each.worker.host != news.host for each in self._members.of(news.role)):
             log.warning(failure)
             return ""
         return failure

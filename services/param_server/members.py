@@ -21,7 +21,7 @@ _LONGEST_TEXT = 300
 
 
 @dataclass(eq=False)
-class Attendee:
+class Member:
     """A worker, as its latest heartbeats show it."""
 
     host: str
@@ -79,44 +79,44 @@ class Attendee:
         return address if is_loopback(self.host) else placed
 
 
-def _standing_in(metrics: dict[str, float]) -> pb.Standing:
+def _standing_in(metrics: dict[str, float]) -> pb.WorkerState:
     """Where workers of commit 2c3d770 tell it."""
     counts = {name: int(metrics[name]) for name in ("env_steps", "updates") if name in metrics}
     if not all(0 <= count < 2**63 for count in counts.values()):
         raise InvalidMessageError("A heartbeat holds a count that is out of range.")
     ready = "weights_updates" in metrics
-    return pb.Standing(**counts, reward_scale=metrics.get("reward_scale"), ready=ready)
+    return pb.WorkerState(**counts, reward_scale=metrics.get("reward_scale"), ready=ready)
 
 
-class Roster(list[Attendee]):
+class Members(list[Member]):
     """In order of arrival."""
 
-    def __init__(self, attendees: Iterable[Attendee] = ()) -> None:
-        super().__init__(attendees)
+    def __init__(self, members: Iterable[Member] = ()) -> None:
+        super().__init__(members)
         self.lost: set[str] = set()
         """The roles of which one has served and left."""
 
-    def remove(self, attendee: Attendee) -> None:
-        super().remove(attendee)
-        if attendee.worker.address:
-            self.lost.add(attendee.worker.role)
+    def remove(self, member: Member) -> None:
+        super().remove(member)
+        if member.worker.address:
+            self.lost.add(member.worker.role)
 
-    def of(self, role: str) -> list[Attendee]:
-        return [attendee for attendee in self if attendee.worker.role == role]
+    def of(self, role: str) -> list[Member]:
+        return [member for member in self if member.worker.role == role]
 
     def addresses(self) -> dict[str, str]:
         """Of two in one role the later counts: the earlier has died, and will soon be missed."""
-        workers = (attendee.worker for role in _SERVERS for attendee in self.of(role))
+        workers = (member.worker for role in _SERVERS for member in self.of(role))
         return {worker.role: worker.address for worker in workers if worker.address}
 
     def workers(self, now: float) -> list[pb.Worker]:
         workers = []
         for role in ROLES:
-            for attendee in self.of(role):
+            for member in self.of(role):
                 workers.append(worker := pb.Worker())
-                worker.CopyFrom(attendee.worker)
-                worker.silent_seconds = now - attendee.heard_at
+                worker.CopyFrom(member.worker)
+                worker.silent_seconds = now - member.heard_at
         return workers
 
     def metrics(self) -> dict[str, float]:
-        return merged_metrics(attendee.worker for attendee in self)
+        return merged_metrics(member.worker for member in self)

@@ -26,7 +26,7 @@ _PHASES = {
 }
 
 
-async def narrate(run: Run, servicer: ParamServerServicer) -> None:
+async def log_progress(run: Run, servicer: ParamServerServicer) -> None:
     """Runs until cancelled. Evaluations and diagnoses are told where they are made."""
     _introduce(run)
     pacer, phase, heard = Pacer(), pb.PHASE_UNSPECIFIED, dict[str, bool]()
@@ -41,7 +41,7 @@ async def narrate(run: Run, servicer: ParamServerServicer) -> None:
         heard = _tell_of_workers(heard, status)
         await servicer.changes.until(lambda: run.outcome, 1)
     # Replay and the learner bring the exact counts as they leave.
-    await servicer.changes.until(lambda: not servicer.roster.addresses(), SILENT_SECONDS)
+    await servicer.changes.until(lambda: not servicer.members.addresses(), SILENT_SECONDS)
     _conclude(run)
     await asyncio.Future()
 

@@ -107,14 +107,14 @@ class Run:
 
     def begin_epoch(self) -> int:
         self.record.epoch = max(self.record.epoch, self.record.spent_epochs) + 1
-        if not self.record.updates:  # until it has trained, a user's network may yet be mended
+        if not self.record.updates:  # until it has trained, a user's network may yet be fixed
             self._shapes = {}
         self.save()
         if self.record.phase < pb.PHASE_FINAL_EVALUATION:
             self.slots = {slot: held for slot, held in self.slots.items() if slot == pb.SLOT_BEST}
         return self.record.epoch
 
-    def observe(self, standing: pb.Standing) -> None:
+    def observe(self, standing: pb.WorkerState) -> None:
         """Take what replay or the learner says of the run."""
         record, before = self.record, (self.record.env_steps, self.record.updates)
         for (count, role), had, most in zip(_COUNTS, before, record.most_counts, strict=True):

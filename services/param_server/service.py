@@ -31,7 +31,7 @@ from mullzero.v1 import param_server_pb2 as pb
 from mullzero.v1.param_server_pb2_grpc import add_ParamServerServiceServicer_to_server
 
 from .info import InfoGauges
-from .progress_log import narrate
+from .progress_log import log_progress
 from .run import Run
 from .servicer import ParamServerServicer
 
@@ -86,7 +86,7 @@ async def run_param_server(
                 await first_of(
                     guard.fatal_error(),
                     _until_stopped(servicer, stop),
-                    narrate(run, servicer),
+                    log_progress(run, servicer),
                     _keep_measuring(run, servicer, meter),
                     _keep_noticing_standstills(servicer, config.watchdog.stall_seconds),
                     _keep_discoverable(servicer, folder),
@@ -106,13 +106,13 @@ async def run_param_server(
 async def _until_stopped(servicer: ParamServerServicer, stop: asyncio.Event) -> None:
     """If all were told to stop at once, the last counts and weights are still on their way."""
     await stop.wait()
-    await servicer.changes.until(lambda: not servicer.roster.addresses(), _LINGER_SECONDS)
+    await servicer.changes.until(lambda: not servicer.members.addresses(), _LINGER_SECONDS)
 
 
 async def _tell_the_end(run: Run, servicer: ParamServerServicer, trackers: Trackers) -> None:
     """The server stays up, so they cannot wait for its exit."""
     await servicer.changes.until(lambda: run.outcome)
-    await servicer.changes.until(lambda: not servicer.roster.addresses(), _LINGER_SECONDS)
+    await servicer.changes.until(lambda: not servicer.members.addresses(), _LINGER_SECONDS)
     trackers.end(run.record.summary(run.outcome))
     await asyncio.Future()
 
@@ -120,7 +120,7 @@ async def _tell_the_end(run: Run, servicer: ParamServerServicer, trackers: Track
 async def _keep_measuring(run: Run, servicer: ParamServerServicer, meter: Meter) -> None:
     meter.registry.register(info := InfoGauges())
     while True:
-        info.scalars = {**servicer.roster.metrics(), **run.eval_info}
+        info.scalars = {**servicer.members.metrics(), **run.eval_info}
         status = servicer.status()
         names = ("phase", "env_steps_budget", "updates_budget")
         scores = (name for name in ("eval_return", "best_return") if status.HasField(name))
@@ -166,8 +166,8 @@ async def _keep_history(run: Run, servicer: ParamServerServicer) -> None:
     saved_at = time.monotonic()
     while not run.outcome:
         await servicer.changes.until(lambda: run.outcome, _SCALARS_SECONDS)
-        if servicer.roster:
-            run.log(servicer.roster.metrics())
+        if servicer.members:
+            run.log(servicer.members.metrics())
         if time.monotonic() - saved_at >= _SAVE_SECONDS:
             run.save()
             saved_at = time.monotonic()

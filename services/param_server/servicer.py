@@ -18,7 +18,7 @@ from mullzero.rpc.weights import reassemble, split
 from mullzero.v1 import param_server_pb2 as pb
 
 from .containers import Containers
-from .members import Attendee, Roster
+from .members import Member, Members
 from .run import Run, check_slot
 from .verdict import verdict
 
@@ -31,23 +31,23 @@ _LONGEST_CAUSE = 20_000
 class ParamServerServicer:
     def __init__(self, run: Run, identity: pb.Worker) -> None:
         self._run, self._identity = run, identity
-        self.roster, self.changes = Roster(), Changes()
+        self.members, self.changes = Members(), Changes()
         self.diverged = False
-        self._containers = Containers(run.record, self.roster)
+        self._containers = Containers(run.record, self.members)
         self._storing = asyncio.Lock()
 
     async def Attend(self, requests: AsyncIterator[pb.AttendRequest], call: Call) -> None:
         if (first := await anext(requests, None)) is None:
             return
         host, _ = split_address(unquote(call.peer()).partition(":")[2])
-        attendee = Attendee(host)
-        self._hear(attendee, first)
+        member = Member(host)
+        self._hear(member, first)
         number = self._run.admit(first.worker.role)
-        self.roster.append(attendee)
+        self.members.append(member)
         try:
-            await first_of(self._hear_all(attendee, requests), self._keep_informed(call, number))
+            await first_of(self._hear_all(member, requests), self._keep_informed(call, number))
         finally:
-            self.roster.remove(attendee)
+            self.members.remove(member)
             self.changes.notify()
 
     async def WatchStatus(self, request: pb.WatchStatusRequest, call: Call) -> None:
@@ -133,12 +133,12 @@ class ParamServerServicer:
         return pb.ReportProcessResponse(failure=self._run.failure)
 
     def workers(self) -> list[pb.Worker]:
-        return [self._identity, *self.roster.workers(time.monotonic())]
+        return [self._identity, *self.members.workers(time.monotonic())]
 
     def status(self) -> pb.WatchStatusResponse:
-        status = self._run.status(self.roster.metrics().get("train_return"))
+        status = self._run.status(self.members.metrics().get("train_return"))
         status.workers.extend(self.workers())
-        status.verdict = verdict(status.phase, self.roster, time.monotonic())
+        status.verdict = verdict(status.phase, self.members, time.monotonic())
         return status
 
     async def _publish(self, slot: int, weights: Published, score: float) -> None:
@@ -147,23 +147,21 @@ class ParamServerServicer:
             self._run.publish(slot, weights, score)
         self.changes.notify()
 
-    def _hear(self, attendee: Attendee, request: pb.AttendRequest) -> None:
-        attendee.hear(request.worker, time.monotonic())
-        self._run.observe(attendee.worker.standing)
+    def _hear(self, member: Member, request: pb.AttendRequest) -> None:
+        member.hear(request.worker, time.monotonic())
+        self._run.observe(member.worker.standing)
         self.changes.notify()
 
-    async def _hear_all(
-        self, attendee: Attendee, requests: AsyncIterator[pb.AttendRequest]
-    ) -> None:
+    async def _hear_all(self, member: Member, requests: AsyncIterator[pb.AttendRequest]) -> None:
         async for request in requests:
-            self._hear(attendee, request)
+            self._hear(member, request)
 
     async def _keep_informed(self, call: Call, number: int) -> None:
         record = self._run.record
         config, spec = record.config.model_dump_json(), record.spec.model_dump_json()
 
         def news() -> tuple[pb.Phase.ValueType, int, dict[str, str]]:
-            return self._run.phase, record.epoch, self.roster.addresses()
+            return self._run.phase, record.epoch, self.members.addresses()
 
         while True:
             phase, epoch, addresses = told = news()

@@ -27,6 +27,6 @@ class Differentiator:
         trainer = self._trainer
         trainer.load_model(unpack_weights(model))
         assessment = trainer.backward(observations, batch.targets, batch.weight)
-        into.updates, into.findings = trainer.updates, pack_weights(trainer.findings())
+        into.updates, into.gradients = trainer.updates, pack_weights(trainer.gradients())
         encode(Priorities(step_id=batch.step_id, priority=assessment.priorities), into.priorities)
-        return assessment.figures()
+        return assessment.for_meter()

@@ -10,10 +10,10 @@ from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.data.frame_cache import FrameCache, Frames, Unpack
 from mullzero.data.frame_ids import Recipient, Select
-from mullzero.data.layout import judges_actions
+from mullzero.data.layout import has_trace_coefficients
 from mullzero.data.records import Assignment, Batch, Refresh, Values
 from mullzero.planner.planner import Plan
-from mullzero.planner.service_planner import Player
+from mullzero.planner.service_planner import ServicePlanner
 from mullzero.planner.targets import build_targets
 from mullzero.spec import EnvSpec
 
@@ -22,7 +22,7 @@ from mullzero.spec import EnvSpec
 class Reanalysis:
     batch: Batch
     refresh: Refresh | None  # None if nobody would read it
-    figures: dict[str, float]
+    metrics: dict[str, float]
 
 
 class Reanalyzer:
@@ -31,11 +31,13 @@ class Reanalyzer:
     def __init__(self, config: Config, spec: EnvSpec, number: int) -> None:
         self._config, self._spec = config, spec
         self._rng = generator(config.seed, "reanalyzer", number)
-        self.player = Player(config, spec, config.reanalyzer)
-        self.cache = FrameCache(config, spec, self.player.device)
+        self.planner = ServicePlanner(config, spec, config.reanalyzer)
+        self.cache = FrameCache(config, spec, self.planner.device)
         self._as_recipient, self._has_drawn = Recipient(config), False
         self._is_refresh_read = (
-            config.reanalyzer.reuse or config.reanalyzer.ratio < 1 or judges_actions(config, spec)
+            config.reanalyzer.reuse
+            or config.reanalyzer.ratio < 1
+            or has_trace_coefficients(config, spec)
         )
 
     def reanalyze(self, drawn: Assignment, ticket: int, unpack: Unpack) -> Reanalysis:
@@ -43,13 +45,13 @@ class Reanalyzer:
 
         The batch carries no pictures yet. `unpack` is what the cache gave for `drawn.carried`.
         """
-        config, player, searched = self._config, self.player, len(drawn.legal)
+        config, planner, searched = self._config, self.planner, len(drawn.legal)
         stacks = np.concatenate([drawn.frames.ravel(), drawn.later_frames]).take(drawn.stack)
         if isinstance(inputs := unpack(stacks), np.ndarray):
             inputs = inputs.reshape(-1, *self._spec.input_shape)
-        plan = player.plan(inputs[:searched], drawn.legal, self._rng)
-        fresh, values = player.records(plan)
-        value = np.concatenate([values.value, player.values(inputs[searched:], self._rng)])
+        plan = planner.plan(inputs[:searched], drawn.legal, self._rng)
+        fresh, values = planner.records(plan)
+        value = np.concatenate([values.value, planner.values(inputs[searched:], self._rng)])
         targets = build_targets(
             drawn,
             fresh.joined(drawn.searches).take(drawn.search_at),
@@ -62,14 +64,14 @@ class Reanalyzer:
             searched=drawn.position[:searched],
             searches=fresh,
             valued=drawn.position,
-            values=Values(value=value, version=np.full(len(value), player.version)),
+            values=Values(value=value, version=np.full(len(value), planner.version)),
         )
         return Reanalysis(
             batch=Batch(
                 step_id=drawn.step_id, weight=drawn.weight, frames=drawn.frames, targets=targets
             ),
             refresh=refresh if self._is_refresh_read and len(value) else None,
-            figures=self._figures(int(drawn.wanted), plan) | self.cache.figures(drawn.carried),
+            metrics=self._metrics(int(drawn.wanted), plan) | self.cache.metrics(drawn.carried),
         )
 
     def draw(
@@ -82,17 +84,17 @@ class Reanalyzer:
         if self._has_drawn:
             self.cache.release(0)
         select, self._has_drawn = partial(self._as_recipient.select, self.cache.promise(0)), True
-        drawn = assign(ticket, self.player.version, select)
+        drawn = assign(ticket, self.planner.version, select)
         unpack = self.cache.admit(0, drawn.carried)
         return self.reanalyze(drawn, ticket, unpack), unpack(drawn.frames)
 
-    def _figures(self, wanted: int, plan: Plan) -> dict[str, float]:
+    def _metrics(self, wanted: int, plan: Plan) -> dict[str, float]:
         count, likeliest = len(plan.policy), plan.policy.argmax(axis=1)
         if self._spec.continuous:
             differs = (plan.candidates[np.arange(count), likeliest] != plan.action).any(1)
         else:
             differs = likeliest != plan.action
-        figures = self.player.figures() | {
+        metrics = self.planner.metrics() | {
             "batches_total": 1,
             "positions_total": wanted,
             "reused_positions_total": wanted - count,
@@ -100,5 +102,5 @@ class Reanalyzer:
             "policy_mismatches_total": int(np.count_nonzero(differs)),
         }
         if count:
-            figures["search_gain"] = float((plan.improved_value - plan.network_value).mean())
-        return figures
+            metrics["search_gain"] = float((plan.improved_value - plan.network_value).mean())
+        return metrics

@@ -53,7 +53,7 @@ class ReanalyzerService(Service):
         self._reanalyzer = Reanalyzer(*run)
         sends_gradients = worker.config.learner.async_gradients
         self._differentiator = Differentiator(*run) if sends_gradients else None
-        self._weights = Receiver(run_pb.SLOT_REANALYZE, worker, self._reanalyzer.player.device)
+        self._weights = Receiver(run_pb.SLOT_REANALYZE, worker, self._reanalyzer.planner.device)
 
     async def run(self) -> None:
         with_peers = self.worker.membership.with_peers
@@ -132,9 +132,9 @@ class ReanalyzerService(Service):
 
     def _reanalyze(self, job: Job, request: FeedRequest) -> tuple[Batch, Refresh | None]:
         """Put the batch in `request`, unless its gradient is to go there."""
-        self._reanalyzer.player.use(job.weights)
+        self._reanalyzer.planner.use(job.weights)
         result = self._reanalyzer.reanalyze(job.drawn, job.ticket, job.unpack)
-        self.worker.meter.record(result.figures)
+        self.worker.meter.record(result.metrics)
         if not self._differentiator:
             encode(replace(result.batch, carried=job.forwarded), request.batch)
         if result.refresh is None:

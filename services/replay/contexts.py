@@ -8,7 +8,7 @@ from mullzero.base.compiled import kernel
 from mullzero.config import Config
 from mullzero.data.aging import td_steps
 from mullzero.data.frame_ids import Select, select_all
-from mullzero.data.layout import Layout, judges_actions
+from mullzero.data.layout import Layout, has_trace_coefficients
 from mullzero.data.records import Array, Assignment, Context, Pictures
 from mullzero.data.versions import ABSENT
 
@@ -30,7 +30,7 @@ class Contexts:
         self._rewards = rewards  # by slot, before the scale
         self._config, self._ring, self._bootstraps = config, ring, layout.bootstraps
         self._has_pictures = layout.spec.has_pictures
-        self._judges = judges_actions(config, layout.spec)
+        self._has_traces = has_trace_coefficients(config, layout.spec)
         self._listed = np.zeros(2 * ring.capacity, np.int32)  # the kernels' scratch, by place
 
     def whole(self, draw: Draw) -> Context:
@@ -105,13 +105,13 @@ class Contexts:
         np.copyto(action, draw.padding, where=beyond if action.ndim == 2 else beyond[..., None])
         common = {"weight": draw.weight, "age": ring.next_id - draw.ids, "length": length}
         common |= {"terminated": terminated, "action": action, "reward": reward}
-        if self._judges:
-            common["approval"] = self._approval(path[:, :-1] >> 1)
+        if self._has_traces:
+            common["trace_coefficient"] = self._trace_coefficient(path[:, :-1] >> 1)
         if steps.turn is not None:
             common |= self._of_game(steps.turn, path >> 1, length)
         return path, np.concatenate([ring.stacks(slots), taken], axis=1), common
 
-    def _approval(self, played: Array) -> Array:
+    def _trace_coefficient(self, played: Array) -> Array:
         """The chance of each action in its newest search's policy, over that of the likeliest.
 
         Where no search has been, the policy is all 0. A game's outcome then says nothing, but

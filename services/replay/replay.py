@@ -41,7 +41,7 @@ from .sizing import ring_capacity
 from .storage.increments import replay_backup
 from .storage.journal import JOURNAL_NAME, UNDERWAY, Journal
 from .storage.recovery import recover
-from .value_bias import Hindsight
+from .value_bias import ValueBias
 from .variety import Variety
 
 
@@ -85,7 +85,7 @@ class Replay:
             self._start(layout)
         self._imported_steps: int = journal.fact("imported_steps")
         self._has_rewards = bool(self._ring.steps.reward.any())
-        self._variety, self._hindsight = Variety(), Hindsight(config.targets.discount)
+        self._variety, self._value_bias = Variety(), ValueBias(config.targets.discount)
         self._variety.note(self._ring.steps[: min(self._ring.next_id, capacity)])
         with journal.transaction():
             journal.set_facts(most_updates=self._most_updates)
@@ -215,19 +215,19 @@ class Replay:
         fit = self._has_rewards and self._rewards.fit
         return {"reward_scale": fit.scale, "reward_offset": fit.offset} if fit else {}
 
-    def figures(self) -> dict[str, float]:
-        figures = {
+    def metrics(self) -> dict[str, float]:
+        metrics = {
             "env_steps": self.env_steps,
             "replay_steps": len(self._ring),
             "replay_frame_bytes": self._ring.frame_bytes,
             "replay_max_priority": self._sampler.tree.largest,
         }
         if len(ids := self._latest_ids):
-            figures["sample_age_steps"] = self._ring.next_id - float(ids.mean())
-            figures["sample_priority"] = float(self._sampler.priorities(ids).mean())
+            metrics["sample_age_steps"] = self._ring.next_id - float(ids.mean())
+            metrics["sample_priority"] = float(self._sampler.priorities(ids).mean())
         if (fit := self._rewards.fit) and fit.has_floor:
-            figures["reward_floor"] = fit.floor
-        return figures | self.reward_units | self._hindsight.figures()
+            metrics["reward_floor"] = fit.floor
+        return metrics | self.reward_units | self._value_bias.metrics()
 
     def save(self) -> None:
         """Store what changes too often to be stored with each change."""
@@ -273,8 +273,8 @@ class Replay:
 
     def _look_back(self, added: Insertion, chunk: Chunk) -> None:
         reward = self._rewards.shaped[added.ids % self._ring.capacity] * (self._rewards.scale or 0)
-        self._hindsight.note(added.ids, added.previous, chunk.steps, reward)
-        self._hindsight.forget_before(self._ring.first_id)
+        self._value_bias.note(added.ids, added.previous, chunk.steps, reward)
+        self._value_bias.forget_before(self._ring.first_id)
 
     def _admit(self, ids: Array) -> None:
         self._sampler.admit(ids, self._rewards.scale or 0.0)

@@ -45,7 +45,7 @@ class ReplayService(Service):
         self._replay = Replay(worker.config, worker.spec, worker.folder, worker.run_id, recorded)
         self._meter, self._layout, self._changes = worker.meter, worker.layout, Changes()
         self._turn, self._large_batches = asyncio.Lock(), context_bytes(self._layout) > _LIGHT_BYTES
-        self._note_figures()
+        self._note_metrics()
         self._note_standing()
         self.api = Api("mullzero.v1.ReplayService", self, add_ReplayServiceServicer_to_server)
 
@@ -55,7 +55,7 @@ class ReplayService(Service):
 
     async def close(self) -> None:
         await self._do(self._replay.close, heavy=True)
-        self._note_figures()
+        self._note_metrics()
 
     async def Lease(self, request: pb.LeaseRequest, _: Call) -> pb.LeaseResponse:
         _check_actor(request.actor_id)
@@ -134,10 +134,10 @@ class ReplayService(Service):
         self._meter.record({"contexts_total": 1})
         return response
 
-    def _note_figures(self) -> None:
-        figures = self._replay.figures()
-        del figures["env_steps"]
-        self._meter.record(figures)
+    def _note_metrics(self) -> None:
+        metrics = self._replay.metrics()
+        del metrics["env_steps"]
+        self._meter.record(metrics)
 
     def _note_standing(self) -> None:
         """Only of what is on disk: memory runs ahead when a write fails."""
@@ -171,7 +171,7 @@ class ReplayService(Service):
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             await self._do(lambda: self._replay.expire_leases(time.monotonic()))
-            self._note_figures()
+            self._note_metrics()
             self._changes.notify()
 
     async def _keep_saving(self) -> None:

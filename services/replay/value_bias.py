@@ -13,7 +13,7 @@ _STRETCH = 1000
 _STRETCHES_AVERAGED = 20
 
 
-class Hindsight:
+class ValueBias:
     """Only a fresh episode can tell: replay's older returns are those of older policies."""
 
     def __init__(self, discount: float) -> None:
@@ -43,7 +43,7 @@ class Hindsight:
         while self._open and (oldest := next(iter(self._open))) < first_id:
             del self._open[oldest]
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         if not self._judged:
             return {}
         error, share = np.mean(self._judged, axis=0).tolist()

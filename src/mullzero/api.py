@@ -11,7 +11,7 @@ from mullzero.runs.command import Command
 from mullzero.services.launcher.callbacks import Callbacks
 from mullzero.services.launcher.callbacks import Event as Event
 from mullzero.services.launcher.launch import launch_command
-from mullzero.services.launcher.processes.fork_server import Nursery
+from mullzero.services.launcher.processes.fork_server import ForkServer
 
 Source = str | Path | Callable[..., object]
 
@@ -53,8 +53,11 @@ def train(
     name = _import_path(source) if callable(source) else source
     command = Command(name, [overrides] if isinstance(overrides, str) else overrides)
     place = None if run_dir is None else Path(run_dir)
-    with Callbacks(callbacks) as told, nullcontext() if single_process else Nursery() as nursery:
-        summary, folder = launch_command(command, place, nursery, quiet=quiet, callbacks=told)
+    with (
+        Callbacks(callbacks) as told,
+        nullcontext() if single_process else ForkServer() as fork_server,
+    ):
+        summary, folder = launch_command(command, place, fork_server, quiet=quiet, callbacks=told)
     if summary.status == "interrupted" and not told.stopped_the_run:
         raise KeyboardInterrupt
     ending = summary.model_dump(include={field.name for field in fields(Result)})
@@ -89,7 +92,7 @@ def sweep(
     # Only here, since SciPy takes a second to load.
     from mullzero.experiments.plan import Plan, parse_grid
     from mullzero.experiments.ranges import parse_ranges
-    from mullzero.experiments.run_queue import Agenda
+    from mullzero.experiments.run_queue import RunQueue
     from mullzero.services.launcher.sweep.sweeping import run_sweep
 
     optional = {name: n for name, n in (("jobs", jobs), ("trials", trials)) if n is not None}
@@ -103,12 +106,12 @@ def sweep(
     if trials:
         from mullzero.experiments.search import Search  # an extra
 
-        agenda: Agenda = Search(plan, spans, choices, trials, place, episodes)
+        run_queue: RunQueue = Search(plan, spans, choices, trials, place, episodes)
     elif spans:
         raise UsageError("A range is for a search. Say how many settings to try, as --trials 20.")
     else:
-        agenda = Agenda(plan.over(choices), place, episodes)
-    return run_sweep(agenda, jobs=jobs, single_process=single_process, quiet=quiet)
+        run_queue = RunQueue(plan.over(choices), place, episodes)
+    return run_sweep(run_queue, jobs=jobs, single_process=single_process, quiet=quiet)
 
 
 def _import_path(factory: Callable[..., object]) -> str:

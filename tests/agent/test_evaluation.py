@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import simulators
 
-from mullzero.agent.evaluation import Arena
+from mullzero.agent.evaluation import EpisodeRunner
 from mullzero.config.env import EnvConfig
 from mullzero.envs import describe, environment
 from mullzero.errors import EnvError
@@ -16,9 +16,9 @@ PLANNER = SimpleNamespace(plan=lambda inputs, *_, **__: SimpleNamespace(action=[
 
 def score(name, episodes, keys=(), **kwargs):
     config = EnvConfig(id=f"simulators:{name}", kwargs=kwargs, crash_rate=0.05, **dict(keys))
-    with Arena(config, describe(config), most=2) as arena:
-        result = arena.score(PLANNER, episodes, np.random.default_rng(0))
-        return result, arena.fleet.new_crashes()
+    with EpisodeRunner(config, describe(config), most=2) as runner:
+        result = runner.score(PLANNER, episodes, np.random.default_rng(0))
+        return result, runner.pool.new_crashes()
 
 
 @pytest.mark.parametrize("pay", [1, -1])

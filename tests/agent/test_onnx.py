@@ -83,7 +83,7 @@ def test_each_array_of_a_record_is_an_input_under_its_name(untrained, command):
     np.testing.assert_allclose(run("a.onnx", **inputs)["value"], [expected], 1e-3, 1e-3)
 
 
-def test_a_factored_policy_gives_its_dials_and_its_options_apart(untrained, command):
+def test_a_factored_policy_gives_its_dimensions_and_its_options_apart(untrained, command):
     command("export", path := untrained("awkward_actions:Cockpit"), "-o", "a.onnx")
     outputs = run("a.onnx", observation=np.float32([[1]]))
     agent, translator = load_agent(path, simulations=0), Translator(StoredAgent.load(path).spec)

@@ -9,8 +9,8 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 from toy_games import LARGEST_PILE, Sticks
 
-from mullzero.agent.evaluation import Arena
-from mullzero.agent.opponents import AgentRival
+from mullzero.agent.evaluation import EpisodeRunner
+from mullzero.agent.opponents import AgentOpponent
 from mullzero.config import load_config
 from mullzero.config.env import EnvConfig
 from mullzero.envs import describe, environment
@@ -104,9 +104,11 @@ def with_a_limit_of_its_own():
     return gymnasium.wrappers.TimeLimit(Room(pay=(1,)), 700)
 
 
-def play(config, episodes, planner=None, rival=None, **options):
-    with Arena(config, describe(config), **options) as arena:
-        return arena.score(planner or always(0), episodes, np.random.default_rng(0), rival), arena
+def play(config, episodes, planner=None, opponent=None, **options):
+    with EpisodeRunner(config, describe(config), **options) as runner:
+        return runner.score(
+            planner or always(0), episodes, np.random.default_rng(0), opponent
+        ), runner
 
 
 @pytest.mark.parametrize(
@@ -128,39 +130,41 @@ def play(config, episodes, planner=None, rival=None, **options):
 )
 def test_the_score_is_that_of_episodes_played_out(monkeypatch, name, kwargs, stalled):
     config = EnvConfig(id=f"{__name__}:{name}", kwargs=kwargs)
-    score, arena = play(config, 4)
+    score, runner = play(config, 4)
     monkeypatch.setattr("mullzero.agent.stalls._PATIENCE", LIMIT)
     whole, patient = play(config, 4)
     assert (score.returns, score.info) == (whole.returns, whole.info)
-    assert (arena.stalled, patient.stalled) == (stalled, 0)
-    assert not stalled or arena.steps < 0.7 * patient.steps
+    assert (runner.stalled, patient.stalled) == (stalled, 0)
+    assert not stalled or runner.steps < 0.7 * patient.steps
 
 
 def test_an_agent_that_waits_for_ever_is_served_and_progress_is_told(monkeypatch, caplog):
     monkeypatch.setattr("mullzero.agent.evaluation._PROGRESS_SECONDS", 0)
     told = []
-    score, arena = play(EnvConfig(id=f"{__name__}:Serving"), 2, tell=told.append)
+    score, runner = play(EnvConfig(id=f"{__name__}:Serving"), 2, tell=told.append)
     assert (score.returns, score.cut) == ([3, 3], 0)
     assert "serves for it with action 2" in caplog.text
-    assert told[-1] == f"Evaluating: 2 of 2 episodes are over, after {arena.steps:,} steps."
+    assert told[-1] == f"Evaluating: 2 of 2 episodes are over, after {runner.steps:,} steps."
 
 
 def test_a_view_that_recurs_is_not_searched_again():
     planner = Mock(wraps=always(0))
-    _, arena = play(EnvConfig(id=f"{__name__}:Room", kwargs={"pay": [1]}), 2, planner)
-    assert planner.plan.call_count < 5 < 500 < arena.steps
+    _, runner = play(EnvConfig(id=f"{__name__}:Room", kwargs={"pay": [1]}), 2, planner)
+    assert planner.plan.call_count < 5 < 500 < runner.steps
 
 
 def test_breakout_is_served():
     pytest.importorskip("ale_py")
     config = load_config("ALE/Breakout-v5", ["env.image_size=42"]).env
-    score, arena = play(config, 1)
+    score, runner = play(config, 1)
     assert (score.cut, score.info["lives"]) == (0, 0)
-    assert arena.steps < 1000
+    assert runner.steps < 1000
 
 
 def test_a_game_that_goes_round_is_a_draw():
     stubborn = Mock(wraps=always(GiveBack.MOVE))
-    score, arena = play(EnvConfig(id=f"{__name__}:GiveBack"), 10, stubborn, AgentRival(stubborn))
-    assert arena.stalled + 1 == score.returns.count(0) > 5  # The first is played to the limit.
-    assert stubborn.plan.call_count < 100 < arena.steps < 2000
+    score, runner = play(
+        EnvConfig(id=f"{__name__}:GiveBack"), 10, stubborn, AgentOpponent(stubborn)
+    )
+    assert runner.stalled + 1 == score.returns.count(0) > 5  # The first is played to the limit.
+    assert stubborn.plan.call_count < 100 < runner.steps < 2000

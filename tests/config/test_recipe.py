@@ -88,17 +88,19 @@ def test_returns_are_cut_only_where_that_helped(source, is_cut):
         (["model.conv_blocks=2"], False),
     ],
 )
-def test_only_a_large_camera_in_a_long_run_is_shifted_and_read_by_waves(overrides, is_filmed):
+def test_only_a_large_camera_in_a_long_run_is_shifted_and_read_by_fourier_features(
+    overrides, is_filmed
+):
     config = load_config("atari-small", overrides)
     chosen = config.loss.augmentation, config.model.camera_waves > 0, config.model.sketch_waves > 0
     assert chosen == (is_filmed,) * 3
 
 
-def test_a_long_run_on_a_table_searches_one_step():
+def test_a_long_run_on_a_tabular_task_searches_one_step():
     assert load_config("FrozenLake-v1").search.simulations == lake().action_space.n
 
 
-def test_a_search_that_counts_visits_keeps_its_simulations_and_prior_on_a_table():
+def test_a_search_that_counts_visits_keeps_its_simulations_and_prior_on_a_tabular_task():
     search = load_config("FrozenLake-v1", ["search.algorithm=puct"]).search
     assert (search.simulations, search.uniform_prior) == (8, 0.02)
 
@@ -119,13 +121,13 @@ def test_start_weights_do_not_shape_another_task_or_a_network_that_is_asked_for(
     assert load_config("cartpole", [start, *keys]).model == load_config("cartpole", keys).model
 
 
-def test_asking_for_a_sketch_keeps_the_network_of_the_start_weights(untrained):
+def test_asking_for_reconstruction_keeps_the_network_of_the_start_weights(untrained):
     keys = [f"start.weights={untrained('cartpole')}", "budget.env_steps=100000"]
     sketched = load_config("cartpole", [*keys, "model.sketch_waves=3"]).model
     assert sketched == load_config("cartpole").model.model_copy(update={"sketch_waves": 3})
 
 
-def test_start_weights_bring_no_sketch(untrained):
+def test_start_weights_bring_no_reconstruction(untrained):
     start = f"start.weights={untrained('cartpole', 'model.sketch_waves=3')}"
     assert load_config("cartpole", [start]).model == load_config("cartpole").model
 

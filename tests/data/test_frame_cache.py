@@ -192,7 +192,7 @@ def test_batches_from_a_cache_equal_those_without_through_eviction_and_restarts(
             limit(size)
             reanalyzer.player.version = version_of(1, ticket)
             result, frames = reanalyzer.draw(sender.replay.assign, ticket)
-            counts.append(result.figures["frames_received_total"])
+            counts.append(result.metrics["frames_received_total"])
             ids = result.batch.step_id
             whole = sender.replay._contexts.whole(
                 Draw(ids=ids, weight=ids, padding=0, reward_scale=1)

@@ -63,8 +63,8 @@ def episodes(folder):
 def test_imported_steps_are_drawn_as_played_ones_are():
     record()
     with open_replay("env.frame_stack=2") as replay:
-        context, figures = replay.sample(0), replay.figures()
-    assert (figures["env_steps"], figures["replay_steps"], figures["reward_scale"]) == (0, 40, 0.25)
+        context, metrics = replay.sample(0), replay.metrics()
+    assert (metrics["env_steps"], metrics["replay_steps"], metrics["reward_scale"]) == (0, 40, 0.25)
     time = context.position[:, 0] // 2 % 5
     spec = describe(load_config("toys:Counter").env)
     shown = unpack_frames(context.frames[:, :3], spec)[..., 0]
@@ -85,7 +85,7 @@ def test_the_import_is_whole_or_absent_and_happens_once():
     record()
     for _ in range(2):
         with open_replay() as replay:
-            assert (replay.figures()["replay_steps"], replay.figures()["reward_scale"]) == (
+            assert (replay.metrics()["replay_steps"], replay.metrics()["reward_scale"]) == (
                 40,
                 0.25,
             )

@@ -8,7 +8,7 @@ import pytest
 from deploy.tools import DEPLOY, WORKERS, dashboard_queries, needs, run
 
 from mullzero.config.text import read_yaml
-from mullzero.services.param_server.members import Attendee, Roster
+from mullzero.services.param_server.members import Member, Members
 from mullzero.services.param_server.verdict import verdict
 from mullzero.telemetry.catalogue import METRICS
 from mullzero.v1 import param_server_pb2 as pb
@@ -49,7 +49,7 @@ def test_the_dashboard_and_status_name_the_same_bottleneck(
     gauges = {who: {"idle_cores": idle} for who in WORKERS}
     for who in ("learner", "reanalyzer") if gpu else ():
         gauges[who]["gpu_busy_ratio"] = gpu
-    assert words in verdict(pb.PHASE_TRAINING, roster_after_a_second(shares, gauges), now=1)
+    assert words in verdict(pb.PHASE_TRAINING, members_after_a_second(shares, gauges), now=1)
 
     series = [
         {"series": f'mullzero_{state}_seconds_total{{role="{who}"}}', "values": f"0+{share}x40"}
@@ -70,15 +70,15 @@ def test_the_dashboard_and_status_name_the_same_bottleneck(
     run("promtool", "test", "rules", tmp_path / "test.yml")
 
 
-def roster_after_a_second(shares, gauges):
-    roster = Roster()
+def members_after_a_second(shares, gauges):
+    members = Members()
     for role in WORKERS:
-        roster.append(attendee := Attendee("host"))
+        members.append(member := Member("host"))
         for now in (0, 1):
             spent = {f"{s}_seconds_total": now * share for s, share in shares.get(role, {}).items()}
             spent |= gauges[role]
-            attendee.hear(pb.Worker(role=role, address="host:1", metrics=spent), now)
-    return roster
+            member.hear(pb.Worker(role=role, address="host:1", metrics=spent), now)
+    return members
 
 
 def test_rules_and_panels_ask_only_for_metrics_that_exist():

@@ -3,8 +3,8 @@
 import gymnasium
 import numpy as np
 import pytest
+from envs.spaces.test_spaces import image, spec_for, translator
 from envs.test_environment import Counter, episode, scripted
-from envs.test_spaces import image, spec_for, translator
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from gymnasium.wrappers import FrameStackObservation
 

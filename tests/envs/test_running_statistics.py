@@ -7,7 +7,7 @@ from gymnasium import wrappers
 
 from mullzero.config.env import EnvConfig
 from mullzero.envs.instance import Instance
-from mullzero.envs.pool import Fleet
+from mullzero.envs.pool import EnvPool
 from mullzero.errors import UsageError
 
 
@@ -151,5 +151,5 @@ def test_a_kept_instance_and_an_evaluation_are_checked_too():
     config = EnvConfig(id=f"{__name__}:deep")
     with pytest.raises(UsageError, match="NormalizeObservation"):
         Instance().describe(config)
-    with pytest.raises(UsageError, match="Normalize"), Fleet(config, training=False) as fleet:
-        fleet.describe()
+    with pytest.raises(UsageError, match="Normalize"), EnvPool(config, training=False) as pool:
+        pool.describe()

@@ -10,7 +10,7 @@ from harness import ROOT, SMALL
 
 from mullzero.experiments.places import placed
 from mullzero.experiments.plan import Plan
-from mullzero.experiments.run_queue import Agenda
+from mullzero.experiments.run_queue import RunQueue
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.in_store import RunBackup
 from mullzero.runs.record import RunRecord
@@ -76,14 +76,14 @@ def test_a_store_serves_only_the_sweep_and_the_code_that_filled_it(command):
 
 def test_a_line_of_unknown_code_is_kept_until_the_next_edit():
     def to_train():
-        (agenda := Agenda(planned(), Path(), 0)).open(None)
-        return agenda, agenda.take()
+        (run_queue := RunQueue(planned(), Path(), 0)).open(None)
+        return run_queue, run_queue.take()
 
     write_task(100)
-    agenda, run = to_train()
+    run_queue, run = to_train()
     write_task(1.0)
     assert to_train()[1].entry.name == run.entry.name  # nothing was trained under it
-    agenda.note(run.entry.but(status="completed", code=None))
+    run_queue.note(run.entry.but(status="completed", code=None))
     assert to_train()[1] is None
     write_task(10.25)
     assert to_train()[1].entry.name != run.entry.name

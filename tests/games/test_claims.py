@@ -6,11 +6,11 @@ import pytest
 from toy_games import LastLoses
 
 import mullzero
-from mullzero.agent.opponents import load_rival
+from mullzero.agent.opponents import load_opponent
 from mullzero.config.env import EnvConfig
 from mullzero.envs import Environment, describe
 from mullzero.envs.games.openspiel import read_state, recoloured, view
-from mullzero.envs.pool import Fleet
+from mullzero.envs.pool import EnvPool
 from mullzero.errors import EnvError, UsageError
 
 
@@ -93,8 +93,8 @@ def toy(name, **keys):
 def test_a_game_that_is_not_zero_sum_is_refused_however_it_ends(config):
     with pytest.raises(UsageError, match="not zero-sum"):
         describe(config)
-    with pytest.raises(UsageError, match="not zero-sum"), Fleet(config, training=False) as fleet:
-        fleet.describe()
+    with pytest.raises(UsageError, match="not zero-sum"), EnvPool(config, training=False) as pool:
+        pool.describe()
 
 
 def test_one_that_shows_it_only_in_training_is_refused_then():
@@ -167,8 +167,8 @@ def test_a_stored_agent_keeps_the_swap_that_it_learned(untrained):
     old, new = (read_state(state, rule) for rule in ("counts", "owners"))
     values = [agent.explain(*given).network_value for given in ([state], old, new)]
     assert values[0] == values[1] != values[2]
-    rival = load_rival(str(path), config, describe(config))
-    np.testing.assert_array_equal(rival.view(new[0][None])[0], old[0])
+    opponent = load_opponent(str(path), config, describe(config))
+    np.testing.assert_array_equal(opponent.view(new[0][None])[0], old[0])
 
 
 def mirror(board, policy):

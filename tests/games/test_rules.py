@@ -42,7 +42,7 @@ def test_a_player_who_closes_a_box_moves_again():
 
 
 @pytest.mark.parametrize(
-    ("keys", "values", "approval", "expected"),
+    ("keys", "values", "trace_coefficient", "expected"),
     [
         ({"returns": "n_step", "td_steps": 2}, [5, 7, 0], [1, 1, 1, 1], [-2, 5, -3]),
         ({"returns": "gae", "gae_lambda": 0}, [9, 3, 5, 7, 0], [1, 1, 1, 1], [4, -3, -3]),
@@ -50,11 +50,14 @@ def test_a_player_who_closes_a_box_moves_again():
         ({"returns": "q_lambda", "gae_lambda": 0.5}, [9, 3, 5, 7, 0], [1, 0, 1, 1], [6.5, 3, 1]),
     ],
 )
-def test_worked_returns_are_the_movers(keys, values, approval, expected):
+def test_worked_returns_are_the_movers(keys, values, trace_coefficient, expected):
     """A moves twice, then B, and then A ends the game."""
     turn, reward = np.array([[1, -1, -1, 0]]), np.array([[1, 2, 4, 7]], np.float32)
     drawn = SimpleNamespace(
-        reward=reward, length=np.array([4]), age=np.array([0]), approval=np.array([approval])
+        reward=reward,
+        length=np.array([4]),
+        age=np.array([0]),
+        trace_coefficient=np.array([trace_coefficient]),
     )
     config = TargetsConfig(discount=1, unroll_steps=2, **keys)
     found = _game_returns(drawn, turn, np.array([values], np.float32), config, 0)

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mullzero.agent.evaluation import Arena
+from mullzero.agent.evaluation import EpisodeRunner
 from mullzero.config import load_config
-from mullzero.planner.service_planner import Player
+from mullzero.planner.service_planner import ServicePlanner
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.services.launcher.launch import launch
@@ -37,16 +37,16 @@ def train(tmp_path, monkeypatch):
         config = load_config(f"puzzles:{environment}", QUICK | overrides)
         launch(config, RunFolder(tmp_path), quiet=True)
         stored = StoredAgent.find(tmp_path, "latest")
-        player = Player(config, stored.spec, config.evaluator)
-        player.load(stored.weights)
-        return stored, player
+        planner = ServicePlanner(config, stored.spec, config.evaluator)
+        planner.load(stored.weights)
+        return stored, planner
 
     return run
 
 
-def mean_return(stored, player):
-    with Arena(stored.config.env, stored.spec) as arena:
-        return arena.score(player, 50, np.random.default_rng(1)).mean
+def mean_return(stored, planner):
+    with EpisodeRunner(stored.config.env, stored.spec) as runner:
+        return runner.score(planner, 50, np.random.default_rng(1)).mean
 
 
 @pytest.mark.parametrize(
@@ -60,9 +60,9 @@ def mean_return(stored, player):
 )
 def test_the_learned_value_is_right(train, terminates, reward, overrides):
     kwargs = {"env.kwargs": {"terminates": terminates, "reward": reward}}
-    stored, player = train("Corridor", kwargs | overrides | {"budget.env_steps": 1400})
+    stored, planner = train("Corridor", kwargs | overrides | {"budget.env_steps": 1400})
     states = np.eye(4, dtype=np.float32)[:3]
-    values = player.values(states, np.random.default_rng(0)) / stored.reward_scale
+    values = planner.values(states, np.random.default_rng(0)) / stored.reward_scale
     expected = np.array([1.75, 1.5, 1] if terminates else [2, 2, 2]) * reward
     assert values == pytest.approx(expected, rel=0.05)
 
@@ -75,8 +75,8 @@ MUZERO = {"search.algorithm": "puct", "search.batch_rounds": False, "loss.consis
     [(0.01, 0.0, {}), (-1e4, -1e5, {"reanalyzer.ratio": 0.5}), (1e5, -2e4, MUZERO)],
 )
 def test_one_step_episodes_with_masks_learn_at_any_reward_scale(train, right, wrong, overrides):
-    stored, player = train("Quiz", {"env.kwargs": {"right": right, "wrong": wrong}} | overrides)
-    assert mean_return(stored, player) == pytest.approx(right)
+    stored, planner = train("Quiz", {"env.kwargs": {"right": right, "wrong": wrong}} | overrides)
+    assert mean_return(stored, planner) == pytest.approx(right)
 
 
 def test_continuous_actions_learn_in_an_episode_that_never_ends(train):
@@ -90,8 +90,8 @@ def test_continuous_actions_learn_in_an_episode_that_never_ends(train):
         "targets.unroll_steps": 1,
         "loss.consistency_weight": 0,  # the next target is random
     }
-    stored, player = train("Aim", overrides)
-    assert mean_return(stored, player) > -0.6
+    stored, planner = train("Aim", overrides)
+    assert mean_return(stored, planner) > -0.6
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ CAMERA = EnvSpec(frame_shape=(1, 23, 13), frame_stack=3, action_size=2, continuo
 BATCH_NORM = {"normalization": "batch", "blocks": 1, "head_blocks": 1}
 PREFIX = {"value_prefix": True, "prefix_horizon": 2, "lstm_size": 8}
 PAIRS = {"image_state": "vector", "pair_reach": 2, "crowd_gain": 0.25}
-WAVES = {"image_state": "vector", "camera_waves": 3, "sketch_waves": 4}
+FOURIER = {"image_state": "vector", "camera_waves": 3, "sketch_waves": 4}
 
 VARIANTS = {
     "vector": (VECTOR, {}),
@@ -37,7 +37,7 @@ VARIANTS = {
     "grid-deep": (GRID, BATCH_NORM | PREFIX | {"channels": 4, "action_planes": "index"}),
     "pairs-gated": (FLAGS, PAIRS | {"gated_dynamics": True}),
     "camera": (CAMERA, BATCH_NORM | {"channels": 5, "downsample": 3}),
-    "waves": (CAMERA, WAVES | {"channels": 4}),
+    "waves": (CAMERA, FOURIER | {"channels": 4}),
 }
 
 

@@ -19,7 +19,7 @@ def build(spec, seed=0, **model):
     return build_network(spec, ModelConfig(**model), device=CPU, seed=seed)
 
 
-def test_gated_dynamics_heed_the_state_when_every_dial_is_at_zero():
+def test_gated_dynamics_heed_the_state_when_every_dimension_is_at_zero():
     network, states = build(ARM, gated_dynamics=True), torch.eye(64)
     change = network.advance(states, network.encode_action(torch.zeros(64, 2))) - states
     assert change.std(0).mean() > 0.01

@@ -71,10 +71,10 @@ def root_value(number, t):
 
 def known_network(reanalyzer, version=1):
     """Give a reanalyzer answers that follow from the frame. Returns the frames that it searches."""
-    player, searched = reanalyzer.player, []
-    player.version = version_of(1, version)
-    player.values = lambda inputs, rng: network_value(*inputs[:, -2:].T).astype(np.float32)
-    blank_plan = player._blank_plan
+    planner, searched = reanalyzer.planner, []
+    planner.version = version_of(1, version)
+    planner.values = lambda inputs, rng: network_value(*inputs[:, -2:].T).astype(np.float32)
+    blank_plan = planner._blank_plan
 
     def plan(inputs, legal, rng):
         searched.extend(map(tuple, inputs[:, -2:].tolist()))
@@ -86,11 +86,11 @@ def known_network(reanalyzer, version=1):
             policy=policy,
             candidates=np.zeros_like(blank.candidates),
             root_value=root_value(*inputs[:, -2:].T).astype(np.float32),
-            network_value=player.values(inputs, rng),
-            improved_value=player.values(inputs, rng) + 0.25,
+            network_value=planner.values(inputs, rng),
+            improved_value=planner.values(inputs, rng) + 0.25,
         )
 
-    player.plan = plan
+    planner.plan = plan
     return searched
 
 
@@ -238,12 +238,12 @@ def test_a_position_is_searched_once_for_each_version(tmp_path, reuse, searches)
     for version, expected in zip([1, 1, 2], searches, strict=True):
         reanalyzer = Reanalyzer(sender.config, sender.spec, 0)
         searched = known_network(reanalyzer, version)
-        figures = reanalyze_everything(sender, reanalyzer).figures
+        metrics = reanalyze_everything(sender, reanalyzer).metrics
         assert len(searched) == expected
-        assert (figures["positions_total"], figures["reused_positions_total"]) == (9, 9 - expected)
-        assert figures.get("search_gain") == (pytest.approx(0.25) if expected else None)
+        assert (metrics["positions_total"], metrics["reused_positions_total"]) == (9, 9 - expected)
+        assert metrics.get("search_gain") == (pytest.approx(0.25) if expected else None)
         # The made-up search always chooses action 0, and its policy prefers t mod 3.
-        assert figures["policy_mismatches_total"] == sum(t % 3 != 0 for _, t in searched)
+        assert metrics["policy_mismatches_total"] == sum(t % 3 != 0 for _, t in searched)
 
 
 @pytest.mark.parametrize(("lam", "window"), [(0.95, 15), (0.9, 10), (0.5, 3)])
@@ -257,7 +257,7 @@ def test_reanalysis_gives_no_weight_to_illegal_actions(tmp_path):
     chunk.steps.legal[np.arange(4), (chunk.steps.action + 1) % 3] = False
     sender.append(chunk)
     reanalyzer = Reanalyzer(sender.config, sender.spec, 0)
-    reanalyzer.player.version = version_of(1, 1)
+    reanalyzer.planner.version = version_of(1, 1)
     batch = reanalyze_everything(sender, reanalyzer).batch
     assert (batch.targets.policy[:, 0] > 0).tolist() == chunk.steps.legal[batch.step_id].tolist()
 
@@ -275,7 +275,7 @@ def test_an_assignment_holds_only_what_is_stale_and_each_frame_is_decompressed_o
     sender = Sender(config, spec, tmp_path)
     sender.send(Episode(0, [1.0] * 11, None))  # only its first step has its look-ahead
     reanalyzer, decompress, calls = Reanalyzer(config, spec, 0), lz4.block.decompress, []
-    version = reanalyzer.player.version = version_of(1, 1)
+    version = reanalyzer.planner.version = version_of(1, 1)
     drawn = sender.replay.assign(0, version)
     assert drawn.position.tolist() == [0, 2, 4, 18, 20, 21]
     later = reanalyzer.cache.admit(0, drawn.carried)(drawn.later_frames)

@@ -63,8 +63,8 @@ def percent_busy(monkeypatch):
 
 def test_a_service_reports_how_busy_its_gpu_is_now(percent_busy):
     take_hardware(load_config("dmc"), VECTOR, meter := Meter("learner"))
-    figures = {"gpu_number": 0, "gpu_busy_ratio": 0.37, "gpu_free_bytes": 99, "idle_gpus": 2}
-    assert meter.snapshot() == figures
+    metrics = {"gpu_number": 0, "gpu_busy_ratio": 0.37, "gpu_free_bytes": 99, "idle_gpus": 2}
+    assert meter.snapshot() == metrics
     percent_busy[0] = 50
     page = prometheus_client.generate_latest(meter.registry).decode()
     assert 'mullzero_gpu_busy_ratio{gpu="GPU-0",role="learner"} 0.5' in page

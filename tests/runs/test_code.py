@@ -50,7 +50,7 @@ def digests(*overrides):
     return user_code(load_config("atari", ["env.family=null", *overrides])).digests
 
 
-def test_a_mended_reward_trains_afresh_and_by_name_is_scored_anew(caplog):
+def test_a_repaired_reward_trains_afresh_and_by_name_is_scored_anew(caplog):
     def train(**options):
         result = mullzero.train("task:Task", TINY, single_process=True, quiet=True, **options)
         return result.run_dir.name, result.eval_return

@@ -13,7 +13,7 @@ PAY = torch.tensor([0.0, 0, 1, 4, 0, 2, 1, 0])
 
 
 class Panel:
-    """A dial and three choices, with the same policy everywhere. It keeps the actions it gets."""
+    """One dimension and three choices, with one policy everywhere. It keeps the actions it gets."""
 
     def __init__(self):
         self.actions = []
@@ -48,8 +48,8 @@ def test_options_are_sampled_by_their_chances_at_the_root_and_below():
         assert (np.add.reduceat(actions, [1, 4, 6], axis=1) == 1).all()
         assert np.isin(actions[:, 1:], [0, 1]).all()
         np.testing.assert_allclose(actions[:, 1:].mean(0), CHANCES, atol=0.04)
-        dial = np.arctanh(actions[:, 0])
-        np.testing.assert_allclose([dial.mean(), dial.std()], [0.5, 0.3], atol=0.03)
+        dimension = np.arctanh(actions[:, 0])
+        np.testing.assert_allclose([dimension.mean(), dimension.std()], [0.5, 0.3], atol=0.03)
     assert (at_root[:, 1:] != below[:, 1:]).any(1).mean() > 0.5
 
 

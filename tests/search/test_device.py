@@ -82,7 +82,7 @@ def test_memory_grows_in_proportion_to_the_simulations(continuous):
     assert 3 < many / few <= 4
 
 
-def test_a_recording_is_shared_only_by_the_same_model_and_rules():
+def test_a_recording_is_shared_only_by_the_same_model_and_params():
     model, config = TableModel.random(actions=3), SearchConfig(algorithm="puct")
     root = model.root([0])
     whole, _ = staged(model.__call__, root, config)
@@ -136,9 +136,9 @@ def test_kernels_that_grow_the_hosts_trees_are_trusted(emulation, monkeypatch):
 def test_no_choice_in_the_trial_is_so_close_that_rounding_could_fail_a_sound_kernel(emulation):
     noise = torch.Generator().manual_seed(0)
 
-    def advance(finite, trees, rules, schedule, answer, *rest):
+    def advance(finite, trees, params, schedule, answer, *rest):
         rounded = tuple(x + 1e-5 * torch.randn(x.shape, generator=noise) for x in answer)
-        emulation.KERNELS.advance(finite, trees, rules, schedule, rounded, *rest)
+        emulation.KERNELS.advance(finite, trees, params, schedule, rounded, *rest)
 
     for _ in range(8):
         compare_with_host(emulation.KERNELS._replace(advance=advance), torch.device("cpu"))
@@ -149,10 +149,10 @@ def test_no_choice_in_the_trial_is_so_close_that_rounding_could_fail_a_sound_ker
     [("absent", "needs the extra `cuda`"), ("raises", "no driver"), ("wrong", "differs from")],
 )
 def test_without_a_sound_kernel_the_trees_stay_on_the_host(emulation, monkeypatch, fault, cause):
-    def advance(finite, trees, rules, *rest):
+    def advance(finite, trees, params, *rest):
         if fault == "raises":
             raise OSError("no driver")
-        emulation.KERNELS.advance(finite, trees, (*rules[:3], 0.89, *rules[4:]), *rest)
+        emulation.KERNELS.advance(finite, trees, (*params[:3], 0.89, *params[4:]), *rest)
 
     kernels = None if fault == "absent" else emulation.KERNELS._replace(advance=advance)
     model = TableModel.random(actions=3)

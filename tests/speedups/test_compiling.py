@@ -13,7 +13,7 @@ from models.cases import CPU, make_trainer, random_inputs, scramble, train
 from mullzero.config import load_config
 from mullzero.models.inference import SearchModel
 from mullzero.spec import EnvSpec
-from mullzero.speedups import recorded_call as routine
+from mullzero.speedups import recorded_call
 from mullzero.speedups.compiling import repays_compiling
 
 SCREEN = EnvSpec(frame_shape=(3, 8, 8), frame_stack=4, action_size=3)
@@ -22,8 +22,9 @@ MODEL = {"channels": 8, "conv_blocks": 0, "normalization": "batch"}
 
 @pytest.fixture(autouse=True)
 def at_once(monkeypatch):
-    monkeypatch.setattr(routine, "PLAIN_CALLS", 1)
-    monkeypatch.setattr(routine, "_LONGEST_SECONDS", -1)  # A CPU's recording is another matter.
+    monkeypatch.setattr(recorded_call, "PLAIN_CALLS", 1)
+    # A CPU's recording is another matter.
+    monkeypatch.setattr(recorded_call, "_LONGEST_SECONDS", -1)
 
 
 @pytest.fixture

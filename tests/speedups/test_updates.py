@@ -26,20 +26,19 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mullzero.errors import DivergenceError
-from mullzero.speedups import recorded_call as routine
-from mullzero.speedups import recording
+from mullzero.speedups import recorded_call, recording
 
 
 @pytest.fixture(autouse=True)
 def on_any_machine(monkeypatch):
     """Slow work is not recorded, and on a busy machine any first call can be slow."""
-    monkeypatch.setattr(routine, "_LONGEST_SECONDS", math.inf)
+    monkeypatch.setattr(recorded_call, "_LONGEST_SECONDS", math.inf)
 
 
 @pytest.fixture
 def recorded_at_once(monkeypatch):
     """The second call records, and the third checks the recording and uses it."""
-    monkeypatch.setattr(routine, "PLAIN_CALLS", 1)
+    monkeypatch.setattr(recorded_call, "PLAIN_CALLS", 1)
 
 
 @pytest.mark.filterwarnings("error")
@@ -49,7 +48,7 @@ def recorded_at_once(monkeypatch):
 def test_a_recorded_update_gives_the_same_bits(variant, precision, monkeypatch):
     settings = (*VARIANTS[variant], {"augmentation": True, "iql_weight": 0.7})
     plain = train(scramble(make_trainer(*settings, precision=precision)), range(4))
-    monkeypatch.setattr(routine, "PLAIN_CALLS", 1)
+    monkeypatch.setattr(recorded_call, "PLAIN_CALLS", 1)
     recorded = train(scramble(make_trainer(*settings, precision=precision)), range(4))
     assert (plain.is_recorded, recorded.is_recorded) == (False, True)
     assert_same_arrays(recorded.state(), plain.state())
@@ -67,7 +66,7 @@ def test_a_recording_of_pairs_follows_how_many_cells_are_lit(precision, monkeypa
         return trainer
 
     plain = trained()
-    monkeypatch.setattr(routine, "PLAIN_CALLS", 1)
+    monkeypatch.setattr(recorded_call, "PLAIN_CALLS", 1)
     recorded = trained()
     assert (plain.is_recorded, recorded.is_recorded) == (False, True)
     assert_same_arrays(recorded.state(), plain.state())
@@ -81,10 +80,10 @@ def test_a_recording_follows_a_restore_a_divergence_and_another_batch_size(recor
     with pytest.raises(DivergenceError, match="Update 2 is not finite"):
         trainer.update(frames * np.nan, targets, weight)
     for batch in (6, 4):
-        found, figures = trainer.update(*random_batch(VECTOR, batch))
+        found, metrics = trainer.update(*random_batch(VECTOR, batch))
         expected = source.backward(*random_batch(VECTOR, batch))
         assert trainer.is_recorded == (batch == 6)
-        assert (found.metrics, figures) == (expected.metrics, source.step())
+        assert (found.metrics, metrics) == (expected.metrics, source.step())
         np.testing.assert_array_equal(found.priorities, expected.priorities)
     assert_same_arrays(trainer.state(), source.state())
 
@@ -98,7 +97,7 @@ def test_a_recording_follows_a_restore_a_divergence_and_another_batch_size(recor
 )
 def test_work_that_cannot_be_recorded_goes_on_as_written(function, cause, recorded_at_once):
     x, total, expected = torch.zeros(2), torch.zeros(2), torch.zeros(2)
-    work = routine.Routine(lambda: total.add_(function(x)), [total], gpu_tolerance=0)
+    work = recorded_call.RecordedCall(lambda: total.add_(function(x)), [total], gpu_tolerance=0)
 
     def feed():
         for value in (1, 2, -3, 4):
@@ -112,7 +111,7 @@ def test_work_that_cannot_be_recorded_goes_on_as_written(function, cause, record
 
 
 def test_work_that_takes_too_long_to_gain_is_not_recorded(recorded_at_once, monkeypatch):
-    monkeypatch.setattr(routine, "_LONGEST_SECONDS", -1)
+    monkeypatch.setattr(recorded_call, "_LONGEST_SECONDS", -1)
     assert not train(make_trainer(VECTOR), range(4)).is_recorded
 
 
@@ -164,8 +163,8 @@ class Own(nn.Module):
     ],
 )
 def test_a_users_class_gets_a_gpus_graph_unless_python_keeps_its_state(monkeypatch, effect, cause):
-    monkeypatch.setattr(routine, "PLAIN_CALLS", 2)
-    monkeypatch.setattr(routine, "capture_cuda_graph", lambda function, _: function)
+    monkeypatch.setattr(recorded_call, "PLAIN_CALLS", 2)
+    monkeypatch.setattr(recorded_call, "capture_cuda_graph", lambda function, _: function)
     monkeypatch.setitem(sys.modules, __name__, SimpleNamespace(TALLY=TALLY))
     trainer = make_trainer(VECTOR, {"normalize_observations": False})
     trainer.network.encoder.append(Own(effect))
@@ -180,7 +179,7 @@ def test_a_users_class_gets_a_gpus_graph_unless_python_keeps_its_state(monkeypat
 def test_without_torchscript_updates_go_on_as_plain_calls(recorded_at_once, monkeypatch):
     monkeypatch.delattr(torch, "Value")
     monkeypatch.delattr(torch._C, "Graph")
-    monkeypatch.setattr(routine, "record", runpy.run_path(recording.__file__)["record"])
+    monkeypatch.setattr(recorded_call, "record", runpy.run_path(recording.__file__)["record"])
     with pytest.warns(RuntimeWarning, match="not recorded"):
         assert train(make_trainer(VECTOR), range(3)).updates == 3
 
@@ -191,7 +190,7 @@ def test_a_gpus_recording_may_differ_by_rounding_but_not_by_more(recorded_at_onc
             function(inputs)
             return lambda fresh: (function(fresh), trainer.gradient.mul_(1 + error))
 
-        monkeypatch.setattr(routine, "capture_cuda_graph", capture)
+        monkeypatch.setattr(recorded_call, "capture_cuda_graph", capture)
         trainer = make_trainer(VECTOR, BATCH_NORM | {"normalize_observations": False})
         with monkeypatch.context() as patch:
             patch.setattr(torch.Tensor, "is_cuda", True)
@@ -241,9 +240,9 @@ def test_an_update_makes_one_upload_and_one_download_and_a_snapshot_one_download
 
 def test_a_snapshot_from_a_device_is_unpacked_whole(monkeypatch):
     trainer = train(make_trainer(VECTOR, BATCH_NORM), [0])
-    expected = trainer.state() | trainer.findings()
+    expected = trainer.state() | trainer.gradients()
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    assert_same_arrays(trainer.state() | trainer.findings(), expected)
+    assert_same_arrays(trainer.state() | trainer.gradients(), expected)
 
 
 def test_bfloat16_trains_every_weight_and_leaves_the_heads_outputs_in_float32():

@@ -33,7 +33,7 @@ def start(tmp_path):
 
 
 def upload(sender):
-    assert sender.replay.backup.errand.flush(60), sender.replay.backup.errand.error
+    assert sender.replay.backup.task.flush(60), sender.replay.backup.task.error
 
 
 def journal(sender, folder):

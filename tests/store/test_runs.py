@@ -90,7 +90,7 @@ def test_a_run_is_sent_whole_to_a_new_store_and_again_once_that_is_deleted(cartp
 def test_a_folder_that_cannot_be_made_is_refused_at_once(command):
     Path("store").touch()
     error = command("train", "cartpole", "--single-process", f"store.url={URL}/run", status=2)
-    assert "Not a directory. Mend that, or give another store.url." in error
+    assert "Not a directory. Fix that, or give another store.url." in error
 
 
 def test_another_run_is_refused_before_anything_changes(original, cartpole, command):
@@ -113,7 +113,7 @@ def test_a_copy_that_was_only_paused_stops_and_its_numbers_are_not_given_out_aga
         actors += [run.admit("actor"), run.admit("actor")]
     assert (epochs, actors) == (sorted(set(epochs)), sorted(set(actors)))
     for paused in runs[:2]:
-        assert not paused.backup.errand.flush(60)
+        assert not paused.backup.task.flush(60)
         with pytest.raises(FencedError, match="Another copy of this run has taken over"):
             paused.backup.tick()
     for run in runs:
@@ -124,7 +124,7 @@ def test_a_copy_that_was_only_paused_stops_and_its_numbers_are_not_given_out_aga
 def test_a_restored_run_knows_of_the_steps_since_its_last_snapshot():
     """So that replay can say how many are lost."""
     (lost := open_run("lost")).record.env_steps = 123
-    lost.backup.fall_silent()  # a last pulse, and no snapshot
+    lost.backup.fall_silent()  # a last heartbeat, and no snapshot
     with closing(lost), closing(open_run("restored")) as restored:
         assert restored.record.env_steps == 123
 

@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from envs.test_spaces import spec_for
+from envs.spaces.test_spaces import spec_for
 from gymnasium.spaces import Box, Dict
 from models.cases import GRID, VECTOR, make_trainer, random_batch
 
-from mullzero.models.reconstruction import Sketch
+from mullzero.models.reconstruction import Reconstruction
 from mullzero.spec import EnvSpec
 
 SCREEN = EnvSpec(frame_shape=(1, 16, 16), action_size=3)
 MODEL = {"image_state": "vector", "camera_waves": 4, "state_norm": "layer", "consistency": "direct"}
-SKETCH = {"sketch_waves": 4}
+RECONSTRUCTION = {"sketch_waves": 4}
 
 
 def dots(rng, count):
@@ -38,7 +38,9 @@ def share_of_the_state_that_follows_the_jumping_dot(model):
 
 
 def test_it_keeps_in_the_state_what_consistency_drops():
-    shares = [share_of_the_state_that_follows_the_jumping_dot(m) for m in (MODEL, MODEL | SKETCH)]
+    shares = [
+        share_of_the_state_that_follows_the_jumping_dot(m) for m in (MODEL, MODEL | RECONSTRUCTION)
+    ]
     assert shares[1] > 3 * shares[0]
 
 
@@ -47,17 +49,17 @@ def test_it_keeps_in_the_state_what_consistency_drops():
     [(77.7, 1, 1), (1e9, 1, 1), (0, 1e-12, 1), (0, 1e37, 1), (77.7, 0, 0)],
 )
 def test_drawing_the_mean_has_an_error_of_one_unless_nothing_changes(offset, scale, error):
-    sketch = Sketch(list(SCREEN.parts), 5, 4).requires_grad_(False)
-    for parameter in sketch.parameters():
+    head = Reconstruction(list(SCREEN.parts), 5, 4).requires_grad_(False)
+    for parameter in head.parameters():
         parameter.zero_()
     frames = np.random.default_rng(0).normal(offset, scale, (7, *SCREEN.frame_shape))
-    errors = sketch(torch.ones(7, 5), {SCREEN.parts[0].name: torch.tensor(frames)})
+    errors = head(torch.ones(7, 5), {SCREEN.parts[0].name: torch.tensor(frames)})
     assert errors.mean().item() == pytest.approx(error, abs=1e-4)
 
 
 @pytest.mark.parametrize("loss", [{}, {"consistency_weight": 0}])
 def test_each_state_draws_the_newest_frame_of_its_step(loss):
-    trainer, calls = make_trainer(GRID, SKETCH, loss), []
+    trainer, calls = make_trainer(GRID, RECONSTRUCTION, loss), []
     trainer.network.sketch.register_forward_pre_hook(lambda _, inputs: calls.append(inputs[1]))
     frames, targets, weight = random_batch(GRID, batch=4, unroll=3)
     trainer.backward(frames, targets, weight)
@@ -66,7 +68,7 @@ def test_each_state_draws_the_newest_frame_of_its_step(loss):
 
 
 def test_it_draws_the_picture_as_the_encoder_was_shown_it():
-    trainer, calls = make_trainer(GRID, SKETCH, {"augmentation": True}), []
+    trainer, calls = make_trainer(GRID, RECONSTRUCTION, {"augmentation": True}), []
     for layer in (trainer.network.inputs, trainer.network.sketch):
         layer.register_forward_pre_hook(lambda _, inputs: calls.append(inputs[-1]))
     trainer.backward(*random_batch(GRID, batch=4))
@@ -75,7 +77,7 @@ def test_it_draws_the_picture_as_the_encoder_was_shown_it():
 
 
 def test_steps_past_the_end_of_an_episode_do_not_count():
-    trainer, errors = make_trainer(GRID, SKETCH), []
+    trainer, errors = make_trainer(GRID, RECONSTRUCTION), []
     trainer.network.sketch.register_forward_hook(lambda *call: errors.append(call[-1].detach()))
     frames, targets, weight = random_batch(GRID, batch=4, unroll=3)
     ended = replace(targets, consistency_mask=np.zeros((4, 3), bool))
@@ -85,7 +87,9 @@ def test_steps_past_the_end_of_an_episode_do_not_count():
 
 def test_its_error_counts_by_its_weight():
     without, weighed = (
-        make_trainer(GRID, SKETCH, {"sketch_weight": weight}).backward(*random_batch(GRID)).metrics
+        make_trainer(GRID, RECONSTRUCTION, {"sketch_weight": weight})
+        .backward(*random_batch(GRID))
+        .metrics
         for weight in (0, 3)
     )
     assert weighed["loss"] - without["loss"] == pytest.approx(3 * weighed["sketch_loss"], rel=1e-4)
@@ -94,11 +98,14 @@ def test_its_error_counts_by_its_weight():
 def test_only_cameras_are_drawn_and_only_by_the_learner():
     eye, ear = Box(0, 255, (48, 48, 3), np.uint8), Box(0, 255, (2, 40, 40), np.float32)
     spec = spec_for(Dict(eye=eye, ear=ear, fuel=Box(0, 1, (1,))))
-    trainer = make_trainer(spec, SKETCH)
+    trainer = make_trainer(spec, RECONSTRUCTION)
     assert trainer.network.sketch.draw[-1].out_features == (3 + 2) * 16
     frames = np.zeros((6, 4), spec.frame_dtype)
     frames["eye"] = np.random.default_rng(0).integers(256, size=frames["eye"].shape)
     targets = random_batch(EnvSpec(frame_shape=(1,), action_size=spec.action_size))[1:]
     assert trainer.backward(frames, *targets).metrics["sketch_loss"] > 0
     assert trainer.weights().keys() == make_trainer(spec).weights().keys()
-    assert "sketch_loss" not in make_trainer(VECTOR, SKETCH).backward(*random_batch(VECTOR)).metrics
+    assert (
+        "sketch_loss"
+        not in make_trainer(VECTOR, RECONSTRUCTION).backward(*random_batch(VECTOR)).metrics
+    )

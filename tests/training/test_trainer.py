@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from envs.test_spaces import spec_for
+from envs.spaces.test_spaces import spec_for
 from gymnasium.spaces import Box, Dict
 from models.cases import (
     ARM,

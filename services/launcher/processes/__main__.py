@@ -1,4 +1,4 @@
-"""The nursery of `train`: what it imports, and what each of its children then does."""
+"""The fork server of `train`: what it imports, and what each of its children then does."""
 
 import asyncio
 import gc
@@ -13,7 +13,7 @@ from mullzero.base import logs
 from mullzero.base.machine import limit_threads
 
 from ..interrupts import STOP_SIGNALS
-from .fork_server import Tell, raise_children
+from .fork_server import Tell, serve_forks
 
 _LONGEST_MESSAGE = 20_000
 
@@ -42,7 +42,7 @@ def main() -> None:
     from mullzero.config.env import EnvConfig
     from mullzero.config.text import read_yaml
     from mullzero.errors import MullZeroError, UsageError
-    from mullzero.rpc.shared_env import Station
+    from mullzero.rpc.shared_env import SharedEnv
     from mullzero.rpc.worker import ServeOptions
     from mullzero.runs.folder import RunFolder
     from mullzero.runs.in_store import find_record
@@ -54,9 +54,9 @@ def main() -> None:
     from .roles import run_actor, runner_of
     from .serving import serve
 
-    station = cache(Station)  # made only in a child
+    shared_env = cache(SharedEnv)  # made only in a child
     services = {role: runner_of(role) for role in ROLES}
-    services["actor"] = lambda options, stop: run_actor(options, stop, station())
+    services["actor"] = lambda options, stop: run_actor(options, stop, shared_env())
     read_options = TypeAdapter(ServeOptions).validate_python
     load_kernels()
     gc.freeze()
@@ -73,8 +73,8 @@ def main() -> None:
         )
 
     def describe(env: str | None, tell: Tell) -> bool:
-        """For the `Keeper`. Returns whether this process lives on, to be the first actor."""
-        instance, submit = station().instance, station().thread.submit
+        """For the `EnvDescriber`. Returns whether this process lives on, to be the first actor."""
+        instance, submit = shared_env().instance, shared_env().thread.submit
         if env is None:
             submit(instance.close).result()
             return False
@@ -108,7 +108,7 @@ def main() -> None:
             partial(services.get(role, serve_the_run), options), [signal.SIGTERM], on_error
         )
 
-    raise_children(live)
+    serve_forks(live)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from mullzero.config.services import WatchdogConfig
 from mullzero.errors import FatalError, MullZeroError, UsageError
 from mullzero.runs.crashes import Crashes
 
-from .fork_server import Nursery
+from .fork_server import ForkServer
 
 _FIRST_BACKOFF_SECONDS = 0.1
 _LONGEST_BACKOFF_SECONDS = 5.0
@@ -35,7 +35,7 @@ class Child:
 
     def __init__(
         self,
-        nursery: Nursery,
+        fork_server: ForkServer,
         order: dict[str, Any],
         log: Path,
         tell: Callable[[str], None],
@@ -43,7 +43,7 @@ class Child:
     ) -> None:
         """`idle` is the line to a child that is there already, and is to be its first process."""
         self._idle = idle
-        self._nursery, self._order, self._log, self._tell = nursery, order, log, tell
+        self._fork_server, self._order, self._log, self._tell = fork_server, order, log, tell
         self.name, self.finished = log.stem, asyncio.Event()
         self.pid: int | None = None
         self.heartbeats = 0
@@ -75,7 +75,7 @@ class Child:
     def retire(self) -> None:
         """Let it end by itself, and start it no more."""
         self._stopping.set()
-        if self._line and not self.pid:  # The nursery may be a long time getting to it.
+        if self._line and not self.pid:  # The fork server may be a long time getting to it.
             self._line.close()
 
     def send(self, number: signal.Signals) -> None:
@@ -107,7 +107,7 @@ class Child:
 
     async def _run_once(self) -> int:
         self._started, self._error, self._was_silent = time.monotonic(), "", False
-        line, self._idle = self._nursery.fork(self._order, self._log, self._idle), None
+        line, self._idle = self._fork_server.fork(self._order, self._log, self._idle), None
         messages, self._line = await asyncio.open_unix_connection(sock=line, limit=2**20)
         if self._stopping.is_set():  # while there was no line to close
             self.retire()
@@ -117,7 +117,7 @@ class Child:
                     with suppress(ValueError):
                         if (code := self._hear(*json.loads(message))) is not None:
                             return code
-            self._error = self._error or f"Its parent has died.\n{self._nursery.last_words()}"
+            self._error = self._error or f"Its parent has died.\n{self._fork_server.last_words()}"
             return -signal.SIGKILL
         finally:
             self.pid, self.heartbeats = None, 0

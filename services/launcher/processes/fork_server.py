@@ -28,7 +28,7 @@ _COMMAND = (sys.executable, "-P", "-u", "-m", __package__)
 _ORPHAN_SECONDS = 8.0
 
 
-class Nursery(ExitStack):
+class ForkServer(ExitStack):
     """The launcher's end. The process starts when it is needed, and again if it has died."""
 
     def __init__(self, command: Sequence[str] = ()) -> None:
@@ -78,8 +78,8 @@ class Nursery(ExitStack):
         return self._output.read()[-2000:].decode(errors="replace").strip()
 
 
-def raise_children(live: Callable[[dict[str, Any], Tell], object]) -> None:
-    """The nursery's end: `live(order, tell)` in a child for each order, until the launcher goes.
+def serve_forks(live: Callable[[dict[str, Any], Tell], object]) -> None:
+    """The server's end: `live(order, tell)` in a child for each order, until the launcher goes.
 
     A child whose `live` returns True waits for another order.
     """

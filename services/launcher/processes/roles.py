@@ -10,7 +10,7 @@ from mullzero.base.waiting import first_of
 from mullzero.rpc.worker import ServeOptions, Service, run_worker
 
 if TYPE_CHECKING:
-    from mullzero.rpc.shared_env import Station
+    from mullzero.rpc.shared_env import SharedEnv
 
 
 def runner_of(role: str) -> Callable[[ServeOptions, asyncio.Event], Awaitable[None]]:
@@ -20,21 +20,23 @@ def runner_of(role: str) -> Callable[[ServeOptions, asyncio.Event], Awaitable[No
 
 
 async def run_actor(
-    options: ServeOptions, stop: asyncio.Event, station: "Station | None" = None
+    options: ServeOptions, stop: asyncio.Event, shared_env: "SharedEnv | None" = None
 ) -> None:
     """With the evaluator beside it, if the run has only one instance of its environment."""
-    from mullzero.rpc.shared_env import Station
+    from mullzero.rpc.shared_env import SharedEnv
 
-    station = station or Station()
-    workers = [asyncio.create_task(run_worker(service_of("actor"), options, stop, station))]
-    await first_of(asyncio.shield(workers[0]), station.has_actor.wait())
-    if station.is_shared:  # The ports that were given are the actor's.
+    shared_env = shared_env or SharedEnv()
+    workers = [asyncio.create_task(run_worker(service_of("actor"), options, stop, shared_env))]
+    await first_of(asyncio.shield(workers[0]), shared_env.has_actor.wait())
+    if shared_env.is_shared:  # The ports that were given are the actor's.
         own = replace(
             options, listen=ServeOptions.listen, metrics_listen=ServeOptions.metrics_listen
         )
-        workers.append(asyncio.create_task(run_worker(service_of("evaluator"), own, stop, station)))
+        workers.append(
+            asyncio.create_task(run_worker(service_of("evaluator"), own, stop, shared_env))
+        )
     await asyncio.gather(*workers)
-    await station.close()
+    await shared_env.close()
 
 
 def service_of(role: str) -> type[Service]:

@@ -23,7 +23,7 @@ from mullzero.runs.scaling import Scaling
 from mullzero.store.backup import LAST_UPLOAD_SECONDS
 from mullzero.v1 import param_server_pb2 as pb
 
-from ..describer import Keeper
+from ..describer import EnvDescriber
 from ..progress import Progress
 from .child import Child
 from .cores import share_cores
@@ -41,10 +41,15 @@ class Supervisor:
     """The parameter server starts first and stops last, so that it hears the final counts."""
 
     def __init__(
-        self, config: Config, folder: RunFolder, progress: Progress, address: str, keeper: Keeper
+        self,
+        config: Config,
+        folder: RunFolder,
+        progress: Progress,
+        address: str,
+        describer: EnvDescriber,
     ) -> None:
         self._config, self._folder = config, folder
-        self._progress, self._address, self._keeper = progress, address, keeper
+        self._progress, self._address, self._describer = progress, address, describer
         ensure_token(folder.token)
         authority = Path(config.tls.authority) if config.tls else None
         self._access = client_access(folder.token, authority)
@@ -102,9 +107,14 @@ class Supervisor:
     def _child(self, role: str, name: str, threads: int, **options: str) -> Child:
         options["run_dir"] = str(self._folder.path)
         order = {"role": role, "threads": threads, "options": options}
-        nursery, idle = self._keeper.nursery, self._keeper.hand_over() if role == "actor" else None
-        assert nursery is not None
-        return Child(nursery, order, self._folder.logs / f"{name}.log", self._progress.tell, idle)
+        fork_server, idle = (
+            self._describer.fork_server,
+            self._describer.hand_over() if role == "actor" else None,
+        )
+        assert fork_server is not None
+        return Child(
+            fork_server, order, self._folder.logs / f"{name}.log", self._progress.tell, idle
+        )
 
     async def _keep_adding_reanalyzers(self) -> None:
         """Raises when one of them cannot be kept running."""

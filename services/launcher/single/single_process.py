@@ -19,7 +19,7 @@ from mullzero.spec import EnvSpec
 from mullzero.speedups.interpreted import load_kernels
 
 from ..callbacks import Callbacks
-from ..describer import Keeper
+from ..describer import EnvDescriber
 from ..interrupts import Interrupts
 from ..progress import Progress
 from ..watchdog import Watchdog
@@ -48,7 +48,7 @@ def run_in_turn(
     config: Config,
     spec: EnvSpec,
     folder: RunFolder,
-    keeper: Keeper,
+    describer: EnvDescriber,
     progress: Progress,
     interrupts: Interrupts,
     callbacks: Callbacks,
@@ -59,7 +59,7 @@ def run_in_turn(
             torch.set_num_threads(1)
         run = opened.enter_context(closing(Run(config, spec, folder)))
         opened.callback(folder.status.unlink, missing_ok=True)
-        single = _SingleProcess(run, keeper, progress, interrupts, callbacks)
+        single = _SingleProcess(run, describer, progress, interrupts, callbacks)
         single.show("", 0)
         with single.watchdog:
             load_kernels()  # A first start compiles, and that is no stall.
@@ -70,17 +70,17 @@ class _SingleProcess:
     def __init__(
         self,
         run: Run,
-        keeper: Keeper,
+        describer: EnvDescriber,
         progress: Progress,
         interrupts: Interrupts,
         callbacks: Callbacks,
     ) -> None:
-        self._run, self._instance, self._progress = run, keeper.instance, progress
+        self._run, self._instance, self._progress = run, describer.instance, progress
         self._interrupts, self._callbacks = interrupts, callbacks
         self._limits = run.record.config.watchdog
         self._metrics: dict[str, float] = {}
         self.watchdog = Watchdog(
-            self._limits.stall_seconds, self.show, may_exit=keeper.may_exit, before_exit=run.fail
+            self._limits.stall_seconds, self.show, may_exit=describer.may_exit, before_exit=run.fail
         )
 
     def keep_running(self) -> None:

@@ -62,7 +62,7 @@ class Turns(ExitStack):
     def take_turn(self, interrupts: Interrupts) -> None:
         played, learned = self._playing("actor", self._play), self._as("learner", self._learn)
         self.run.observe(
-            pb.Standing(env_steps=self._replay.env_steps, updates=self._learner.updates)
+            pb.WorkerState(env_steps=self._replay.env_steps, updates=self._learner.updates)
         )
         self._upload()
         # Evaluation waits for the end of the game in a shared instance, while that can come.
@@ -74,7 +74,7 @@ class Turns(ExitStack):
             raise FatalError("Neither side can go on, because replay cannot fill a batch.")
 
     def metrics(self) -> dict[str, float]:
-        self._meter.record(self._replay.figures() | self._evaluator.figures())
+        self._meter.record(self._replay.metrics() | self._evaluator.metrics())
         return self._meter.snapshot() | under("train_info", self._actor.info.means())
 
     def finish(self) -> None:
@@ -97,8 +97,8 @@ class Turns(ExitStack):
     def _upload(self) -> None:
         """In the background, if it is due. The metrics are the worst lag and all the bytes."""
         ticks = [backup.tick() for backup in self._backups]
-        for figures in sorted(ticks, key=lambda figures: figures["store_lag_seconds"]):
-            self._meter.record(figures)
+        for metrics in sorted(ticks, key=lambda metrics: metrics["store_lag_seconds"]):
+            self._meter.record(metrics)
 
     def _has_news(self) -> bool:
         return self._weights(LATEST).version != self._judged
@@ -110,25 +110,25 @@ class Turns(ExitStack):
 
         lease = self._replay.lease(self._actor_id, self._actor.wanted, now=0)
         if lease.steps:
-            self._actor.player.use(self._weights(SELF_PLAY))
-            chunk, figures = self._actor.play(lease, is_awaited=is_awaited)
+            self._actor.planner.use(self._weights(SELF_PLAY))
+            chunk, metrics = self._actor.play(lease, is_awaited=is_awaited)
             self._sequence += 1
             self._replay.append(
                 self._actor_id, lease.token, self._sequence, chunk, self._actor.abandoned
             )
-            self._meter.record(figures)
+            self._meter.record(metrics)
         return bool(lease.steps)
 
     def _learn(self) -> bool:
         if (ticket := self._learner.updates) >= self._replay.updates_allowed:
             return False
-        self._reanalyzer.player.use(self._weights(REANALYZE))
+        self._reanalyzer.planner.use(self._weights(REANALYZE))
         result, observations = self._reanalyzer.draw(self._replay.assign, ticket)
         if result.refresh is not None:
             self._replay.refresh(result.refresh)
-        priorities, figures = self._learner.update(result.batch, observations)
+        priorities, metrics = self._learner.update(result.batch, observations)
         self._replay.note_updates(self._epoch, self._learner.updates, priorities)
-        self._meter.record(result.figures | figures)
+        self._meter.record(result.metrics | metrics)
         return True
 
     def _judge(self, weights: Published, interrupts: Interrupts) -> None:
@@ -145,22 +145,22 @@ class Turns(ExitStack):
             return
         if winner := evaluation.best:
             self._publish(pb.SLOT_BEST, winner.weights, winner.score.mean)
-        judgement, fresh = evaluation.judgement, evaluation.fresh
+        validation, fresh = evaluation.validation, evaluation.fresh
         self.run.report_evaluation(
             weights.version,
-            judgement.score.returns,
-            judgement.target_reached,
+            validation.score.returns,
+            validation.target_reached,
             fresh.returns,
-            info=judgement.score.info,
+            info=validation.score.info,
             fresh_info=fresh.info,
-            matches=judgement.matches,
-            choice=judgement.choice,
+            matches=validation.matches,
+            choice=validation.choice,
             fresh_policy_alone=fresh.policy_alone,
         )
 
     def _publish(self, slot: int, weights: Published, score: float = 0.0) -> None:
         units: dict[str, Any] = self._replay.reward_units
-        self.run.observe(pb.Standing(**units))
+        self.run.observe(pb.WorkerState(**units))
         self.run.store(slot, weights, score)
         self.run.publish(slot, weights, score)
 

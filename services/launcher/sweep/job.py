@@ -21,7 +21,7 @@ from mullzero.base.files import own_folder
 from mullzero.base.logs import start_logging
 from mullzero.errors import MullZeroError
 
-from ..processes.fork_server import Nursery
+from ..processes.fork_server import ForkServer
 
 if TYPE_CHECKING:
     from mullzero.config import Config
@@ -44,12 +44,12 @@ def main() -> None:
 
     start_logging()
     order = orders.get()
-    with nullcontext() if order["single_process"] else Nursery() as nursery:
-        if nursery is not None:
-            nursery.start()
+    with nullcontext() if order["single_process"] else ForkServer() as fork_server:
+        if fork_server is not None:
+            fork_server.start()
         while True:
             try:
-                tell(**_carry_out(order, nursery, tell))
+                tell(**_carry_out(order, fork_server, tell))
             except Exception as error:
                 traceback.print_exc()
                 kind = "" if isinstance(error, MullZeroError) else f"{type(error).__name__}: "
@@ -69,9 +69,9 @@ def _listen(line: TextIO, orders: SimpleQueue[dict[str, Any]]) -> None:
 
 
 def _carry_out(
-    order: dict[str, Any], nursery: Nursery | None, tell: Callable[..., None]
+    order: dict[str, Any], fork_server: ForkServer | None, tell: Callable[..., None]
 ) -> dict[str, object]:
-    # Only here, so that the process is listening, and its nursery loading, while these load.
+    # Only here, so that the process is listening, and its fork server loading, while these load.
     from mullzero.agent.scoring import score_run
     from mullzero.config import Config
     from mullzero.config.trust import check_code
@@ -80,7 +80,7 @@ def _carry_out(
     from mullzero.runs.record import Origin
 
     from ..callbacks import Callbacks, Event
-    from ..describer import Keeper
+    from ..describer import EnvDescriber
     from ..launch import launch
 
     def pass_on(event: Event) -> None:
@@ -99,8 +99,8 @@ def _carry_out(
     else:
         config, origin = Config(**order["config"]), Origin(**order["origin"])
     check_code(config.model_dump())  # It may be a stored one.
-    with Callbacks([pass_on]) as callbacks, Keeper(nursery, may_exit=True) as keeper:
-        status = launch(config, folder, origin, keeper=keeper, callbacks=callbacks).status
+    with Callbacks([pass_on]) as callbacks, EnvDescriber(fork_server, may_exit=True) as describer:
+        status = launch(config, folder, origin, describer=describer, callbacks=callbacks).status
     if status == "interrupted":
         return {"status": status}
     episodes = order["episodes"]

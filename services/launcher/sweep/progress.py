@@ -11,7 +11,7 @@ from rich.text import Text
 
 from mullzero.experiments.plan import spoken
 from mullzero.experiments.results import Entry
-from mullzero.experiments.run_queue import Agenda
+from mullzero.experiments.run_queue import RunQueue
 from mullzero.experiments.tables import printable
 
 from ..progress import _LOST_OUTPUT, Progress
@@ -31,15 +31,15 @@ class _Live:
 class SweepProgress(Progress):
     """The time left takes each step to cost what those so far have."""
 
-    def __init__(self, agenda: Agenda, *, quiet: bool) -> None:
+    def __init__(self, run_queue: RunQueue, *, quiet: bool) -> None:
         super().__init__(quiet=quiet)
-        self._agenda, self._runs = agenda, dict[str, _Live]()
+        self._run_queue, self._runs = run_queue, dict[str, _Live]()
         self._printed_at = time.monotonic()
         self._first_step_at = math.inf  # the imports before it are paid once
         self._steps_done = 0
 
     def started(self, entry: Entry) -> None:
-        first = None if self._agenda.folder(entry.name).record.exists() else 0
+        first = None if self._run_queue.folder(entry.name).record.exists() else 0
         self._runs[entry.name] = _Live(entry, entry.env_steps, first)
 
     def heard(self, name: str, env_steps: int, score: float | None) -> None:
@@ -67,7 +67,7 @@ class SweepProgress(Progress):
             steps = f"{run.env_steps:,}/{run.entry.budget:,} steps"
             lines.append(printable(f"  {self._name(run.entry)}: {steps}{score}"))
         if self._live.is_started:
-            bar = ProgressBar(total=self._agenda.total, completed=self._over(), width=60)
+            bar = ProgressBar(total=self._run_queue.total, completed=self._over(), width=60)
             with _LOST_OUTPUT:
                 self._live.update(Group(*map(Text, lines), bar), refresh=True)
         elif now - self._printed_at >= _PLAIN_LINE_SECONDS:
@@ -75,11 +75,11 @@ class SweepProgress(Progress):
             self.tell("\n".join(lines))
 
     def _over(self) -> int:
-        entries = self._agenda.entries.values()
+        entries = self._run_queue.entries.values()
         return sum(e.is_finished or e.status in ("failed", "pruned") for e in entries)
 
     def _count(self) -> str:
-        return f"{self._over()}/{self._agenda.total}"
+        return f"{self._over()}/{self._run_queue.total}"
 
     def _time_left(self) -> str:
         live = self._runs.values()
@@ -87,12 +87,12 @@ class SweepProgress(Progress):
         done, spent = self._steps_done + sum(heard), time.monotonic() - self._first_step_at
         if done <= 0 or spent < _SECONDS_FOR_A_RATE:
             return ""
-        left = self._agenda.waiting_steps() + sum(r.entry.budget - r.env_steps for r in live)
+        left = self._run_queue.waiting_steps() + sum(r.entry.budget - r.env_steps for r in live)
         seconds = max(0, left) * spent / done
         return f", time left about {timedelta(seconds=round(seconds))}"
 
     def _name(self, entry: Entry) -> str:
-        others, seed = self._agenda.entries.values(), {"seed": entry.seed}
+        others, seed = self._run_queue.entries.values(), {"seed": entry.seed}
         own = {
             key: value
             for key, value in entry.overrides.items()

@@ -18,7 +18,7 @@ from mullzero.experiments.places import placed, sweep_id
 from mullzero.experiments.plan import Planned, spoken
 from mullzero.experiments.report import describe_runs
 from mullzero.experiments.results import Entry
-from mullzero.experiments.run_queue import Agenda
+from mullzero.experiments.run_queue import RunQueue
 from mullzero.runs.folder import RunFolder
 
 from ..interrupts import Interrupts
@@ -33,46 +33,48 @@ _LONGEST_CAUSE = 500
 
 
 def run_sweep(
-    agenda: Agenda, *, jobs: int | None, single_process: bool, quiet: bool
+    run_queue: RunQueue, *, jobs: int | None, single_process: bool, quiet: bool
 ) -> list[dict[str, Any]]:
     """Returns its runs. Raises KeyboardInterrupt if it was stopped, once every run is saved."""
-    if RunFolder(agenda.out).record.exists():
-        raise UsageError(f"{agenda.out} is one run's folder. Give the sweep another as --out.")
-    _check(agenda, single_process)
+    if RunFolder(run_queue.out).record.exists():
+        raise UsageError(f"{run_queue.out} is one run's folder. Give the sweep another as --out.")
+    _check(run_queue, single_process)
     by_cores = math.ceil(available_cores() / (1 if single_process else _CORES_OF_A_RUN))
-    if any(entry.config["env"].get("instances") for entry in agenda.samples()):
+    if any(entry.config["env"].get("instances") for entry in run_queue.samples()):
         jobs = jobs or 1  # The limit is likely to be the machine's, and not each run's.
     jobs = jobs or min(by_cores, available_memory() // _BYTES_OF_A_RUN)
     try:
-        agenda.out.mkdir(parents=True, exist_ok=True)
-        lock = own_folder(agenda.out, patience=1)
+        run_queue.out.mkdir(parents=True, exist_ok=True)
+        lock = own_folder(run_queue.out, patience=1)
     except BusyError:
         raise BusyError(
-            f"{agenda.out} is in use by a live sweep. Stop that, or choose another --out."
+            f"{run_queue.out} is in use by a live sweep. Stop that, or choose another --out."
         ) from None
     except OSError as error:
         raise UsageError(
-            f"Cannot make {agenda.out}: {error.strerror}. Choose another --out."
+            f"Cannot make {run_queue.out}: {error.strerror}. Choose another --out."
         ) from None
     try:
-        with SweepProgress(agenda, quiet=quiet) as progress, Interrupts() as interrupts:
-            _Sweep(agenda, jobs, single_process, progress, interrupts).run()
+        with SweepProgress(run_queue, quiet=quiet) as progress, Interrupts() as interrupts:
+            _Sweep(run_queue, jobs, single_process, progress, interrupts).run()
     finally:
         lock.release()
     if interrupts.happened:
         raise KeyboardInterrupt
-    here = {name: path for name in agenda.entries if (path := agenda.out / name).exists()}
-    return describe_runs([Found(e, agenda.out, here.get(e.name)) for e in agenda.entries.values()])
+    here = {name: path for name in run_queue.entries if (path := run_queue.out / name).exists()}
+    return describe_runs(
+        [Found(e, run_queue.out, here.get(e.name)) for e in run_queue.entries.values()]
+    )
 
 
-def _check(agenda: Agenda, single_process: bool) -> None:
+def _check(run_queue: RunQueue, single_process: bool) -> None:
     spec_of = cache(lambda env: describe(EnvConfig.model_validate_json(env)))
-    one_seed_each = {repr(entry.config | {"seed": 0}): entry for entry in agenda.samples()}
+    one_seed_each = {repr(entry.config | {"seed": 0}): entry for entry in run_queue.samples()}
     for entry in one_seed_each.values():
         try:
             config, folder = (
-                Config(**placed(entry, agenda.out)[0].config),
-                agenda.folder(entry.name),
+                Config(**placed(entry, run_queue.out)[0].config),
+                run_queue.folder(entry.name),
             )
             if any(n.startswith("__main__:") for n in (entry.env, config.model.factory or "")):
                 raise UsageError("A sweep's processes cannot import a script. Move it to a module.")
@@ -85,25 +87,25 @@ def _check(agenda: Agenda, single_process: bool) -> None:
 class _Sweep:
     def __init__(
         self,
-        agenda: Agenda,
+        run_queue: RunQueue,
         jobs: int,
         single_process: bool,
         progress: SweepProgress,
         interrupts: Interrupts,
     ) -> None:
-        self._agenda, self._progress, self._interrupts = agenda, progress, interrupts
+        self._run_queue, self._progress, self._interrupts = run_queue, progress, interrupts
         self._single_process, self._commit = single_process, provenance.commit()
-        agenda.open(self._commit)
-        over = sum(agenda.is_over(entry) for entry in agenda.entries.values())
-        self._most = max(1, min(jobs, agenda.total - over))
+        run_queue.open(self._commit)
+        over = sum(run_queue.is_over(entry) for entry in run_queue.entries.values())
+        self._most = max(1, min(jobs, run_queue.total - over))
         self._machine = provenance.machine() | {
             "jobs": self._most,
             "single_process": single_process,
         }
         self._news, self._jobs = News(), dict[Job, Entry | None]()
         progress.tell(
-            f"{agenda.total:,} run{'s' * (agenda.total != 1)} in {agenda.out}, {self._most} at a "
-            f"time.{f' Already over: {over:,}.' if over else ''}"
+            f"{run_queue.total:,} run{'s' * (run_queue.total != 1)} in {run_queue.out}, "
+            f"{self._most} at a time.{f' Already over: {over:,}.' if over else ''}"
         )
 
     def run(self) -> None:
@@ -113,7 +115,7 @@ class _Sweep:
                     self._hear(*self._news.get(timeout=1))
                 self._progress.refresh()
             if not self._interrupts.happened:
-                self._progress.tell(self._agenda.conclusion())
+                self._progress.tell(self._run_queue.conclusion())
         finally:
             for job in self._jobs:
                 job.stop()
@@ -123,10 +125,10 @@ class _Sweep:
     def _keep_busy(self) -> bool:
         """Stop what is no longer wanted, and start what can be. Returns whether any run is live."""
         for job, entry in self._jobs.items():
-            if self._interrupts.happened or (entry and not self._agenda.wants(entry.name)):
+            if self._interrupts.happened or (entry and not self._run_queue.wants(entry.name)):
                 job.stop()
         while self._live() < self._most and not self._interrupts.happened:
-            if not (run := self._agenda.take()):
+            if not (run := self._run_queue.take()):
                 break
             self._start(run)
         return bool(self._live())
@@ -135,7 +137,7 @@ class _Sweep:
         return sum(entry is not None for entry in self._jobs.values())
 
     def _start(self, run: Planned) -> None:
-        out, folder = self._agenda.out, self._agenda.folder(run.entry.name)
+        out, folder = self._run_queue.out, self._run_queue.folder(run.entry.name)
         try:
             entry, stored = placed(run.entry, out)
         except MullZeroError as error:
@@ -148,11 +150,11 @@ class _Sweep:
                 f"{entry.config['store']['url']}. For new runs, give another --out."
             )
         if stored and stored.outcome:  # The store does not say what trained it.
-            self._agenda.note(entry := entry.but(status="running", commit=None))
+            self._run_queue.note(entry := entry.but(status="running", commit=None))
         elif not entry.is_finished:  # or else it is only scored again
             commits = dict.fromkeys(filter(None, [*(entry.commit or "").split("+"), self._commit]))
             entry = entry.but(status="running", cause=None, machine=self._machine)
-            self._agenda.note(entry := entry.but(commit="+".join(commits) or None))
+            self._run_queue.note(entry := entry.but(commit="+".join(commits) or None))
         idle = (job for job, busy in self._jobs.items() if not (busy or job.is_stopping))
         job = next(idle, None) or Job(max(1, available_cores() // self._most), self._news)
         self._jobs[job] = entry
@@ -161,7 +163,7 @@ class _Sweep:
             run_dir=str(folder.path),
             config=entry.config,
             origin=run.origin.model_dump(mode="json") | {"sweep": sweep_id(out)},
-            episodes=max(entry.episodes, self._agenda.episodes),
+            episodes=max(entry.episodes, self._run_queue.episodes),
             single_process=self._single_process,
         )
 
@@ -172,7 +174,7 @@ class _Sweep:
             if entry and (job.is_stopping or self._interrupts.happened):
                 self._end(entry, {"status": "interrupted"})
             elif entry:
-                logs = self._agenda.folder(entry.name).logs
+                logs = self._run_queue.folder(entry.name).logs
                 self._end(entry, {"status": "failed", "cause": f"Its process {how}. See {logs}."})
             job.stop()
         elif entry and "status" in message:
@@ -183,20 +185,20 @@ class _Sweep:
         elif entry:
             self._progress.heard(entry.name, message["env_steps"], message["score"])
             if message["kind"] == "evaluation":
-                self._agenda.evaluated(entry.name)
+                self._run_queue.evaluated(entry.name)
 
     def _end(self, entry: Entry, ending: dict[str, Any]) -> None:
-        if ending["status"] == "interrupted" and not self._agenda.wants(entry.name):
+        if ending["status"] == "interrupted" and not self._run_queue.wants(entry.name):
             ending["status"] = "pruned"
         if cause := ending.get("cause"):
             ending["cause"] = cause[:_LONGEST_CAUSE]
         had_a_score = entry.is_finished
         entry = entry.but(**{"scores": {}, "episodes": 0} | ending)
         try:
-            entry = observed(entry, self._agenda.folder(entry.name))
+            entry = observed(entry, self._run_queue.folder(entry.name))
         except MullZeroError as error:  # A score without its steps and config would mislead.
             cause = entry.cause or str(error)[:_LONGEST_CAUSE]
             entry = entry.but(status="failed", cause=cause, scores={}, episodes=0)
         if entry.scores or not had_a_score:
-            self._agenda.note(entry)
+            self._run_queue.note(entry)
         self._progress.ended(entry)

@@ -24,7 +24,7 @@ from mullzero.store.snapshots import Shelf
 
 from .increments import restore_journal
 from .journal import JOURNAL_NAME, Journal
-from .repair import copy_journal, mend
+from .repair import copy_journal, repair
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def export_replay(folder: RunFolder, destination: Path) -> tuple[int, int]:
             copy, draft = Path(scratch, ".replay", JOURNAL_NAME), Path(scratch, destination.name)
             copy.parent.mkdir()
             copy_journal(path, copy.parent)
-            if loss := mend(copy, run.config, run.spec, acknowledged, aside=False):
+            if loss := repair(copy, run.config, run.spec, acknowledged, aside=False):
                 log.warning(f"{path} is damaged: {loss}")
             with closing(Journal(copy, Layout(run.config, run.spec))) as journal:
                 episodes = _episodes(journal.chunks(), run.spec)
@@ -61,7 +61,7 @@ def export_stored_replay(url: str, destination: Path) -> tuple[int, int]:
         folder.of("replay").mkdir()
         layout, shelf = Layout(record.config, record.spec), Shelf(Bucket(url), "replay")
         steps = patiently(lambda: restore_journal(shelf, path, layout), PATIENCE_SECONDS)
-        if loss := mend(path, record.config, record.spec, steps, aside=False):
+        if loss := repair(path, record.config, record.spec, steps, aside=False):
             log.warning(f"{shelf} is damaged: {loss}")
         record.env_steps = 0  # What the store lacks has been told, or is still to be uploaded.
         record.save(folder.record)

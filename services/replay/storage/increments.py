@@ -51,7 +51,7 @@ def stored_steps(shelf: Shelf) -> int:
 
 
 def restore_journal(shelf: Shelf, path: Path, layout: Layout) -> int:
-    """Write the stored journal, if there is one, for `mend` to check. Returns its played steps."""
+    """Write the stored journal, if any, for `repair` to check. Returns its played steps."""
     if not (found := shelf.read()) or not (facts := _facts(shelf, found[1])):
         return 0
     rows = (row for piece in shelf.pieces(found[0]) for row in _unpack(piece))

@@ -78,7 +78,7 @@ def fields_dtype(layout: Layout) -> np.dtype[Any]:
 
 
 class Journal:
-    """Steps and named facts. A file that is there already must have been mended."""
+    """Steps and named facts. A file that is there already must have been repaired."""
 
     def __init__(self, path: Path, layout: Layout) -> None:
         self._path, self._stack_size = path, layout.spec.frame_stack

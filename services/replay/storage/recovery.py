@@ -12,7 +12,7 @@ from mullzero.store.backup import Backup
 
 from .increments import restore_journal, stored_steps
 from .journal import Journal
-from .repair import mend
+from .repair import repair
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ def recover(
     """Leave a whole journal at `path`, and say what is lost of the `acknowledged` steps."""
 
     def is_whole(place: object, steps: int) -> bool:
-        if loss := mend(path, config, layout.spec, steps, aside=True):
+        if loss := repair(path, config, layout.spec, steps, aside=True):
             log.warning(f"{place} is damaged: {loss} Actors will make up for played steps.")
         return not loss
 

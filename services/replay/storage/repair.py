@@ -64,17 +64,17 @@ Stored = Sequence[Any]
 """A row of either table in either format, which its length tells apart. It may hold anything."""
 
 
-def mend(path: Path, config: Config, spec: EnvSpec, acknowledged: int, *, aside: bool) -> str:
+def repair(path: Path, config: Config, spec: EnvSpec, acknowledged: int, *, aside: bool) -> str:
     """Say what damage has cost, if there was any. A missing journal is made.
 
     A journal cannot tell that its end was cut off, so it is told of the `acknowledged` steps.
     With `aside`, damaged files are kept in a new folder.
     """
-    mender = _Mender(path, config, spec, acknowledged)
+    repairer = _Repairer(path, config, spec, acknowledged)
     try:
-        mender.put_in_place()
-        report = "" if mender.keep_whole() else mender.keep_remains(aside)
-        mender.put_in_place()
+        repairer.put_in_place()
+        report = "" if repairer.keep_whole() else repairer.keep_remains(aside)
+        repairer.put_in_place()
     except OSError as error:
         raise unwritable(path, error.strerror) from error
     except sqlite3.Error as error:
@@ -83,7 +83,7 @@ def mend(path: Path, config: Config, spec: EnvSpec, acknowledged: int, *, aside:
 
 
 def write_journal(path: Path, layout: Layout, rows: Iterable[Row], facts: dict[str, Any]) -> None:
-    """A whole new one, which the next `mend` puts in place."""
+    """A whole new one, which the next `repair` puts in place."""
     partial = path.with_suffix(".partial")
     partial.unlink(missing_ok=True)
     with closing(Journal(partial, layout)) as journal, journal.transaction():
@@ -111,7 +111,7 @@ def _reading(path: Path, options: str = "") -> Iterator[sqlite3.Connection | Non
         yield db
 
 
-class _Mender:
+class _Repairer:
     def __init__(self, path: Path, config: Config, spec: EnvSpec, acknowledged: int) -> None:
         self._path, self._ready = path, path.with_suffix(".ready")
         self._config, self._layout, self._acknowledged = config, Layout(config, spec), acknowledged

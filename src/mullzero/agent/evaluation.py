@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mullzero.agent.opponents import RandomRival, Rival
-from mullzero.agent.players import Seats
+from mullzero.agent.opponents import Opponent, RandomOpponent
+from mullzero.agent.players import Players
 from mullzero.agent.stalls import Stalls, Watch
 from mullzero.base.seeds import draw_seed
 from mullzero.config.env import EnvConfig
@@ -20,7 +20,7 @@ from mullzero.data.views import Views
 from mullzero.envs.environment import DEFAULT_EVAL_STEPS, Transition
 from mullzero.envs.info import InfoMeans
 from mullzero.envs.instance import Instance
-from mullzero.envs.pool import Fleet
+from mullzero.envs.pool import EnvPool
 from mullzero.planner import Planner
 from mullzero.spec import EnvSpec
 
@@ -97,7 +97,7 @@ class _Episode:
         self.steps, self.earned, self.watch = 0, 0.0, Watch()
 
 
-class Arena(ExitStack):
+class EpisodeRunner(ExitStack):
     """Environments that play side by side, searched in one batch. Close it after use."""
 
     def __init__(
@@ -120,37 +120,45 @@ class Arena(ExitStack):
         self.stalls, self._tell = Stalls(spec), tell
         self.info, self.cut = InfoMeans(), 0
         """Of the episodes of the latest `play`, as in a `Score`."""
-        self.fleet = self.enter_context(Fleet(config, training=False, render=filmed, first=first))
+        self.pool = self.enter_context(EnvPool(config, training=False, render=filmed, first=first))
         self._config, self._spec, self._warnings = config, spec, set[str]()
         usual = _SUBPROCESSES if config.subprocesses else 16 if spec.has_pictures else 100
         self._width = 1 if filmed else min(usual, most or config.instances or usual)
 
     def score(
-        self, planner: Planner, episodes: int, rng: np.random.Generator, rival: Rival | None = None
+        self,
+        planner: Planner,
+        episodes: int,
+        rng: np.random.Generator,
+        opponent: Opponent | None = None,
     ) -> Score:
         returns = [0.0] * episodes
-        for _ in self.play(planner, returns, rng, rival):
+        for _ in self.play(planner, returns, rng, opponent):
             pass
         return Score(returns, self.info.means(), self.cut)
 
     def film(
-        self, planner: Planner, episodes: int, rng: np.random.Generator, rival: Rival | None = None
+        self,
+        planner: Planner,
+        episodes: int,
+        rng: np.random.Generator,
+        opponent: Opponent | None = None,
     ) -> Iterator[Array]:
-        """In a `filmed` arena: a picture of each position, one episode after another."""
-        for _ in self.play(planner, [0.0] * episodes, rng, rival):
-            if self.fleet.holds(0):
-                yield self.fleet.render(0)
+        """In a `filmed` episode runner: a picture of each position, one episode after another."""
+        for _ in self.play(planner, [0.0] * episodes, rng, opponent):
+            if self.pool.holds(0):
+                yield self.pool.render(0)
 
     def play(
         self,
         planner: Planner,
         returns: list[float],
         rng: np.random.Generator,
-        rival: Rival | None = None,
+        opponent: Opponent | None = None,
     ) -> Iterator[None]:
         """Put an episode's return in each entry of `returns`, pausing after every step.
 
-        A game is played against the `rival`, or a random one: each twice, with the sides changed.
+        A game is played against the `opponent`, or a random one: each twice, changing sides.
         """
         self.info.clear()
         self.stalls.begin()
@@ -159,7 +167,7 @@ class Arena(ExitStack):
         episodes = [_Episode(n % sides, seeds[n - n % sides]) for n in range(len(returns))]
         waiting, width = deque(episodes), min(self._width, len(returns))
         views = Views(width, self._spec)
-        seats = Seats(width, self._spec, rival or RandomRival(), self.fleet)
+        players = Players(width, self._spec, opponent or RandomOpponent(), self.pool)
         playing: dict[int, _Episode] = {}  # by environment
 
         def try_again(index: int) -> None:
@@ -172,10 +180,10 @@ class Arena(ExitStack):
             # Only subprocesses gain by starting together. Others pause after each.
             for group in [free] if free and self._config.subprocesses else [[i] for i in free]:
                 playing |= {index: waiting.popleft() for index in group}
-                for index, start in self.fleet.reset({i: playing[i].seed for i in group}).items():
+                for index, start in self.pool.reset({i: playing[i].seed for i in group}).items():
                     if start:
                         views.start(index, start.frame, start.legal)
-                        seats.begin(index, playing[index].side, start.mover, playing[index].seed)
+                        players.begin(index, playing[index].side, start.mover, playing[index].seed)
                     else:
                         try_again(index)
                 yield
@@ -183,16 +191,16 @@ class Arena(ExitStack):
                 continue
             order = self.stalls.to_play({index: each.watch for index, each in playing.items()})
             recur = all(playing[index].watch.repeats for index in order)
-            act = seats.repeated_actions if recur else seats.actions
+            act = players.repeated_actions if recur else players.actions
             actions = act(planner, np.array(order), views, rng)
             for row, index in enumerate(order):
                 if (override := playing[index].watch.override) is not None:
                     actions[row] = override
-            transitions = self.fleet.step(order, actions)
+            transitions = self.pool.step(order, actions)
             for index, action, step in zip(order, actions, transitions, strict=True):
                 if not step:
                     try_again(index)
-                elif self._count(playing[index], action, step, seats.settle(index, step)):
+                elif self._count(playing[index], action, step, players.settle(index, step)):
                     (episode := playing.pop(index)).watch = Watch()  # frees all that it has seen
                     if not episode.steps:
                         waiting.appendleft(episode)

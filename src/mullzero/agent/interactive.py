@@ -9,7 +9,7 @@ from mullzero.planner import Planner
 from mullzero.runs.stored_agent import StoredAgent
 
 
-class Sparring:
+class InteractiveGame:
     """Moves are numbered as the agent's actions are."""
 
     def __init__(

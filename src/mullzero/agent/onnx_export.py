@@ -82,10 +82,10 @@ class _Graph(nn.Module):
         if not self.network.spec.continuous:
             return {"value": value, "logits": policy}
         gaussian, spec = SquashedGaussian.from_outputs(policy), self.network.spec
-        outputs, dials = {"value": value}, spec.action_size - sum(spec.choices)
-        if dials:
-            outputs |= {"mean": gaussian.mean[:, :dials], "std": gaussian.std[:, :dials]}
-        return outputs | ({"logits": gaussian.mean[:, dials:]} if spec.choices else {})
+        outputs, dimensions = {"value": value}, spec.action_size - sum(spec.choices)
+        if dimensions:
+            outputs |= {"mean": gaussian.mean[:, :dimensions], "std": gaussian.std[:, :dimensions]}
+        return outputs | ({"logits": gaussian.mean[:, dimensions:]} if spec.choices else {})
 
 
 class _Root(_Graph):
@@ -122,7 +122,7 @@ class _Step(_Graph):
             outputs["next_memory"] = torch.stack([features, cell], dim=1)
         reward = network.reward_scalar.decode(head.ending(features)) / self.reward_scale
         if network.spec.is_game:
-            outputs["turn"], outputs["legal"] = network.foresee(state)
+            outputs["turn"], outputs["legal"] = network.predict_rules(state)
         return outputs | {"reward": reward}
 
 

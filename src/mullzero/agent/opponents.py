@@ -14,7 +14,7 @@ from mullzero.base.seeds import draw_seed
 from mullzero.config.env import EnvConfig
 from mullzero.data.records import Array
 from mullzero.envs.games import openspiel
-from mullzero.envs.pool import Fleet
+from mullzero.envs.pool import EnvPool
 from mullzero.errors import UsageError
 from mullzero.planner import Planner
 from mullzero.runs.stored_agent import StoredAgent
@@ -26,34 +26,34 @@ _CHOICES = "As the opponent give random, mcts:N with N simulations, or a run's f
 
 
 class Positions(NamedTuple):
-    """Those in some of a fleet's instances."""
+    """Those in some of a pool's instances."""
 
-    fleet: Fleet
+    pool: EnvPool
     indices: Array
     inputs: Array
     legal: Array
 
 
-class Rival(Protocol):
+class Opponent(Protocol):
     def moves(self, positions: Positions, rng: np.random.Generator) -> Array: ...
 
 
-class RandomRival:
+class RandomOpponent:
     def moves(self, positions: Positions, rng: np.random.Generator) -> Array:
         return np.array([rng.choice(np.flatnonzero(legal)) for legal in positions.legal])
 
 
 @dataclass(frozen=True)
-class MctsRival:
+class MctsOpponent:
     simulations: int
 
     def moves(self, positions: Positions, rng: np.random.Generator) -> Array:
         seeds = {index: draw_seed(rng) for index in positions.indices.tolist()}
-        return np.array(positions.fleet.suggest(seeds, self.simulations))
+        return np.array(positions.pool.suggest(seeds, self.simulations))
 
 
 @dataclass(frozen=True)
-class AgentRival:
+class AgentOpponent:
     planner: Planner
     view: Callable[[Array], Array] = np.asarray
     """From the environment's frames to those that it has learned from."""
@@ -63,11 +63,11 @@ class AgentRival:
         return self.planner.plan(inputs, positions.legal, rng, explore=False).action
 
 
-def load_rival(name: str, env: EnvConfig, spec: EnvSpec) -> Rival:
+def load_opponent(name: str, env: EnvConfig, spec: EnvSpec) -> Opponent:
     """By a name such as `evaluator.opponent` takes."""
     kind, _, simulations = name.strip().lower().partition(":")
     if (kind, simulations) == ("random", ""):
-        return RandomRival()
+        return RandomOpponent()
     if not spec.is_game:
         raise UsageError(f"{env.id} is no game of two players, so leave out the opponent {name}.")
     if kind == "mcts":
@@ -76,7 +76,7 @@ def load_rival(name: str, env: EnvConfig, spec: EnvSpec) -> Rival:
         # With one simulation the bot has not yet looked at any move.
         if not simulations.isdecimal() or int(simulations) < 2:
             raise UsageError(f"The opponent {name} needs 2 simulations or more, as in mcts:100.")
-        return MctsRival(int(simulations))
+        return MctsOpponent(int(simulations))
     if not Path(name).expanduser().exists():
         raise UsageError(f"There is no opponent {name}. {_CHOICES}")
     stored = StoredAgent.find(Path(name), to_build=["model"])
@@ -86,4 +86,4 @@ def load_rival(name: str, env: EnvConfig, spec: EnvSpec) -> Rival:
         log.warning(f"The opponent {name} has learned {stored.config.env.id}, not {env.id}.")
     source, target = env.colour_swap, stored.config.env.colour_swap
     view = partial(openspiel.recoloured, config=env, source=source, target=target)
-    return AgentRival(load_planner(stored, None, "cpu"), view)
+    return AgentOpponent(load_planner(stored, None, "cpu"), view)

@@ -1,23 +1,23 @@
-"""Who acts in each environment of an arena. With one player, that is always the agent."""
+"""Who acts in each environment of an episode runner. With one player, that is always the agent."""
 
 import numpy as np
 
-from mullzero.agent.opponents import AgentRival, Positions, RandomRival, Rival
+from mullzero.agent.opponents import AgentOpponent, Opponent, Positions, RandomOpponent
 from mullzero.data.records import Array
 from mullzero.data.views import Views
 from mullzero.envs import Transition
-from mullzero.envs.pool import Fleet
+from mullzero.envs.pool import EnvPool
 from mullzero.planner import Planner
 from mullzero.spec import EnvSpec
 
 _OPENING_MOVES = (2, 3, 4)
 
 
-class Seats:
-    """Games open with a few random moves, unless the rival makes nothing else."""
+class Players:
+    """Games open with a few random moves, unless the opponent makes nothing else."""
 
-    def __init__(self, count: int, spec: EnvSpec, rival: Rival, fleet: Fleet) -> None:
-        self._spec, self._rival, self._fleet = spec, rival, fleet
+    def __init__(self, count: int, spec: EnvSpec, opponent: Opponent, pool: EnvPool) -> None:
+        self._spec, self._opponent, self._pool = spec, opponent, pool
         self._is_own = np.ones(count, bool)
         self._openings: list[list[float]] = [[] for _ in range(count)]  # a draw for each move
         self._recalled: dict[int, int] = {}  # the agents' actions, by the hash of what they saw
@@ -25,7 +25,7 @@ class Seats:
     def begin(self, index: int, side: int, mover: int, seed: int) -> None:
         """The agent is the player `side`. One seed gives one opening."""
         self._is_own[index] = side == mover
-        if not isinstance(self._rival, RandomRival):
+        if not isinstance(self._opponent, RandomOpponent):
             rng = np.random.default_rng(seed)
             self._openings[index] = rng.random(rng.choice(_OPENING_MOVES)).tolist()
 
@@ -44,8 +44,8 @@ class Seats:
         if (own := self._is_own[indices] & ~opens).any():
             actions[own] = planner.plan(inputs[own], legal[own], rng, explore=False).action
         if (other := ~(own | opens)).any():
-            positions = Positions(self._fleet, indices[other], inputs[other], legal[other])
-            actions[other] = self._rival.moves(positions, rng)
+            positions = Positions(self._pool, indices[other], inputs[other], legal[other])
+            actions[other] = self._opponent.moves(positions, rng)
         return actions
 
     def repeated_actions(
@@ -53,7 +53,7 @@ class Seats:
     ) -> Array:
         """The same, for views that recur. An agent answers them alike, unless it samples."""
         has_chance = self._spec.is_game and (
-            not isinstance(self._rival, AgentRival) or any(self._openings[i] for i in indices)
+            not isinstance(self._opponent, AgentOpponent) or any(self._openings[i] for i in indices)
         )
         if has_chance or self._spec.continuous:
             return self.actions(planner, indices, views, rng)

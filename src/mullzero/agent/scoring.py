@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from mullzero.agent.agent import load_planner
-from mullzero.agent.evaluation import Arena
-from mullzero.agent.opponents import load_rival
+from mullzero.agent.evaluation import EpisodeRunner
+from mullzero.agent.opponents import load_opponent
 from mullzero.base.seeds import generator
 from mullzero.runs.stored_agent import StoredAgent
 
@@ -23,7 +23,9 @@ def score_run(run_dir: Path, episodes: int) -> dict[str, float]:
     scores = {}
     for player, stored in dict(zip(players.values(), agents.values(), strict=True)).items():
         planner = load_planner(stored, None, stored.config.evaluator.device)
-        with Arena(stored.config.env, stored.spec) as arena:
-            rival = load_rival(stored.config.evaluator.opponent, stored.config.env, stored.spec)
-            scores[player] = arena.score(planner, episodes, fresh_episodes(), rival).mean
+        with EpisodeRunner(stored.config.env, stored.spec) as runner:
+            opponent = load_opponent(
+                stored.config.evaluator.opponent, stored.config.env, stored.spec
+            )
+            scores[player] = runner.score(planner, episodes, fresh_episodes(), opponent).mean
     return {slot: scores[player] for slot, player in players.items()}

@@ -46,7 +46,7 @@ def unwritable(path: Path, reason: object) -> FatalError:
     if not path.parent.exists():
         return moved(path.parent)
     return FatalError(
-        f"Cannot write {path}: {reason}. The last good state is intact: make room there, or mend "
+        f"Cannot write {path}: {reason}. The last good state is intact: make room there, or fix "
         f"the permissions, and {advice().start_again}."
     )
 
@@ -63,7 +63,7 @@ def own_folder(folder: Path, *, patience: float = 0) -> BaseFileLock:
         ) from None
     except OSError as error:
         raise UsageError(
-            f"Cannot use {folder}: {error.strerror}. Mend that, or {advice().another_folder}."
+            f"Cannot use {folder}: {error.strerror}. Fix that, or {advice().another_folder}."
         ) from None
     return lock
 

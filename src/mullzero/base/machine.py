@@ -29,7 +29,7 @@ def available_cores(cgroup: Path = _CGROUP) -> int:
     limits = [cores or 1, *([math.ceil(quota[0] / quota[1])] if quota else [])]
     if share := os.environ.get(CORES_VARIABLE):
         if not share.isdecimal() or not int(share):
-            raise UsageError(f"{CORES_VARIABLE}={share} is no number of cores. Mend or unset it.")
+            raise UsageError(f"{CORES_VARIABLE}={share} is no number of cores. Fix or unset it.")
         limits.append(int(share))
     return min(limits)
 

@@ -1,4 +1,4 @@
-"""What a lower storey needs of a higher one. The package fills it in as it loads."""
+"""What a lower layer needs of a higher one. The package fills it in as it loads."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -30,7 +30,7 @@ def main() -> NoReturn:
         print_error(error)
         code = error.exit_code
     except PermissionError as error:
-        print_error(f"Cannot use {error.filename}: {error.strerror}. Mend its permissions.")
+        print_error(f"Cannot use {error.filename}: {error.strerror}. Fix its permissions.")
         code = UsageError.exit_code
     except OSError as error:
         if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EIO):
@@ -67,7 +67,7 @@ def _run(arguments: Namespace) -> int:
         read_the_runs_command()
     if not getattr(arguments, "allow", None):
         return command(arguments)
-    from mullzero.config.trust import allowing  # `train` starts its nursery before any config
+    from mullzero.config.trust import allowing  # `train` starts its fork server before any config
 
     with allowing(arguments.allow):
         return command(arguments)

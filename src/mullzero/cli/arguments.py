@@ -96,8 +96,8 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=_at_least(0), default=0, help="default: 0")
     searching = "for each decision; 0 plays the policy alone; default: as evaluation chose"
     parser.add_argument("--simulations", type=_at_least(0), help=searching)
-    rivals = "in a game: random, mcts:N, or another run's folder or file; default: the run's"
-    parser.add_argument("--opponent", metavar="WHO", help=rivals)
+    opponents = "in a game: random, mcts:N, or another run's folder or file; default: the run's"
+    parser.add_argument("--opponent", metavar="WHO", help=opponents)
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda:N; default: auto")
     _json(parser)
     video = parser.add_argument_group("video")

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from mullzero.agent.agent import load_planner, simulations_of
-from mullzero.agent.evaluation import Arena, Score
+from mullzero.agent.evaluation import EpisodeRunner, Score
 from mullzero.agent.matches import Rating, Tally
-from mullzero.agent.opponents import RandomRival, load_rival
+from mullzero.agent.opponents import RandomOpponent, load_opponent
 from mullzero.agent.scoring import fresh_episodes
 from mullzero.agent.video import video_encoder, watchable_fps
 from mullzero.base.files import write_atomically
@@ -43,23 +43,28 @@ def run(arguments: Namespace) -> int:
     if not stored.spec.has_pictures:
         torch.set_num_threads(1)  # more would spend their time waiting for each other
     env, episodes = stored.config.env, arguments.episodes
-    opponent = arguments.opponent or stored.config.evaluator.opponent
-    rival = load_rival(opponent, env, stored.spec)
+    opponent_name = arguments.opponent or stored.config.evaluator.opponent
+    opponent = load_opponent(opponent_name, env, stored.spec)
     tell = partial(print, file=sys.stderr, flush=True)
     # Whatever the user's code prints is no part of the answer.
-    with redirect_stdout(sys.stderr), Arena(env, stored.spec, tell=tell) as arena:
-        stored.check_spec(arena.fleet.describe())
+    with redirect_stdout(sys.stderr), EpisodeRunner(env, stored.spec, tell=tell) as runner:
+        stored.check_spec(runner.pool.describe())
         planner = load_planner(stored, arguments.simulations, arguments.device)
-        score = arena.score(planner, episodes, fresh_episodes(arguments.seed), rival)
+        score = runner.score(planner, episodes, fresh_episodes(arguments.seed), opponent)
     report = _report(stored, score, arguments.simulations)
     if stored.spec.is_game:
-        report["match"] = _match(score, opponent, has_openings=not isinstance(rival, RandomRival))
+        report["match"] = _match(
+            score, opponent_name, has_openings=not isinstance(opponent, RandomOpponent)
+        )
     print(json.dumps(report) if arguments.json else _in_words(report, env.id), flush=True)
     if video:
-        fps = arguments.fps or watchable_fps(arena.steps / episodes)
-        with redirect_stdout(sys.stderr), Arena(env, stored.spec, filmed=True, tell=tell) as studio:
-            studio.stalls = arena.stalls
-            pictures = studio.film(planner, episodes, fresh_episodes(arguments.seed), rival)
+        fps = arguments.fps or watchable_fps(runner.steps / episodes)
+        with (
+            redirect_stdout(sys.stderr),
+            EpisodeRunner(env, stored.spec, filmed=True, tell=tell) as studio,
+        ):
+            studio.stalls = runner.stalls
+            pictures = studio.film(planner, episodes, fresh_episodes(arguments.seed), opponent)
             write_atomically(
                 video, encode(itertools.islice(pictures, arguments.seconds * fps), fps)
             )

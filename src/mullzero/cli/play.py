@@ -6,7 +6,7 @@ from argparse import Namespace
 import numpy as np
 
 from mullzero.agent.agent import load_planner
-from mullzero.agent.interactive import Sparring
+from mullzero.agent.interactive import InteractiveGame
 from mullzero.envs import Environment
 from mullzero.errors import UsageError
 from mullzero.runs.stored_agent import StoredAgent
@@ -26,34 +26,34 @@ def run(arguments: Namespace) -> int:
     seed = secrets.randbits(31) if arguments.seed is None else arguments.seed
     with Environment(stored.config.env, seed=seed, training=False) as env:
         stored.check_spec(env.spec)
-        sparring = Sparring(stored, planner, env, seed=seed, begins=arguments.side == "first")
+        session = InteractiveGame(stored, planner, env, seed=seed, begins=arguments.side == "first")
         print(_HELP)
-        while _take_turn(sparring):
+        while _take_turn(session):
             pass
     return 0
 
 
-def _take_turn(sparring: Sparring) -> bool:
+def _take_turn(session: InteractiveGame) -> bool:
     """Returns whether to go on."""
-    print(f"\n{sparring.game.board()}\n")
-    if sparring.is_over:
-        outcome = ("A draw.", "You win.", "The agent wins.")[int(np.sign(sparring.earned))]
+    print(f"\n{session.game.board()}\n")
+    if session.is_over:
+        outcome = ("A draw.", "You win.", "The agent wins.")[int(np.sign(session.earned))]
         print(f"{outcome} Type undo, or anything else to leave.")
-        return _ask().lower() == "undo" and sparring.undo()
-    moves = sparring.moves()
-    if not sparring.is_persons_turn:
-        sparring.play(_think_aloud(sparring, "The agent plays", "itself"))
+        return _ask().lower() == "undo" and session.undo()
+    moves = session.moves()
+    if not session.is_persons_turn:
+        session.play(_think_aloud(session, "The agent plays", "itself"))
         return True
     print("Your moves:", ", ".join(_label(move, moves) for move in moves))
     while (word := (typed := _ask()).lower()) not in ("quit", "exit", "q"):
         if word == "hint":
-            _think_aloud(sparring, "The agent would play", "you")
+            _think_aloud(session, "The agent would play", "you")
         elif word == "undo":
-            if sparring.undo():
+            if session.undo():
                 return True
             print("You have made no move yet.")
         elif (move := _meant(typed, moves)) is not None:
-            sparring.play(move)
+            session.play(move)
             return True
         else:
             print(f"{typed!r} is no legal move. {_HELP}")
@@ -85,8 +85,8 @@ def _label(move: int, moves: dict[int, str]) -> str:
     return moves[move] if moves[move].isdecimal() else f"{move} [{moves[move]}]"
 
 
-def _think_aloud(sparring: Sparring, opening: str, mover: str) -> int:
-    thought, moves = sparring.think(), sparring.moves()
+def _think_aloud(session: InteractiveGame, opening: str, mover: str) -> int:
+    thought, moves = session.think(), session.moves()
     likeliest = sorted(moves, key=lambda move: -thought.policy[move])[:_THOUGHTS_SHOWN]
     weighed = ", ".join(f"{_label(move, moves)} {thought.policy[move]:.0%}" for move in likeliest)
     print(

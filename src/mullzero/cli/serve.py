@@ -56,7 +56,7 @@ def _serve_the_run(source: str, overrides: list[str], options: "ServeOptions") -
     from mullzero.runs.containers import check_store_is_mounted
     from mullzero.runs.in_store import find_record
     from mullzero.runs.volume import Volume
-    from mullzero.services.launcher.describer import Keeper
+    from mullzero.services.launcher.describer import EnvDescriber
     from mullzero.services.launcher.launch import check_run
     from mullzero.services.launcher.processes.container import ServerCrashes
     from mullzero.services.launcher.processes.run_choice import choose_run
@@ -68,18 +68,18 @@ def _serve_the_run(source: str, overrides: list[str], options: "ServeOptions") -
     is_restart = crashes and crashes.begin(command.watchdog.max_restarts)
     noting_errors = crashes.noting_errors if crashes else nullcontext
     with noting_errors():
-        with Keeper(None, may_exit=True) as keeper:
+        with EnvDescriber(None, may_exit=True) as describer:
             if deployment() == "compose" and run_dir and not is_restart:
-                with keeper.describing_for(command):
+                with describer.describing_for(command):
                     choose_run(command, Path(source), Volume(run_dir))
-            config, folder = keeper.find_run(command, run_dir)
+            config, folder = describer.find_run(command, run_dir)
             folder.require_no_strangers(options.token_file)
             if deployment():
                 check_store_is_mounted(config.store.url)
             if config.env.instances and (record := find_record(folder, config.store.url)):
                 spec = record.spec  # the workers may hold every instance
             else:
-                spec = keeper.describe(config.env)
+                spec = describer.describe(config.env)
         if deployment() == "compose":  # where the workers have this host and these files too
             check_run(config, spec, folder)
         code = user_code(config).digests

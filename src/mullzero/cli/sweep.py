@@ -39,7 +39,7 @@ def run(arguments: Namespace) -> int:
     _tell(f"Next: mullzero report {shlex.quote(str(arguments.out))}")
     unscored = sum(run["score"] is None for run in runs)
     if arguments.trials and unscored == len(runs):
-        raise MullZeroError("Every trial failed. Mend the cause, and search in another --out.")
+        raise MullZeroError("Every trial failed. Fix the cause, and search in another --out.")
     if unscored and not arguments.trials:
         raise MullZeroError(
             f"{unscored} of {len(runs)} runs did not finish. The same command tries them again."

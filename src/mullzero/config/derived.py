@@ -21,7 +21,7 @@ class Traits:
 
     samples_actions: bool = False
     """The search samples candidates, as an action is a vector."""
-    has_dials: bool = False
+    is_continuous: bool = False
     """The action is continuous throughout."""
     has_many_actions: bool = False
     action_size: int = _FEW_ACTIONS
@@ -30,7 +30,7 @@ class Traits:
     """A picture is a grid whose cells are on or off."""
     has_camera: bool = False
     """There are images, each so large that a shift by two pixels leaves it the same scene."""
-    is_table: bool = False
+    is_tabular: bool = False
     """An observation is one state's number, so that no state says anything about another."""
     is_game: bool = False
 
@@ -41,13 +41,13 @@ class Traits:
         cameras = [part for part in spec.parts if part.is_camera]
         return cls(
             samples_actions=spec.continuous,
-            has_dials=spec.continuous and not spec.choices,
+            is_continuous=spec.continuous and not spec.choices,
             has_many_actions=spec.action_size > (1 if spec.continuous else _FEW_ACTIONS),
             action_size=spec.action_size,
             has_pictures=spec.has_pictures,
             has_flags=any(part.kind == "grid" and part.levels == 2 for part in spec.parts),
             has_camera=bool(cameras) and all(map(_may_shift, cameras)),
-            is_table=is_number and not spec.has_history,
+            is_tabular=is_number and not spec.has_history,
             is_game=spec.is_game,
         )
 

@@ -26,11 +26,11 @@ class ModelConfig(Section):
     """With a vector state, a grid of up to 12 planes and 20 cells a side is read as the pairs of
     things that are at most so many cells apart. 0: by convolutions. Games never are."""
     crowd_gain: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """Where a grid read as pairs has a plane with a single lit cell, as a player's: how much the
-    cells of its other planes count. Pairs of two such planes count by the square of this."""
+    """The input gain of multi-object planes, where a grid read as pairs also has a plane with a
+    single lit cell, as a player's. Pairs of two multi-object planes count by the square of this."""
     camera_waves: Annotated[int, Field(ge=0, le=16)] = 0
-    """With a vector state, what convolutions find in a camera is placed by so many cosine waves
-    along each side. 0: by its cell, which keeps more detail and is slower to learn."""
+    """With a vector state, a camera's feature maps become Fourier features, with so many cosine
+    frequencies along each side. 0 keeps their cells, which has more detail but learns slower."""
 
     latent_size: PositiveInt = 64
     """Vector network: the width of a latent state."""
@@ -92,8 +92,8 @@ class ModelConfig(Section):
     predictor_size: PositiveInt | None = None
     """The hidden width of the predictor, which follows the projector on the predicted side."""
     sketch_waves: Annotated[int, Field(ge=0, le=32)] = 0
-    """Each state, real or imagined, learns to reconstruct the cameras coarsely, in so many cosine
-    waves along each side, and so keeps track of where things are. 0 turns this off."""
+    """Each state, real or imagined, learns to reconstruct the cameras coarsely, as so many Fourier
+    coefficients along each side, and so keeps track of where things are. 0 turns this off."""
 
     value_prefix: bool = False
     """Predict the sum of rewards since the last reset, with an LSTM, in place of each reward."""

@@ -37,7 +37,7 @@ def recipe_keys(budget: BudgetConfig, traits: Traits, given: Mapping[str, Any]) 
         *_targets(traits, is_long=is_long),
         *_training(traits, is_long=is_long),
         *_evaluation(traits, budget, given),
-        *(_brisk() if _is_brisk(traits, is_long=is_long) else ()),
+        *(_short_and_small() if _is_short_and_small(traits, is_long=is_long) else ()),
         *(_game(traits, budget) if traits.is_game else ()),
     ]
     kept = [part for part in parts if not part.is_declined(given)]
@@ -49,8 +49,8 @@ def _search(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     # Only a long run's values get exact enough for small differences between them to be true.
     trusts_values = is_long and not traits.samples_actions
     # Such a policy follows the faintest slope to a corner, where nothing new is ever seen.
-    imitates_one_candidate = traits.has_dials and traits.has_many_actions
-    searches_all = traits.is_table or not (is_long or traits.has_many_actions)
+    imitates_one_candidate = traits.is_continuous and traits.has_many_actions
+    searches_all = traits.is_tabular or not (is_long or traits.has_many_actions)
     yield Part(
         {
             "search.simulations": width,
@@ -62,13 +62,13 @@ def _search(traits: Traits, *, is_long: bool) -> Iterator[Part]:
             "search.widened_fraction": 0.5,
             "search.std_magnification": 2,
             "search.candidate_noise": 0.3 if is_long and imitates_one_candidate else 0,
-            "actor.exploration": 0.3 if traits.is_table else 0.15,
+            "actor.exploration": 0.3 if traits.is_tabular else 0.15,
             "reanalyzer.ratio": 1.0 if searches_all else 0.34,
             "reanalyzer.weights_interval": 50 if is_long else 20,
             "reanalyzer.weights_lag": False,
         }
     )
-    if traits.is_table and _weighs_each_action(traits, is_long=is_long):
+    if traits.is_tabular and _weighs_each_action(traits, is_long=is_long):
         # One step. Under chance a second would borrow the luck that led replay to its action.
         width = min(width, max(2, traits.action_size))
         yield Part(
@@ -85,7 +85,7 @@ def _search(traits: Traits, *, is_long: bool) -> Iterator[Part]:
 
 def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     weighs_each = _weighs_each_action(traits, is_long=is_long)
-    is_deep = is_long and not (traits.is_table or (weighs_each and traits.has_pictures))
+    is_deep = is_long and not (traits.is_tabular or (weighs_each and traits.has_pictures))
     is_wide = is_deep or traits.has_pictures or (traits.samples_actions and traits.has_many_actions)
     layers = {f"model.{name}_layers": 1 + is_deep for name in ("encoder", "dynamics", "head")}
     yield Part({"model.hidden_size": 128 if is_wide else 64, **layers})
@@ -97,7 +97,7 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     )
     # Smooth physics can be predicted closely. Elsewhere the error that must remain would, at such
     # a weight, drown the value's.
-    is_smooth = is_long and traits.has_dials and not traits.has_pictures
+    is_smooth = is_long and traits.is_continuous and not traits.has_pictures
     is_filmed = weighs_each and traits.has_camera
     rough_weight = 5 if is_filmed else 20
     yield Part(
@@ -111,7 +111,7 @@ def _network(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     )
     # Many choices together all but name a sample, and the dynamics would learn its luck by heart.
     yield Part(
-        {"loss.value_trains_dynamics": traits.has_dials or not traits.samples_actions},
+        {"loss.value_trains_dynamics": traits.is_continuous or not traits.samples_actions},
         ["model.consistency", "loss.consistency_weight"],
     )
     of_grid_state = [f"model.{key}" for key in ("conv_blocks", "head_channels", "action_planes")]
@@ -142,10 +142,12 @@ def _targets(traits: Traits, *, is_long: bool) -> Iterator[Part]:
     # A short run refreshes its targets too seldom to carry a reward far in small steps.
     first, last, steps = 0.9, None, 10
     # On other kinds of observation, the optimism that the cut invites cost more than it saved.
-    is_cut = _weighs_each_action(traits, is_long=is_long) and (traits.has_flags or traits.is_table)
-    if is_long and traits.is_table:
+    is_cut = _weighs_each_action(traits, is_long=is_long) and (
+        traits.has_flags or traits.is_tabular
+    )
+    if is_long and traits.is_tabular:
         first, last, steps = 0.5, 0.0, 2
-    elif is_long and traits.has_dials:
+    elif is_long and traits.is_continuous:
         first, last, steps = 0.8, 0.6, 3
     elif is_long:
         first, last, steps = 0.9, 0.6, 3 if is_cut else 6
@@ -197,7 +199,7 @@ def _updates_per_step(traits: Traits) -> float:
     return 0.5 if traits.samples_actions else 0.25
 
 
-def _brisk() -> Iterator[Part]:
+def _short_and_small() -> Iterator[Part]:
     """Over the other parts. Such a run ends before its values are exact, so it trusts them less."""
     # A small replay, or a short round, would have no room for such a look-ahead.
     room = ["replay.capacity", "replay.window", "pace.scheme"]
@@ -268,7 +270,7 @@ def _weighs_each_action(traits: Traits, *, is_long: bool) -> bool:
     return is_long and not (traits.samples_actions or traits.is_game)
 
 
-def _is_brisk(traits: Traits, *, is_long: bool) -> bool:
+def _is_short_and_small(traits: Traits, *, is_long: bool) -> bool:
     """A short run of a small network that weighs every action makes the fewest updates of all."""
-    others = traits.samples_actions, traits.has_pictures, traits.is_table, traits.is_game
+    others = traits.samples_actions, traits.has_pictures, traits.is_tabular, traits.is_game
     return not (is_long or any(others))

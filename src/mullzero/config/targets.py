@@ -28,8 +28,9 @@ class TargetsConfig(Section):
     """With `q_lambda`: λ moves to this over about 10,000 updates. Real rewards teach fastest while
     the model is poor, and mislead once replay is full of older policies. `null`: λ stays."""
     cut_returns: bool = False
-    """With `q_lambda` and discrete actions: scale λ by how far the newest search approves of each
-    action, so that no position is blamed for a later random move. Games always do."""
+    """With `q_lambda` and discrete actions: scale λ by a trace coefficient, as in Retrace: the
+    newest search's probability of each action over that of its likeliest. Then no position is
+    blamed for a later random move. Games always do."""
     gae_max_steps: Annotated[int, Field(ge=1, le=1000)] = 15
     """The most steps that a GAE return looks ahead, unless the unroll needs more."""
     aging_steps: PositiveInt | None = None

@@ -22,7 +22,7 @@ class LossConfig(Section):
     """Weight of the error in reconstructing the cameras, with `model.sketch_waves`."""
     value_trains_dynamics: bool = True
     """Whether the value and policy of imagined states train the dynamics too. If not, only
-    rewards, consistency and the sketch do."""
+    rewards, consistency and reconstruction do."""
     entropy_weight: NonNegativeFloat = 0.05
     """Weight of the entropy bonus of a continuous policy."""
     discrete_entropy_weight: NonNegativeFloat = 0.0

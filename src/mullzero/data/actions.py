@@ -1,7 +1,7 @@
 """Actions as the agent has them: one number of a list, or a vector that the search samples.
 
-A vector holds dials, each in [-1, 1], and then a one-hot for each of its `choices`. Its mask has
-an entry for each of its numbers, and those of the dials are true.
+A vector holds continuous dimensions, each in [-1, 1], and then a one-hot for each of its `choices`.
+Its mask has an entry for each of its numbers, and those of the continuous ones are true.
 """
 
 from functools import cache

@@ -167,7 +167,7 @@ class FrameCache:
             return self.admit(ticket, carried)
         return await asyncio.to_thread(self.admit, ticket, carried)
 
-    def figures(self, carried: Pictures | None) -> dict[str, float]:
+    def metrics(self, carried: Pictures | None) -> dict[str, float]:
         if carried is None:
             return {}
         return {"frames_received_total": len(carried.id), "frame_cache_bytes": self._cached.nbytes}

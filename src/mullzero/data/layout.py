@@ -33,8 +33,8 @@ class Column:
         return self.dtype.kind in "OV"
 
 
-def judges_actions(config: Config, spec: EnvSpec) -> bool:
-    """Whether samples say how far the search approves of the actions that were played."""
+def has_trace_coefficients(config: Config, spec: EnvSpec) -> bool:
+    """Whether samples carry a trace coefficient, as in Retrace, for each action played."""
     return spec.is_game or (config.targets.cut_returns and not spec.continuous)
 
 
@@ -65,7 +65,7 @@ class Layout:
         }
         self._has = {
             "in_games": spec.is_game,
-            "if_judged": judges_actions(config, spec),
+            "with_traces": has_trace_coefficients(config, spec),
             "with_pictures": spec.has_pictures,
         }
         self._columns: dict[type, list[Column]] = {}

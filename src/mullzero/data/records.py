@@ -36,7 +36,7 @@ def shaped(kind: str | type, shape: str = "", within: tuple[float, float] | None
 
 
 def optional(
-    only: Literal["in_games", "if_judged", "with_pictures"],
+    only: Literal["in_games", "with_traces", "with_pictures"],
     kind: str | type,
     shape: str = "",
     within: tuple[float, float] | None = None,
@@ -150,7 +150,7 @@ class Samples(Record):
     action: Array = shaped("action", "B K")
     reward: Array = shaped("float32", "B L")  # scaled; 0 from `length` on
     turn: Array | None = optional("in_games", "int32", "B L", _TURN)  # 0 from `length` on
-    approval: Array | None = optional("if_judged", "float32", "B L", _UNIT)  # by the newest search
+    trace_coefficient: Array | None = optional("with_traces", "float32", "B L", _UNIT)
     next_legal: Array | None = optional("in_games", "bool", "B K A")
 
 

@@ -48,7 +48,7 @@ def _buffer(episode: Episode, translator: Translator, spec: EnvSpec) -> EpisodeB
     last = np.arange(len(episode.reward)) == len(episode.reward) - 1
     infos = {}
     if (legal := episode.legal) is not None:
-        legal = legal[:, -sum(spec.choices) :]  # dials have no mask of their own
+        legal = legal[:, -sum(spec.choices) :]  # continuous dimensions have no mask
         # Minari has an info for each observation, the last included.
         infos["action_mask"] = np.vstack([legal, np.ones_like(legal[0])]).astype(np.int8)
     if episode.turn is not None:

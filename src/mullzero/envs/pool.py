@@ -22,7 +22,7 @@ _PAUSES = (0.1, 0.3, 1.0)
 """Seconds before each further try to build one. A dead simulator's port may take a while."""
 
 
-class Fleet(ExitStack):
+class EnvPool(ExitStack):
     """Instances are numbered from 0, and built at their first reset. Close it after use.
 
     A call gives None for an instance that has crashed. Reset that, with a seed, to rebuild it.

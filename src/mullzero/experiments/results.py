@@ -164,7 +164,7 @@ class ResultsFile:
         if isinstance(error, ValidationError):
             first = error.errors()[0]
             why = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-        return UsageError(f"{where} is no run of a sweep ({why}). Mend or delete the line.")
+        return UsageError(f"{where} is no run of a sweep ({why}). Fix or delete the line.")
 
 
 def distinct(namesakes: Iterable[Entry]) -> list[Entry]:

@@ -1,4 +1,4 @@
-"""What a sweep still has to run. A search is an agenda that grows as results come in."""
+"""What a sweep still has to run. A search is a queue that grows with its results."""
 
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import RunRecord
 
 
-class Agenda:
+class RunQueue:
     """The runs of a grid, less those that the results file has as finished."""
 
     def __init__(self, runs: Sequence[Planned], out: Path, episodes: int) -> None:

@@ -16,7 +16,7 @@ from mullzero.experiments.gathering import read_curve
 from mullzero.experiments.plan import OUTLETS, Grid, Plan, Planned, as_text, digest, settings
 from mullzero.experiments.ranges import Range
 from mullzero.experiments.results import Entry, Point, Trial
-from mullzero.experiments.run_queue import Agenda
+from mullzero.experiments.run_queue import RunQueue
 
 with needs_extra("optuna", "A search"):
     import optuna
@@ -47,7 +47,7 @@ class _Attempt:
     is_told: bool = False
 
 
-class Search(Agenda):
+class Search(RunQueue):
     """It maximises the mean score of a trial's runs. The first trial is the config as given."""
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The networks: their parts, what their outputs mean, and their faster form for inference."""
+"""The networks: their parts, what their outputs mean, and how the search calls them."""
 
 from mullzero.models.body import Body
 from mullzero.models.network import Network, build_network

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from mullzero.config.model import ModelConfig
 from mullzero.models.body import Body
-from mullzero.models.encoders.fourier import Waves
+from mullzero.models.encoders.fourier import FourierFeatures
 from mullzero.models.layers import (
     ChannelsFirst,
     Composite,
@@ -46,15 +46,15 @@ def image_features(shape: tuple[int, ...], config: ModelConfig) -> tuple[list[nn
     return [*layers, Flatten()], depth * math.prod(grid)
 
 
-def wave_features(shape: tuple[int, ...], config: ModelConfig) -> tuple[list[nn.Module], int]:
-    """The same with waves in place of the last halving.
+def fourier_features(shape: tuple[int, ...], config: ModelConfig) -> tuple[list[nn.Module], int]:
+    """The same with Fourier features in place of the last halving.
 
     Without a bias, an empty place adds nothing to them, and cannot drown a small thing.
     """
     halvings = max(0, _halvings(list(shape[1:]), config) - 1)
     layers, depth, grid = _convolutions(shape, halvings, config, bias=False)
-    waves = Waves(grid, config.camera_waves)
-    return [*layers, waves], depth * len(waves.basis)
+    fourier = FourierFeatures(grid, config.camera_waves)
+    return [*layers, fourier], depth * len(fourier.basis)
 
 
 def _convolutions(

@@ -86,7 +86,7 @@ class SearchModel:
         prediction = self._predict(state, reward)
         if not network.spec.is_game:
             return prediction
-        turn, legal = network.foresee(latent)
+        turn, legal = network.predict_rules(latent)
         return replace(prediction, discount=turn, legal=legal)
 
     def latent(self, inputs: Stacks) -> Tensor:

@@ -44,7 +44,7 @@ class GatedAction(Composite):
     """An action's embedding, followed by its gains for `GatedDynamics`."""
 
     def __init__(self, embed: nn.Module, actions: int, width: int, *, may_be_zero: bool) -> None:
-        """A dial at 0 would have gains of 0, and shut out the state, were it not for a bias."""
+        """An action of 0 would have gains of 0, and shut out the state, were it not for a bias."""
         super().__init__()
         self.embed, self.gains = embed, nn.Linear(actions, width, bias=may_be_zero)
         nn.init.normal_(self.gains.weight)

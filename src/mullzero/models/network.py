@@ -15,11 +15,11 @@ from mullzero.models.convolutional import convolutional_body
 from mullzero.models.distributions.scalars import value_and_reward
 from mullzero.models.encoders.input_choice import as_one_vector, input_layer
 from mullzero.models.encoders.inputs import Inputs
-from mullzero.models.encoders.joint import array_features, senses
+from mullzero.models.encoders.joint import array_features, joint_encoder
 from mullzero.models.encoders.named import Stacks, to_stacks
 from mullzero.models.heads import Consistency, Heads
 from mullzero.models.layers import Composite, MinMaxScale, UnitScale
-from mullzero.models.reconstruction import Sketch
+from mullzero.models.reconstruction import Reconstruction
 from mullzero.models.vector import vector_body
 from mullzero.spec import EnvSpec
 
@@ -63,7 +63,7 @@ class Network(Composite):
         self.consistency = Consistency(config, self.state_shape) if projects else None
         cameras = [part for part in spec.parts if part.is_camera and config.sketch_waves]
         state_size = math.prod(self.state_shape)
-        self.sketch = Sketch(cameras, state_size, config.sketch_waves) if cameras else None
+        self.sketch = Reconstruction(cameras, state_size, config.sketch_waves) if cameras else None
 
     def encode(self, inputs: Stacks) -> Tensor:
         """Stacks of raw frames [B, *spec.input_shape] to states. Records come as a dict."""
@@ -89,7 +89,7 @@ class Network(Composite):
         shared = self.torso(state)
         return torch.stack([head(shared) for head in self.values]), self.policy(shared)
 
-    def foresee(self, state: Tensor) -> tuple[Tensor, Tensor]:
+    def predict_rules(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """Of a game's imagined state: the expected turn [B], and each move's chance to be legal."""
         assert self.rules is not None
         outputs: Tensor = self.rules(state).float()
@@ -119,7 +119,7 @@ def _make_body(spec: EnvSpec, config: ModelConfig) -> Body:
     if config.factory:
         return import_body(config.factory, as_one_vector(spec), config)
     if spec.is_record:
-        return replace(vector_body(spec, config, senses(spec, config)), named=True)
+        return replace(vector_body(spec, config, joint_encoder(spec, config)), named=True)
     if not spec.is_image:
         return vector_body(spec, config)
     if config.image_state == "grid" and not config.flatten_images:

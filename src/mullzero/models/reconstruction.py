@@ -1,4 +1,4 @@
-"""A head that draws what the cameras see, coarsely. Only the learner uses it."""
+"""A head that reconstructs what the cameras see, coarsely. Only the learner uses it."""
 
 from collections.abc import Mapping
 
@@ -10,10 +10,10 @@ from mullzero.models.layers import Flatten, Output
 from mullzero.spec import ArraySpec
 
 
-class Sketch(nn.Module):
-    """From a state to the `count` × `count` longest waves of each camera, by one linear layer.
+class Reconstruction(nn.Module):
+    """A linear layer from a state to each camera's `count` × `count` lowest cosine coefficients.
 
-    Consistency alone drops what is hard to foresee, and that is often what the actions move.
+    Consistency alone drops what is hard to predict, and that is often what the actions move.
     """
 
     def __init__(self, cameras: list[ArraySpec], state_size: int, count: int) -> None:
@@ -30,13 +30,13 @@ class Sketch(nn.Module):
         """
         with torch.autocast("cuda" if states.is_cuda else "cpu", enabled=False):
             pairs = zip(self._names, self.transforms, strict=True)
-            waves = torch.cat([transform(seen[name]) for name, transform in pairs], 1)
-        miss: Tensor = self.draw(states) - waves
+            spectrum = torch.cat([transform(seen[name]) for name, transform in pairs], 1)
+        miss: Tensor = self.draw(states) - spectrum
         return (miss * miss).mean(1)
 
 
 class _Transform(nn.Module):
-    """Frames to how their waves differ from the mean, in units of the usual difference."""
+    """Frames to how their coefficients differ from the mean, in units of the usual difference."""
 
     down: Tensor
     across: Tensor
@@ -50,10 +50,10 @@ class _Transform(nn.Module):
         exact = frames.to(torch.promote_types(frames.dtype, torch.float32))
         # Relative to the first frame a still picture is exactly 0, so no rounding is magnified.
         change = exact - exact[0]
-        waves = (self.down.to(exact.dtype) @ change @ self.across.to(exact.dtype).T).flatten(1)
-        waves = waves.double() - waves.double().mean(0)
-        usual = (waves * waves).mean().sqrt()
-        return (waves / torch.where(usual > 0, usual, 1)).float()
+        spectrum = (self.down.to(exact.dtype) @ change @ self.across.to(exact.dtype).T).flatten(1)
+        spectrum = spectrum.double() - spectrum.double().mean(0)
+        usual = (spectrum * spectrum).mean().sqrt()
+        return (spectrum / torch.where(usual > 0, usual, 1)).float()
 
 
 def _size(camera: ArraySpec, count: int) -> int:

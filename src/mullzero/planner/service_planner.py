@@ -16,7 +16,7 @@ from mullzero.spec import EnvSpec
 from mullzero.speedups.compiling import repays_compiling
 
 
-class Player(Planner):
+class ServicePlanner(Planner):
     """A planner that knows which version of the weights it holds."""
 
     def __init__(self, config: Config, spec: EnvSpec, service: InferenceConfig) -> None:
@@ -56,9 +56,9 @@ class Player(Planner):
         value = plan.root_value if self._spec.is_game else plan.network_value
         return searches, Values(value=value, version=version)
 
-    def figures(self) -> dict[str, float]:
-        return {"weights_updates": update_of(self.version), **gpu_figures(self.device)}
+    def metrics(self) -> dict[str, float]:
+        return {"weights_updates": update_of(self.version), **gpu_metrics(self.device)}
 
 
-def gpu_figures(device: torch.device) -> dict[str, float]:
+def gpu_metrics(device: torch.device) -> dict[str, float]:
     return {"gpu_memory_bytes": torch.cuda.memory_reserved(device)} if device.type == "cuda" else {}

@@ -137,6 +137,7 @@ def _returns(
             :, :width
         ]
     lam = np.full(reward.shape, q_lambda(update, config))
-    if drawn.approval is not None:  # An outcome says nothing of the position before a blunder.
-        lam *= drawn.approval
+    if drawn.trace_coefficient is not None:
+        # An outcome says nothing of the position before a blunder.
+        lam *= drawn.trace_coefficient
     return q_lambda_returns(reward, value, length, lam, discount)[:, :width]

@@ -18,7 +18,7 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from mullzero.rpc.rendezvous import Noticeboard
+from mullzero.rpc.rendezvous import RendezvousStore
 from mullzero.v1.learner_pb2 import Note, Place
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ class Collective:
         self, place: Place, host: str, device: torch.device, post: Callable[[Note], object]
     ) -> None:
         soon = asyncio.get_running_loop().call_soon_threadsafe
-        self._board = Noticeboard(lambda key, value: soon(post, Note(key=key, value=value)))
+        self._board = RendezvousStore(lambda key, value: soon(post, Note(key=key, value=value)))
         self._link = _Nccl(place, host, device) if place.nccl else _Gloo(place, host)
         self._thread = ThreadPoolExecutor(1, "broadcast")
 
@@ -122,7 +122,7 @@ class _Link:
 
 
 class _Gloo(_Link):
-    def open(self, board: Noticeboard) -> None:
+    def open(self, board: RendezvousStore) -> None:
         gloo: Any = dist.ProcessGroupGloo
         options = gloo._Options()  # Nothing public names the address to listen on.
         options._devices = [gloo.create_device(hostname=self._host, lazy_init=False)]
@@ -142,7 +142,7 @@ class _Nccl(_Link):
         super().__init__(place, host)
         self._device = device
 
-    def open(self, board: Noticeboard) -> None:
+    def open(self, board: RendezvousStore) -> None:
         # Each group reads these as it is made, so the learner's ranks keep their own settings.
         os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "2"  # an error ends only the group
         os.environ["TORCH_NCCL_DUMP_ON_TIMEOUT"] = "0"

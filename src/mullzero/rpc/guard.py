@@ -20,7 +20,7 @@ from mullzero.telemetry import Meter
 Call = grpc.aio.ServicerContext[Any, Any]
 
 
-class _CrowdedError(MullZeroError):
+class _TooManyCallsError(MullZeroError):
     """One connection has too many calls open."""
 
 
@@ -29,7 +29,7 @@ _CALLERS_FAULTS: dict[type[Exception], grpc.StatusCode] = {
     InvalidMessageError: grpc.StatusCode.INVALID_ARGUMENT,
     StaleError: grpc.StatusCode.ABORTED,
     PrematureError: grpc.StatusCode.FAILED_PRECONDITION,
-    _CrowdedError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    _TooManyCallsError: grpc.StatusCode.RESOURCE_EXHAUSTED,
 }
 _LONGEST_REASON = 600  # gRPC drops the whole status if its metadata is over 8 KiB
 _LATENCY_BUCKETS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1.0, 5.0)
@@ -88,7 +88,7 @@ class Guard(grpc.aio.ServerInterceptor):
     @contextmanager
     def _admitting(self, connection: str) -> Iterator[None]:
         if self._open_calls[connection] >= MAX_STREAMS:
-            raise _CrowdedError(f"A connection may have {MAX_STREAMS} calls open at most.")
+            raise _TooManyCallsError(f"A connection may have {MAX_STREAMS} calls open at most.")
         self._open_calls[connection] += 1
         try:
             yield

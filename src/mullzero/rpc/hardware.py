@@ -26,5 +26,5 @@ def take_hardware(config: Config, spec: EnvSpec, meter: Meter, number: int = 0) 
         index = idle[number % len(idle)]
         service = service.model_copy(update={"device": f"cuda:{index}"})
     torch.cuda.set_device(index)
-    meter.watch_gpu(gpus.uuids[index], partial(gpus.figures, index))
+    meter.watch_gpu(gpus.uuids[index], partial(gpus.metrics, index))
     return config.model_copy(update={meter.role: service})

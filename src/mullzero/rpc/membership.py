@@ -199,7 +199,7 @@ class Membership:
                 await self._rest(request.worker.standing)
         await asyncio.Future()
 
-    async def _rest(self, told: pb.Standing) -> None:
+    async def _rest(self, told: pb.WorkerState) -> None:
         """Until the next heartbeat, which comes early when the run's steps have made a stride."""
         looks = _MOST_BEATS if told.HasField("env_steps") else 1
         for _ in range(looks):

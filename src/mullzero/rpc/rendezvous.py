@@ -10,7 +10,7 @@ from threading import Condition
 import torch.distributed as dist
 
 
-class Noticeboard(dist.Store):  # type: ignore[name-defined,misc]
+class RendezvousStore(dist.Store):  # type: ignore[name-defined,misc]
     """One member's copy. Its owner carries the entries to the others, and theirs to `pin`."""
 
     def __init__(self, post: Callable[[str, bytes], object]) -> None:

@@ -11,7 +11,7 @@ from mullzero.envs.instance import Instance
 _CLOSE_SECONDS = 5.0
 
 
-class Station:
+class SharedEnv:
     """An instance of the environment, the one thread that touches it, and whose turn it is.
 
     The evaluator waits for the end of a game, or training might never see how games end.

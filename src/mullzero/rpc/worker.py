@@ -30,7 +30,7 @@ from mullzero.telemetry import Meter
 from mullzero.v1 import param_server_pb2 as pb
 
 if TYPE_CHECKING:
-    from mullzero.rpc.shared_env import Station
+    from mullzero.rpc.shared_env import SharedEnv
 
 log = logging.getLogger(__name__)
 
@@ -60,10 +60,14 @@ class Worker:
     """What a service has to work with, once it has joined a run."""
 
     def __init__(
-        self, options: ServeOptions, membership: Membership, meter: Meter, station: "Station | None"
+        self,
+        options: ServeOptions,
+        membership: Membership,
+        meter: Meter,
+        shared_env: "SharedEnv | None",
     ) -> None:
         self.options, self.membership, self.meter = options, membership, meter
-        self.station = station
+        self.shared_env = shared_env
         config, self.spec = _read_run(membership.run)
         self.config = config
         if options.device and hasattr(section := getattr(config, meter.role), "device"):
@@ -74,7 +78,7 @@ class Worker:
         self.standing = membership.identity.standing
         """Each heartbeat carries it."""
         self._job: object = None
-        self._thread = station.thread if station else ThreadPoolExecutor(1, "compute")
+        self._thread = shared_env.thread if shared_env else ThreadPoolExecutor(1, "compute")
         self._thread_id = self._thread.submit(get_ident).result()
 
     @property
@@ -146,7 +150,7 @@ async def run_worker(
     kind: type[Service],
     options: ServeOptions,
     stop: asyncio.Event,
-    station: "Station | None" = None,
+    shared_env: "SharedEnv | None" = None,
 ) -> None:
     """Serve until the run no longer needs this worker, or `stop` is set."""
     meter = Meter(kind.role)
@@ -157,12 +161,12 @@ async def run_worker(
     try:
         joined = membership.changes.until(lambda: membership.run.run_id)
         await first_of(asyncio.shield(attending), stop.wait(), joined)
-        if station and membership.run.run_id:
-            station.is_shared = _read_run(membership.run)[0].env.instances == 1
+        if shared_env and membership.run.run_id:
+            shared_env.is_shared = _read_run(membership.run)[0].env.instances == 1
         if membership.run.phase >= kind.leaves_at and not kind.reports_when_late:
             log.info("The run needs no %s any more.", kind.role)
         elif not stop.is_set():
-            worker = Worker(options, membership, meter, station)
+            worker = Worker(options, membership, meter, shared_env)
             await first_of(_work(kind, worker, attending, stop), worker.watch())
     except FatalError as error:
         await membership.report_failure(error)

@@ -15,8 +15,8 @@ from mullzero.errors import UsageError
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import RunRecord
 from mullzero.spec import EnvSpec
-from mullzero.store import heartbeat as pulse
-from mullzero.store.background import Errand
+from mullzero.store import heartbeat
+from mullzero.store.background import BackgroundTask
 from mullzero.store.backup import Backup
 from mullzero.store.bucket import Bucket, patiently
 from mullzero.store.snapshots import Shelf
@@ -69,7 +69,7 @@ def restore_run(config: Config, spec: EnvSpec, folder: RunFolder) -> None:
         return
     if stored := check_store(config, spec, folder):
         writer = _writer(url, folder, stored)
-        patiently(partial(pulse.await_silence, writer.shelf.bucket), PATIENCE_SECONDS)
+        patiently(partial(heartbeat.await_silence, writer.shelf.bucket), PATIENCE_SECONDS)
         patiently(partial(_restore, writer, folder), PATIENCE_SECONDS)
         log.warning("%s held no run, so it goes on with the one in %s.", folder.path, url)
 
@@ -90,21 +90,21 @@ def borrowed(url: str) -> Iterator[RunFolder]:
 
 
 class RunBackup(Backup):
-    """It also keeps the pulse going, and uploads at once when the phase or the epoch changes."""
+    """It also writes the heartbeat, and uploads at once when the phase or the epoch changes."""
 
     def __init__(self, folder: RunFolder, record: RunRecord) -> None:
         """`record` is the live one."""
         config, source = record.config, partial(_capture, folder)
         super().__init__(config, _ROLE, folder.of(_ROLE), record.run_id, source)
         self._folder, self._record, self._is_live = folder, record, True
-        self._pulse = Errand(self._beat, pulse.period(config.store.seconds))
+        self._heartbeat = BackgroundTask(self._beat, heartbeat.period(config.store.seconds))
         self._stage = (record.phase, record.epoch)
 
     def open(self) -> None:
         """Claim a new store before any work is done. One that is known may as well be down."""
         self._record.save(self._folder.record)
         if self.writer.has_met_the_store:
-            self.errand.flush(1.0)
+            self.task.flush(1.0)
         else:
             upload = partial(self.writer.upload, partial(_capture, self._folder))
             patiently(upload, PATIENCE_SECONDS)
@@ -113,22 +113,24 @@ class RunBackup(Backup):
     def tick(self) -> dict[str, float]:
         if (stage := (self._record.phase, self._record.epoch)) != self._stage:
             self._stage = stage
-            self.errand.hurry()
-        figures = super().tick()
+            self.task.hurry()
+        metrics = super().tick()
         if not self._record.outcome:
-            self._pulse.tick()
-        return figures
+            self._heartbeat.tick()
+        return metrics
 
     def fall_silent(self) -> None:
-        """So that a restore need not wait. A run that was fenced off leaves the pulse alone."""
+        """So that a restore need not wait. A run that was fenced off leaves the heartbeat alone."""
         self._is_live = False
-        if not self.errand.error:
-            self._pulse.flush(0.5)
+        if not self.task.error:
+            self._heartbeat.flush(0.5)
 
     def _beat(self) -> None:
         record, seconds = self._record, self._record.config.store.seconds
-        expires = time.time() + pulse.lifetime(seconds) if self._is_live else 0
-        beat = pulse.Pulse(run_id=record.run_id, env_steps=record.env_steps, expires=expires)
+        expires = time.time() + heartbeat.lifetime(seconds) if self._is_live else 0
+        beat = heartbeat.Heartbeat(
+            run_id=record.run_id, env_steps=record.env_steps, expires=expires
+        )
         beat.write(self.shelf.bucket)
 
 
@@ -153,7 +155,7 @@ def _restore(writer: Writer, folder: RunFolder) -> None:
     record.spent_attendances = (
         max([*record.attendances.values(), record.spent_attendances]) + unseen
     )
-    beat = pulse.Pulse.read(shelf.bucket)
+    beat = heartbeat.Heartbeat.read(shelf.bucket)
     if beat and beat.run_id == record.run_id and not record.outcome:
         record.env_steps = min(max(record.env_steps, beat.env_steps), record.most_counts[0])
     folder.write_config(record.config)

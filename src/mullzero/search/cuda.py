@@ -14,7 +14,7 @@ from mullzero.data.records import Array
 from mullzero.search.cuda_target import cuda
 from mullzero.search.device import Kernels
 from mullzero.search.kernels import Fields, advance_tree, summarize_tree
-from mullzero.search.tree import Rules, Tree
+from mullzero.search.tree import SearchParams, Tree
 
 _TYPES = {
     torch.bool: "|b1",
@@ -39,7 +39,9 @@ def advance(
 ) -> None:
     b = cuda.grid(1)
     if b < len(finite) and finite[b]:
-        finite[b] = advance_tree(Tree(*trees), Rules(*settings), schedule, answer, ask, first, b)
+        finite[b] = advance_tree(
+            Tree(*trees), SearchParams(*settings), schedule, answer, ask, first, b
+        )
 
 
 @cuda.jit
@@ -48,7 +50,7 @@ def summarize(
 ) -> None:
     b = cuda.grid(1)
     if b < len(finite) and finite[b]:
-        chosen[b] = summarize_tree(Tree(*trees), Rules(*settings), q, weights, b)
+        chosen[b] = summarize_tree(Tree(*trees), SearchParams(*settings), q, weights, b)
 
 
 def launch(kernel: Any, finite: Tensor, trees: Fields, *arguments: Any) -> None:

@@ -20,7 +20,7 @@ from mullzero.search.options import Options
 from mullzero.search.packing import Layout, pack, unpack, upload
 from mullzero.search.result import SearchResult, Summary, read_summary, tabulate
 from mullzero.search.roots import prepare_roots
-from mullzero.search.tree import Rules, Tree, make_rules, plant
+from mullzero.search.tree import SearchParams, Tree, init_tree, make_params
 
 
 class Kernels(NamedTuple):
@@ -51,12 +51,12 @@ class WholeSearch:
         choices, row, due, rerank, *drawn = unpack(flat, self.uploaded)
         draws, finite = Draws(*drawn), value.isfinite() & policy.isfinite().all(1)
         roots = prepare_roots(value, policy, self.options, draws)
-        rules = make_rules(self.options, roots)
-        tree = plant(roots, rules, choices)
-        trees = _DeviceTrees(tree, rules, (row, due, rerank), finite, self.kernels)
+        params = make_params(self.options, roots)
+        tree = init_tree(roots, params, choices)
+        trees = _DeviceTrees(tree, params, (row, due, rerank), finite, self.kernels)
         root = Prediction(state=tuple(parts[2:]), value=value, policy=policy, reward=value)
         grow(trees, self.calls, self.model, root)
-        summary = read_summary(tree, rules, draws.final, trees.summarize)
+        summary = read_summary(tree, params, draws.final, trees.summarize)
         packed, self.packed = pack((finite, *summary))
         return packed, torch.as_tensor(tabulate(tree, slice(None)))
 
@@ -71,9 +71,9 @@ class WholeSearch:
 
 class _DeviceTrees:
     def __init__(
-        self, tree: Tree, rules: Rules, schedule: Fields, finite: Tensor, kernels: Kernels
+        self, tree: Tree, params: SearchParams, schedule: Fields, finite: Tensor, kernels: Kernels
     ) -> None:
-        self._fixed, self._finite = (tuple(tree), tuple(rules), schedule), finite
+        self._fixed, self._finite = (tuple(tree), tuple(params), schedule), finite
         self._batch, _, self._dimensions = tree.action.shape
         self._kernels, self._size = kernels, -1
         nothing = torch.zeros(0, dtype=torch.float32, device=finite.device)

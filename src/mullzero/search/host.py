@@ -25,7 +25,7 @@ from mullzero.search.model import (
 from mullzero.search.options import Options
 from mullzero.search.result import SearchResult, read_summary
 from mullzero.search.roots import prepare_roots
-from mullzero.search.tree import Rules, Tree, make_rules, plant
+from mullzero.search.tree import SearchParams, Tree, init_tree, make_params
 
 _NO_ANSWER = blank_answer(0, 0)
 
@@ -36,26 +36,28 @@ def search_on_host(
     value, policy = as_array(root.value), as_array(root.policy)
     _check_finite(value, policy)
     roots = prepare_roots(value, policy, options, draws)
-    rules = make_rules(options, roots)
-    tree = plant(roots, rules, np.array(options.choices, np.int64))
+    params = make_params(options, roots)
+    tree = init_tree(roots, params, np.array(options.choices, np.int64))
     if options.config.simulations > 0 and len(value) > 0:
         legal = roots.logits.shape[1] if draws.counts is None else draws.counts
         schedule = make_schedule(options.config, len(value), legal)
         if isinstance(model, CompiledModel):
             assert isinstance(root, ArrayRoot)
-            grow_compiled(tree, rules, schedule, model, root)
+            grow_compiled(tree, params, schedule, model, root)
         else:
             assert isinstance(root, Prediction)
-            trees = _HostTrees(tree, rules, schedule, root.value.device)
+            trees = _HostTrees(tree, params, schedule, root.value.device)
             with torch.no_grad():
                 grow(trees, schedule.calls, model, root)
-    return read_summary(tree, rules, draws.final, summarize).result(tree)
+    return read_summary(tree, params, draws.final, summarize).result(tree)
 
 
 class _HostTrees:
-    def __init__(self, tree: Tree, rules: Rules, schedule: Schedule, device: torch.device) -> None:
+    def __init__(
+        self, tree: Tree, params: SearchParams, schedule: Schedule, device: torch.device
+    ) -> None:
         """device: where the model takes its actions."""
-        self._fixed = tuple(tree), tuple(rules), schedule[:3]
+        self._fixed = tuple(tree), tuple(params), schedule[:3]
         self._batch, _, self._dimensions = tree.action.shape
         self._device, self._size = None if device.type == "cpu" else device, -1
 

@@ -14,7 +14,7 @@ from mullzero.base.compiled import helper, lean_kernel
 from mullzero.data.records import Array
 from mullzero.search.model import RULED_OUT
 from mullzero.search.roots import ACTION_LIMIT
-from mullzero.search.tree import PRIOR_FLOOR, Rules, Tree
+from mullzero.search.tree import PRIOR_FLOOR, SearchParams, Tree
 
 Fields = tuple[Any, ...]
 
@@ -37,9 +37,9 @@ def advance(
     trees: Fields, settings: Fields, schedule: Fields, answer: Fields, ask: Fields, first: int
 ) -> int:
     """`advance_tree` for each tree. Returns one whose answer is not finite, or -1."""
-    tree, rules = Tree(*trees), Rules(*settings)
+    tree, params = Tree(*trees), SearchParams(*settings)
     for b in range(len(tree.parent)):
-        if not advance_tree(tree, rules, schedule, answer, ask, first, b):
+        if not advance_tree(tree, params, schedule, answer, ask, first, b):
             return b
     return -1
 
@@ -47,14 +47,20 @@ def advance(
 @lean_kernel
 def summarize(trees: Fields, settings: Fields, q: Array, weights: Array, chosen: Array) -> None:
     """`summarize_tree` for each tree."""
-    tree, rules = Tree(*trees), Rules(*settings)
+    tree, params = Tree(*trees), SearchParams(*settings)
     for b in range(len(q)):
-        chosen[b] = summarize_tree(tree, rules, q, weights, b)
+        chosen[b] = summarize_tree(tree, params, q, weights, b)
 
 
 @helper
 def advance_tree(
-    tree: Tree, rules: Rules, schedule: Fields, answer: Fields, ask: Fields, first: int, b: int
+    tree: Tree,
+    params: SearchParams,
+    schedule: Fields,
+    answer: Fields,
+    ask: Fields,
+    first: int,
+    b: int,
 ) -> bool:
     """Back up the model's `answer` for the nodes before `first`, then add nodes from `first` on.
 
@@ -68,9 +74,9 @@ def advance_tree(
     for leaf in range(first - answered, first):
         if not _store(tree, answer, (leaf - first + answered) * batch + b, b, leaf):
             return False
-        _back_up(tree, rules, b, leaf)
+        _back_up(tree, params, b, leaf)
     for new in range(first, first + asked):
-        node, edge = _walk(tree, rules, b, new, due[plan[b], new - 1], rerank[plan[b], new - 1])
+        node, edge = _walk(tree, params, b, new, due[plan[b], new - 1], rerank[plan[b], new - 1])
         _attach(tree, b, node, edge, new)
         i = (new - first) * batch + b
         rows[i], edges[i] = node * batch + b, edge
@@ -82,30 +88,30 @@ def advance_tree(
 
 
 @helper
-def summarize_tree(tree: Tree, rules: Rules, q: Array, weights: Array, b: int) -> int:
+def summarize_tree(tree: Tree, params: SearchParams, q: Array, weights: Array, b: int) -> int:
     """Fill in the root's completed Q, and the `weights` of its improved policy.
 
     Returns its best edge: the best-ranked of the most visited.
     """
-    child = tree.youngest[b, ROOT]
+    child = tree.first_child[b, ROOT]
     if not child:
-        _open(tree, rules, b, ROOT)
-    scale = _gumbel_scale(tree, rules, b, ROOT)
+        _open(tree, params, b, ROOT)
+    scale = _gumbel_scale(tree, params, b, ROOT)
     boost = _boost(scale, scale.mixed)
     for a in range(q.shape[1]):
         q[b, a], weights[b, a] = scale.mixed, tree.untried[ROOT, b, a] * boost
     best: int = tree.order[b, 0]
     most, top = 0, -math.inf
     while child:
-        a, child_q = tree.edge[b, child], _q(tree, rules, b, child)
+        a, child_q = tree.edge[b, child], _q(tree, params, b, child)
         q[b, a], weights[b, a] = child_q, tree.prior[b, child] * _boost(scale, child_q)
         rank = tree.noisy_logits[b, a] + _bonus(scale, child_q)
         if tree.turns[b, a] > most or (tree.turns[b, a] == most and rank >= top):
             best, most, top = a, tree.turns[b, a], rank
-        child = tree.elder[b, child]
+        child = tree.next_sibling[b, child]
     total = 0.0
     for a in range(q.shape[1]):
-        if most and not rules.gumbel:
+        if most and not params.gumbel:
             weights[b, a] = tree.turns[b, a]
         total += weights[b, a]
     for a in range(q.shape[1]):
@@ -129,28 +135,30 @@ def _store(tree: Tree, answer: Fields, row: int, b: int, node: int) -> bool:
 
 
 @helper
-def _back_up(tree: Tree, rules: Rules, b: int, leaf: int) -> None:
+def _back_up(tree: Tree, params: SearchParams, b: int, leaf: int) -> None:
     node, value = leaf, tree.value[b, leaf]
     tree.mean[b, leaf], tree.visits[b, leaf] = value, 1
     low, high = tree.bounds[b, 0], tree.bounds[b, 1]
     while True:
-        value = tree.reward[b, node] + rules.discount * tree.discount[b, node] * value
+        value = tree.reward[b, node] + params.discount * tree.discount[b, node] * value
         low, high = min(low, value), max(high, value)
         if node == ROOT:
             break
         node = tree.parent[b, node]
         tree.visits[b, node] += 1
         tree.mean[b, node] += (value - tree.mean[b, node]) / tree.visits[b, node]
-    if rules.tree_wide and not rules.gumbel:  # pUCT's bounds span only the current Q values
+    if params.tree_wide and not params.gumbel:  # pUCT's bounds span only the current Q values
         low, high = math.inf, -math.inf
         for other in range(1, leaf + 1):
-            q = _q(tree, rules, b, other)
+            q = _q(tree, params, b, other)
             low, high = min(low, q), max(high, q)
     tree.bounds[b, 0], tree.bounds[b, 1] = low, high
 
 
 @helper
-def _walk(tree: Tree, rules: Rules, b: int, new: int, due: int, rerank: bool) -> tuple[int, int]:
+def _walk(
+    tree: Tree, params: SearchParams, b: int, new: int, due: int, rerank: bool
+) -> tuple[int, int]:
     """Go down from the root, and return the node and the untried edge that are reached.
 
     A step returns a child, or 0 for an untried edge, and the edge. It meets the newest child
@@ -158,17 +166,17 @@ def _walk(tree: Tree, rules: Rules, b: int, new: int, due: int, rerank: bool) ->
     """
     node, untried_q = ROOT, 0.0
     while True:
-        child, edge, bare = 0, 0, tree.youngest[b, node] == 0
+        child, edge, bare = 0, 0, tree.first_child[b, node] == 0
         if bare:  # with no Q to go by, either algorithm takes the likeliest edge
-            edge = _open(tree, rules, b, node)
-        if rules.gumbel and node == ROOT and due == 0:  # the first round
+            edge = _open(tree, params, b, node)
+        if params.gumbel and node == ROOT and due == 0:  # the first round
             edge = tree.order[b, new - 1]
-        elif rules.gumbel and node == ROOT:
-            child, edge = _halving_step(tree, rules, b, due, rerank)
-        elif rules.gumbel and not bare:
-            child, edge = _gumbel_step(tree, rules, b, node)
+        elif params.gumbel and node == ROOT:
+            child, edge = _halving_step(tree, params, b, due, rerank)
+        elif params.gumbel and not bare:
+            child, edge = _gumbel_step(tree, params, b, node)
         elif not bare:
-            child, edge, untried_q = _puct_step(tree, rules, b, node, untried_q)
+            child, edge, untried_q = _puct_step(tree, params, b, node, untried_q)
         if node == ROOT:
             tree.turns[b, edge] += 1
         if child == 0:
@@ -179,7 +187,7 @@ def _walk(tree: Tree, rules: Rules, b: int, new: int, due: int, rerank: bool) ->
 @helper
 def _attach(tree: Tree, b: int, node: int, edge: int, new: int) -> None:
     tree.parent[b, new], tree.edge[b, new] = node, edge
-    tree.elder[b, new], tree.youngest[b, node] = tree.youngest[b, node], new
+    tree.next_sibling[b, new], tree.first_child[b, node] = tree.first_child[b, node], new
     tree.prior[b, new], tree.untried[node, b, edge] = tree.untried[node, b, edge], 0
 
 
@@ -207,9 +215,9 @@ def _draw_action(tree: Tree, b: int, new: int) -> None:
 
 
 @helper
-def _open(tree: Tree, rules: Rules, b: int, node: int) -> int:
+def _open(tree: Tree, params: SearchParams, b: int, node: int) -> int:
     """Turn a node's logits into priors, which most nodes never need. Returns the likeliest edge."""
-    row, width = tree.untried[node, b], _width(tree, rules, b, node)
+    row, width = tree.untried[node, b], _width(tree, params, b, node)
     best, top, total = 0, row[0], 0.0
     for a in range(width):
         if row[a] > top:
@@ -224,77 +232,83 @@ def _open(tree: Tree, rules: Rules, b: int, node: int) -> int:
 
 
 @helper
-def _halving_step(tree: Tree, rules: Rules, b: int, due: int, rerank: bool) -> tuple[int, int]:
+def _halving_step(
+    tree: Tree, params: SearchParams, b: int, due: int, rerank: bool
+) -> tuple[int, int]:
     """Take the root's best-ranked child among those whose turn it is."""
-    scale = _gumbel_scale(tree, rules, b, ROOT)
+    scale = _gumbel_scale(tree, params, b, ROOT)
     best, top = 0, -math.inf
-    child = tree.youngest[b, ROOT]
+    child = tree.first_child[b, ROOT]
     while child:
         a = tree.edge[b, child]
         if tree.turns[b, a] == due:
             if rerank:
-                tree.rank[b, a] = tree.noisy_logits[b, a] + _bonus(scale, _q(tree, rules, b, child))
+                tree.rank[b, a] = tree.noisy_logits[b, a] + _bonus(
+                    scale, _q(tree, params, b, child)
+                )
             if tree.rank[b, a] >= top:
                 best, top = child, tree.rank[b, a]
-        child = tree.elder[b, child]
+        child = tree.next_sibling[b, child]
     return best, tree.edge[b, best]
 
 
 @helper
-def _gumbel_step(tree: Tree, rules: Rules, b: int, node: int) -> tuple[int, int]:
+def _gumbel_step(tree: Tree, params: SearchParams, b: int, node: int) -> tuple[int, int]:
     """Take the edge whose share of visits lags furthest behind the improved policy."""
-    scale = _gumbel_scale(tree, rules, b, node)
-    edge, prior, mass = _best_untried(tree, rules, b, node)
+    scale = _gumbel_scale(tree, params, b, node)
+    edge, prior, mass = _best_untried(tree, params, b, node)
     boost = _boost(scale, scale.mixed)
-    total, child = mass * boost, tree.youngest[b, node]
+    total, child = mass * boost, tree.first_child[b, node]
     while child:
-        total += tree.prior[b, child] * _boost(scale, _q(tree, rules, b, child))
-        child = tree.elder[b, child]
-    share = total / (tree.visits[b, node] + rules.tree_wide)
+        total += tree.prior[b, child] * _boost(scale, _q(tree, params, b, child))
+        child = tree.next_sibling[b, child]
+    share = total / (tree.visits[b, node] + params.tree_wide)
     best, top = 0, prior * boost if prior else -math.inf
-    child = tree.youngest[b, node]
+    child = tree.first_child[b, node]
     while child:
-        score = tree.prior[b, child] * _boost(scale, _q(tree, rules, b, child))
+        score = tree.prior[b, child] * _boost(scale, _q(tree, params, b, child))
         score -= share * tree.visits[b, child]
         if score >= top:
             best, top, edge = child, score, tree.edge[b, child]
-        child = tree.elder[b, child]
+        child = tree.next_sibling[b, child]
     return best, edge
 
 
 @helper
-def _puct_step(tree: Tree, rules: Rules, b: int, node: int, above: float) -> tuple[int, int, float]:
+def _puct_step(
+    tree: Tree, params: SearchParams, b: int, node: int, above: float
+) -> tuple[int, int, float]:
     """Also returns the Q assumed of untried edges, given the one assumed at the node `above`."""
     low = high = tree.mean[b, node]
     total, count = above, 0 if node == ROOT else 1
-    child = tree.youngest[b, node]
+    child = tree.first_child[b, node]
     while child:
-        q = _q(tree, rules, b, child)
+        q = _q(tree, params, b, child)
         low, high, total, count = min(low, q), max(high, q), total + q, count + 1
-        child = tree.elder[b, child]
-    untried_q = total / count if rules.tree_wide else low
-    low, factor = _unit_range(tree, rules, b, low, high)
+        child = tree.next_sibling[b, child]
+    untried_q = total / count if params.tree_wide else low
+    low, factor = _unit_range(tree, params, b, low, high)
     scale = Scale(untried_q, low, factor, 1.0, high)
     visits = tree.visits[b, node]
-    growth = math.log((visits + rules.puct_c_base + 1) / rules.puct_c_base)
-    curiosity = math.sqrt(visits) * (rules.puct_c_init + growth)
-    edge, prior, _ = _best_untried(tree, rules, b, node)
+    growth = math.log((visits + params.puct_c_base + 1) / params.puct_c_base)
+    curiosity = math.sqrt(visits) * (params.puct_c_init + growth)
+    edge, prior, _ = _best_untried(tree, params, b, node)
     best, top = 0, _bonus(scale, untried_q) + curiosity * prior if prior else -math.inf
-    child = tree.youngest[b, node]
+    child = tree.first_child[b, node]
     while child:
-        score = _bonus(scale, _q(tree, rules, b, child))
+        score = _bonus(scale, _q(tree, params, b, child))
         score += curiosity * tree.prior[b, child] / (1 + tree.visits[b, child])
         if score >= top:
             best, top, edge = child, score, tree.edge[b, child]
-        child = tree.elder[b, child]
+        child = tree.next_sibling[b, child]
     return best, edge, untried_q
 
 
 @helper
-def _best_untried(tree: Tree, rules: Rules, b: int, node: int) -> tuple[int, float, float]:
+def _best_untried(tree: Tree, params: SearchParams, b: int, node: int) -> tuple[int, float, float]:
     """Untried edges share one Q, so only the likeliest matters: it, its prior and their total."""
     best, top, mass = 0, 0.0, 0.0
-    for a in range(_width(tree, rules, b, node)):
+    for a in range(_width(tree, params, b, node)):
         prior = tree.untried[node, b, a]
         mass += prior
         if prior > top:
@@ -303,32 +317,34 @@ def _best_untried(tree: Tree, rules: Rules, b: int, node: int) -> tuple[int, flo
 
 
 @helper
-def _gumbel_scale(tree: Tree, rules: Rules, b: int, node: int) -> Scale:
+def _gumbel_scale(tree: Tree, params: SearchParams, b: int, node: int) -> Scale:
     """Untried edges get a mix of the node's value and of its children's Q."""
     low, high, mass, weighted, most, count = math.inf, -math.inf, 0.0, 0.0, 0, 0
-    child = tree.youngest[b, node]
+    child = tree.first_child[b, node]
     while child:
-        q, prior = _q(tree, rules, b, child), tree.prior[b, child]
+        q, prior = _q(tree, params, b, child), tree.prior[b, child]
         low, high, mass, weighted = min(low, q), max(high, q), mass + prior, weighted + prior * q
         most, count = max(most, tree.visits[b, child]), count + 1
-        child = tree.elder[b, child]
-    mixed = tree.mean[b, node] if rules.tree_wide else tree.value[b, node]
+        child = tree.next_sibling[b, child]
+    mixed = tree.mean[b, node] if params.tree_wide else tree.value[b, node]
     if count > 0:
-        weight = tree.visits[b, node] - 1 + rules.tree_wide
+        weight = tree.visits[b, node] - 1 + params.tree_wide
         mixed = (mixed + weight * weighted / mass) / (1 + weight)
-    extra = mixed if count < _width(tree, rules, b, node) else high
-    low, factor = _unit_range(tree, rules, b, min(low, extra), max(high, extra))
-    return Scale(mixed, low, factor, (rules.c_visit + most) * rules.c_scale, high)
+    extra = mixed if count < _width(tree, params, b, node) else high
+    low, factor = _unit_range(tree, params, b, min(low, extra), max(high, extra))
+    return Scale(mixed, low, factor, (params.c_visit + most) * params.c_scale, high)
 
 
 @helper
-def _unit_range(tree: Tree, rules: Rules, b: int, low: float, high: float) -> tuple[float, float]:
+def _unit_range(
+    tree: Tree, params: SearchParams, b: int, low: float, high: float
+) -> tuple[float, float]:
     """The offset and factor that map Q to [0, 1], given its range at the node."""
-    if rules.tree_wide:
+    if params.tree_wide:
         low, high = tree.bounds[b, 0], tree.bounds[b, 1]
         if high <= low:
             return 0.0, 1.0
-    return low, 1 / max(high - low, rules.q_range_floor)
+    return low, 1 / max(high - low, params.q_range_floor)
 
 
 @helper
@@ -343,11 +359,11 @@ def _bonus(scale: Scale, q: float) -> float:
 
 
 @helper
-def _width(tree: Tree, rules: Rules, b: int, node: int) -> int:
-    return len(tree.rank[b]) if node == ROOT else rules.inner_width
+def _width(tree: Tree, params: SearchParams, b: int, node: int) -> int:
+    return len(tree.rank[b]) if node == ROOT else params.inner_width
 
 
 @helper
-def _q(tree: Tree, rules: Rules, b: int, node: int) -> float:
-    discount = rules.discount * tree.discount[b, node]
+def _q(tree: Tree, params: SearchParams, b: int, node: int) -> float:
+    discount = params.discount * tree.discount[b, node]
     return float(tree.reward[b, node] + discount * tree.mean[b, node])

@@ -18,7 +18,7 @@ from mullzero.data.records import Array
 from mullzero.search.halving import Schedule
 from mullzero.search.kernels import Fields, advance
 from mullzero.search.model import ArrayRoot, CompiledModel, blank_answer, blank_question, not_finite
-from mullzero.search.tree import Rules, Tree
+from mullzero.search.tree import SearchParams, Tree
 
 Target = tuple[int, int]  # a kernel's address, and the fingerprint of its signature
 
@@ -26,10 +26,10 @@ _targets: dict[object, tuple[Target, Target]] = {}
 
 
 def grow_compiled(
-    tree: Tree, rules: Rules, schedule: Schedule, model: CompiledModel, root: ArrayRoot
+    tree: Tree, params: SearchParams, schedule: Schedule, model: CompiledModel, root: ArrayRoot
 ) -> None:
     batch, nodes, dimensions = tree.action.shape
-    fixed = tuple(tree), tuple(rules), schedule[:3]
+    fixed = tuple(tree), tuple(params), schedule[:3]
     states = np.empty((nodes * batch, root.state[0].shape[1]), np.float32)  # as in a StatePool
     states[:batch] = root.state[0]
     firsts, most = _layout(schedule.calls)

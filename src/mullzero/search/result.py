@@ -10,7 +10,7 @@ from torch import Tensor
 from mullzero.data.records import Array
 from mullzero.search.arrays import library
 from mullzero.search.model import as_array
-from mullzero.search.tree import Rules, Tree
+from mullzero.search.tree import SearchParams, Tree
 
 _LIKELY = 0.5
 
@@ -80,7 +80,7 @@ class Summary(NamedTuple):
 
 
 def read_summary(
-    tree: Tree, rules: Rules, final_noise: Array | None, summarize: Callable[..., None]
+    tree: Tree, params: SearchParams, final_noise: Array | None, summarize: Callable[..., None]
 ) -> Summary:
     """summarize: the kernel of that name for the trees' device."""
     visits = tree.turns
@@ -88,7 +88,7 @@ def read_summary(
     q_values = xp.zeros(visits.shape, dtype=xp.float32, device=device)
     weights = xp.zeros(visits.shape, dtype=xp.float64, device=device)
     chosen = xp.zeros(len(visits), dtype=xp.int64, device=device)
-    summarize(tuple(tree), tuple(rules), q_values, weights, chosen)
+    summarize(tuple(tree), tuple(params), q_values, weights, chosen)
     policy = xp.asarray(weights, dtype=xp.float32)
     if final_noise is not None:
         with np.errstate(divide="ignore"):

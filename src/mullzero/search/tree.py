@@ -1,4 +1,4 @@
-"""B search trees as arrays, and the rules by which they grow.
+"""B search trees as arrays, and the parameters by which they grow.
 
     N nodes: 0 is the root, and simulation n adds node n
     W edges of a node    P edges of the root    D dimensions of an action; 0 if discrete
@@ -19,7 +19,7 @@ from mullzero.search.roots import Roots
 PRIOR_FLOOR = 1e-30  # so that a prior of 0 can mean "no such action"
 
 
-class Rules(NamedTuple):
+class SearchParams(NamedTuple):
     gumbel: bool  # or else pUCT
     tree_wide: bool  # Q is scaled by its range in the tree, or else at each node
     inner_width: int  # edges of a node below the root
@@ -35,8 +35,8 @@ class Tree(NamedTuple):
     """A node lists only the children it has, which are far fewer than its edges."""
 
     parent: Array  # [B, N]
-    youngest: Array  # [B, N] the node's newest child, or 0
-    elder: Array  # [B, N] the sibling added before the node, or 0
+    first_child: Array  # [B, N] the node's newest child, or 0
+    next_sibling: Array  # [B, N] the sibling added before the node, or 0
     edge: Array  # [B, N] by which of its parent's edges the node is reached
     visits: Array  # [B, N] of that edge; at the root, 1 + the simulations
     prior: Array  # [B, N] of that edge
@@ -58,9 +58,9 @@ class Tree(NamedTuple):
     action: Array  # [B, N, D] that leads to the node; until then, the noise that will pick it
 
 
-def make_rules(options: Options, roots: Roots) -> Rules:
+def make_params(options: Options, roots: Roots) -> SearchParams:
     config, (_, width, dimensions) = options.config, roots.candidates.shape
-    return Rules(
+    return SearchParams(
         gumbel=config.algorithm == "gumbel",
         tree_wide=config.q_normalization == "tree",
         inner_width=config.inner_candidates if dimensions else width,
@@ -73,7 +73,7 @@ def make_rules(options: Options, roots: Roots) -> Rules:
     )
 
 
-def plant(roots: Roots, rules: Rules, choices: Array) -> Tree:
+def init_tree(roots: Roots, params: SearchParams, choices: Array) -> Tree:
     """Trees that hold only their roots, on the device of those."""
     xp, device = library(roots.value), roots.value.device
     batch, nodes, dimensions = roots.draws.shape
@@ -85,8 +85,8 @@ def plant(roots: Roots, rules: Rules, choices: Array) -> Tree:
     blank = xp.zeros if dimensions else xp.empty
     tree = Tree(
         parent=links[0],
-        youngest=links[1],
-        elder=links[2],
+        first_child=links[1],
+        next_sibling=links[2],
         edge=links[3],
         visits=links[4],
         prior=numbers[0],
@@ -94,7 +94,7 @@ def plant(roots: Roots, rules: Rules, choices: Array) -> Tree:
         discount=numbers[2],
         value=numbers[3],
         mean=xp.zeros((batch, nodes), dtype=f64, device=device),
-        untried=blank((nodes, batch, max(width, rules.inner_width)), dtype=f32, device=device),
+        untried=blank((nodes, batch, max(width, params.inner_width)), dtype=f32, device=device),
         bounds=xp.empty((batch, 2), dtype=f64, device=device),
         noisy_logits=roots.noisy_logits,
         order=roots.order,

@@ -18,7 +18,7 @@ from mullzero.models.encoders.pairs import Pairs
 from mullzero.models.heads import Consistency
 from mullzero.models.layers import Composite
 from mullzero.models.network import Network
-from mullzero.models.reconstruction import Sketch
+from mullzero.models.reconstruction import Reconstruction
 from mullzero.speedups import kernels
 
 Function = Callable[..., Any]
@@ -76,7 +76,7 @@ class Lowering:
     def _lower_children(self, module: M) -> M:
         lowered = copy.copy(module)
         for name, child in module.named_children():
-            if not isinstance(child, Consistency | Sketch | Inputs):
+            if not isinstance(child, Consistency | Reconstruction | Inputs):
                 vars(lowered)[name] = self._lower(child)
         return lowered
 

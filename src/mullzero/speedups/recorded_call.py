@@ -20,7 +20,7 @@ _COMPILED_ROUNDING = 5
 """Compiled work rounds at other places, so it may differ so many times more than a graph."""
 
 
-class Routine:
+class RecordedCall:
     """Calls `work` as it is at first, and then a recording of it: on a GPU, a CUDA graph.
 
     The recording is used only if it writes what `work` does, on other data than it was made from.

@@ -9,7 +9,7 @@ _RETRY_SECONDS = 2.0
 _GLANCE_SECONDS = 0.1
 
 
-class Errand:
+class BackgroundTask:
     """One round at a time, each on a thread that holds up no exit. Its owner keeps it ticking."""
 
     def __init__(self, work: Callable[[], object], seconds: float) -> None:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from mullzero.config import Config
 from mullzero.errors import StoreError, UsageError
-from mullzero.store.background import Errand
+from mullzero.store.background import BackgroundTask
 from mullzero.store.bucket import Bucket, patiently
 from mullzero.store.snapshots import Shelf
 from mullzero.store.writer import Source, Writer
@@ -36,7 +36,7 @@ class Backup:
         assert config.store.url
         self.writer = Writer(Shelf(Bucket(config.store.url), role), folder, run_id)
         self.shelf, self._config, self._run_id = self.writer.shelf, config, run_id
-        self.errand = Errand(partial(self.writer.upload, source), config.store.seconds)
+        self.task = BackgroundTask(partial(self.writer.upload, source), config.store.seconds)
         self.closing_seconds = LAST_UPLOAD_SECONDS
         self._was_behind, self._counted_bytes = False, 0
 
@@ -52,15 +52,15 @@ class Backup:
             return read(self.shelf)
 
         restored = patiently(attempt, self._config.watchdog.stall_seconds / 2)
-        self.errand.done_at = time.monotonic()
+        self.task.done_at = time.monotonic()
         return restored
 
     def tick(self) -> dict[str, float]:
         """Start an upload if one is due, and give the metrics. Raises if it has been fenced off."""
-        if isinstance(error := self.errand.error, UsageError):
+        if isinstance(error := self.task.error, UsageError):
             raise error
-        self.errand.tick()
-        lag = max(0.0, time.monotonic() - self.errand.done_at - self._config.store.seconds)
+        self.task.tick()
+        lag = max(0.0, time.monotonic() - self.task.done_at - self._config.store.seconds)
         if (is_behind := bool(error) or lag > _LATE_SECONDS) and not self._was_behind:
             log.warning("%s Training goes on, and the store will catch up.", self._trouble())
         elif self._was_behind and not is_behind:
@@ -71,13 +71,13 @@ class Backup:
 
     def close(self, give_up: Callable[[], bool] = lambda: False) -> None:
         """Send the last state, if the store takes it within `closing_seconds`."""
-        is_fenced = isinstance(self.errand.error, UsageError)
-        if not (is_fenced or self.errand.flush(self.closing_seconds, give_up)):
+        is_fenced = isinstance(self.task.error, UsageError)
+        if not (is_fenced or self.task.flush(self.closing_seconds, give_up)):
             log.warning("%s The latest state is not in %s.", self._trouble(), self.shelf)
         self.writer.retire()
 
     def _trouble(self) -> str:
-        if (error := self.errand.error) is None:
+        if (error := self.task.error) is None:
             return f"The store {self.shelf.bucket.url} is slow to answer."
         is_plain = isinstance(error, StoreError | UsageError)
         return str(error) if is_plain else f"An upload has failed: {error!r}."

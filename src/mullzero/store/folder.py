@@ -78,7 +78,7 @@ class Folder:
             cause = error if isinstance(error, OSError) else error.__cause__
             reason = getattr(cause, "strerror", None) or str(cause).rstrip(".")
             refused = getattr(cause, "errno", None) in _REFUSALS
-            remedy = " Mend that, or give another store.url." * refused
+            remedy = " Fix that, or give another store.url." * refused
             raise StoreError(
                 f"The store {self._path.as_uri()} has failed: {reason}.{remedy}", is_refusal=refused
             ) from None

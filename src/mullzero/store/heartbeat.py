@@ -20,7 +20,7 @@ _MOST_SECONDS = 5.0
 _GLANCE_SECONDS = 0.25
 
 
-class Pulse(BaseModel):
+class Heartbeat(BaseModel):
     format: int = FORMAT
     run_id: str
     env_steps: int
@@ -28,7 +28,7 @@ class Pulse(BaseModel):
     """The Unix time by which a live run will have written another. 0 once it has stopped."""
 
     @classmethod
-    def read(cls, bucket: Bucket) -> "Pulse | None":
+    def read(cls, bucket: Bucket) -> "Heartbeat | None":
         with suppress(ValueError):
             return cls.model_validate_json(bucket.get(_KEY) or b"")
         return None
@@ -47,19 +47,21 @@ def lifetime(store_seconds: float) -> float:
 
 def await_silence(bucket: Bucket) -> None:
     """Raise if a live run writes there. This only spares it: snapshots are fenced either way."""
-    pulse = Pulse.read(bucket)
-    for _ in ("a pulse that a dead run had sent", "one more"):
+    heartbeat = Heartbeat.read(bucket)
+    for _ in ("a heartbeat that a dead run had sent", "one more"):
         # The limit is for a writer whose clock is ahead of this one.
-        left = min(pulse.expires - time.time(), lifetime(10 * _MOST_SECONDS)) if pulse else 0
+        left = (
+            min(heartbeat.expires - time.time(), lifetime(10 * _MOST_SECONDS)) if heartbeat else 0
+        )
         if left > 3:
             log.info("Waiting %.0f s to see that no live run writes to %s.", left, bucket.url)
-        deadline, before = time.monotonic() + left, pulse
-        while pulse == before:
+        deadline, before = time.monotonic() + left, heartbeat
+        while heartbeat == before:
             if time.monotonic() >= deadline:
                 return
             time.sleep(_GLANCE_SECONDS)
-            pulse = Pulse.read(bucket)
-    if pulse and pulse.expires:
+            heartbeat = Heartbeat.read(bucket)
+    if heartbeat and heartbeat.expires:
         raise UsageError(
             f"{bucket.url} is in use by a live run. Stop that, or give another store.url."
         )

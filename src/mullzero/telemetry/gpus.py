@@ -54,7 +54,7 @@ class Gpus:
     def idle(self) -> list[int]:
         return [index for index, load in self.loads().items() if load.is_idle]
 
-    def figures(self, index: int) -> dict[str, float]:
+    def metrics(self, index: int) -> dict[str, float]:
         """The metrics of a service on that GPU."""
         loads = self.loads()
         if not (own := loads.pop(index, None)):

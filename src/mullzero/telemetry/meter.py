@@ -31,13 +31,13 @@ class Meter(Collector):
         build = prometheus.Info("mullzero_build", "1 for each service.", registry=self.registry)
         build.info({"role": role, "version": version("mullzero")})
 
-    def record(self, figures: Mapping[str, float]) -> None:
-        """Add to the counters among `figures`, and set the gauges."""
-        for name, figure in figures.items():
+    def record(self, metrics: Mapping[str, float]) -> None:
+        """Add to the counters among `metrics`, and set the gauges."""
+        for name, number in metrics.items():
             if name not in METRICS:
                 raise KeyError(f"{name} is not in the catalogue of metrics.")
             before = self._values.get(name, 0.0) if name.endswith("_total") else 0.0
-            self._values[name] = before + figure
+            self._values[name] = before + number
 
     def watch_gpu(self, uuid: str, read: Callable[[], Mapping[str, float]]) -> None:
         """Its gauges are read for each snapshot, so they stay fresh while the service waits."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Array
-from mullzero.speedups import recorded_call as routine
+from mullzero.speedups import recorded_call
 from mullzero.speedups.compiling import compiled_for_training, warn_of_fallback
 from mullzero.speedups.foreign import foreign_modules, python_state
 from mullzero.training.objective import Objective
@@ -49,7 +49,7 @@ class Backprop:
             network = compiled_for_training(objective.network, device)
             compiled = partial(self._work, replace(objective, network=network))
         tolerance = _GPU_TOLERANCE[objective.dtype]
-        self.routine = routine.Routine(self._plain, written, tolerance, compiled)
+        self.recorded_call = recorded_call.RecordedCall(self._plain, written, tolerance, compiled)
         self._foreign, self._calls = foreign_modules(objective.network), 0
         # No check sees all that a user's class may do, and a CPU gains too little to risk it.
         self._is_plain = bool(self._foreign) and not moments.is_cuda
@@ -75,30 +75,31 @@ class Backprop:
         self._calls += 1
         if self._is_plain:
             self._plain()
-        elif self._foreign and 1 < self._calls <= routine.PLAIN_CALLS:  # a first may fill caches
+        elif self._foreign and 1 < self._calls <= recorded_call.PLAIN_CALLS:
+            # The first call is left out, since it may fill caches.
             self._run_watching()
         else:
-            self.routine()
+            self.recorded_call()
 
     def _run_watching(self) -> None:
         """A user's class may count its calls or act now and then, which a recording would not."""
         before = python_state(self._foreign)
-        self.routine()
+        self.recorded_call()
         for name, marks in python_state(self._foreign).items():
             if marks != before.get(name):
                 self._is_plain, cause = True, f"An update changes {name}. Keep state in buffers."
-                warn_of_fallback(routine.NOT_RECORDED, RuntimeError(cause))
+                warn_of_fallback(recorded_call.NOT_RECORDED, RuntimeError(cause))
                 return
 
     def _work(self, objective: Objective) -> None:
         for tensor, before in self._running:
             before.copy_(tensor)
-        verdict, inputs = objective(self.staging.tensors, self._noise)
-        self._optimizer.differentiate(verdict.loss)
+        output, inputs = objective(self.staging.tensors, self._noise)
+        self._optimizer.differentiate(output.loss)
         with torch.no_grad():
             if self._moments.numel():
                 self._moments.copy_(objective.network.inputs.moments(inputs))  # type: ignore[arg-type]
-            metrics = verdict.metrics | {"gradient_norm": self._optimizer.gradient_norm()}
+            metrics = output.metrics | {"gradient_norm": self._optimizer.gradient_norm()}
             self._names = list(metrics)
-            report = torch.cat([verdict.priorities, torch.stack(list(metrics.values()))])
+            report = torch.cat([output.priorities, torch.stack(list(metrics.values()))])
             self._report[: len(report)] = report

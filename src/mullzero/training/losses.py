@@ -23,7 +23,7 @@ _DRAWS_TO_SHARE = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class LossOutput:
     loss: Tensor  # the scalar to minimise
     priorities: Tensor  # [B]
     metrics: dict[str, Tensor]  # scalars
@@ -43,13 +43,13 @@ class Loss:
         if not self.continuous:
             return {}
         draws, (*positions, size) = self.config.entropy_draws, targets.chosen.shape
-        if not (dials := size - sum(self.choices)):
+        if not (dimensions := size - sum(self.choices)):
             return {}
-        return {"entropy": (draws, *(positions if draws < _DRAWS_TO_SHARE else (1, 1)), dials)}
+        return {"entropy": (draws, *(positions if draws < _DRAWS_TO_SHARE else (1, 1)), dimensions)}
 
     def __call__(
         self, outputs: Unrolled, targets: BatchTensors, noise: Mapping[str, Tensor]
-    ) -> Verdict:
+    ) -> LossOutput:
         """Each term is masked, summed over the unroll, weighted by sample and divided by K·B."""
         config = self.config
         share = targets.weight / targets.reward.numel()
@@ -75,10 +75,11 @@ class Loss:
             turn, legal = _rules(outputs.rules, targets)
             rules = total(turn, targets.reward_mask) + total(legal, targets.policy_mask[1:])
             loss, further["rules_loss"] = loss.add(rules, alpha=config.reward_weight), rules
-        if outputs.sketch is not None:
+        if outputs.reconstruction is not None:
             reached = functional.pad(targets.consistency_mask, (0, 0, 1, 0), value=True)
-            sketch = total(outputs.sketch, reached)
-            loss, further["sketch_loss"] = loss.add(sketch, alpha=config.sketch_weight), sketch
+            reconstruction = total(outputs.reconstruction, reached)
+            loss = loss.add(reconstruction, alpha=config.sketch_weight)
+            further["sketch_loss"] = reconstruction
         if bonus := config.entropy_weight if self.continuous else config.discrete_entropy_weight:
             loss = loss.sub(total(entropies, targets.policy_mask), alpha=bonus)
 
@@ -96,7 +97,7 @@ class Loss:
                 "clipped_targets": self._count_clipped(targets),
                 **further,
             } | _model_metrics(outputs, targets.consistency_mask)
-        return Verdict(loss=loss, priorities=error + LEAST_PRIORITY, metrics=metrics)
+        return LossOutput(loss=loss, priorities=error + LEAST_PRIORITY, metrics=metrics)
 
     def _value(self, outputs: Tensor, target: Tensor) -> Tensor:
         """The mean over the heads [V, K+1, B, size]."""

@@ -10,7 +10,7 @@ from mullzero.models import Network
 from mullzero.models.encoders.named import Named, Stacks, each
 from mullzero.spec import ArraySpec
 from mullzero.training import augmentation
-from mullzero.training.losses import Loss, Verdict
+from mullzero.training.losses import Loss, LossOutput
 from mullzero.training.staging import BatchTensors
 from mullzero.training.unroll import unroll
 
@@ -34,7 +34,7 @@ class Objective:
             shapes |= dict.fromkeys(uses, (len(batch.weight), augmentation.DRAWS))
         return shapes
 
-    def __call__(self, batch: BatchTensors, noise: Noise) -> tuple[Verdict, Stacks]:
+    def __call__(self, batch: BatchTensors, noise: Noise) -> tuple[LossOutput, Stacks]:
         """Also returns the network's inputs at the sampled step, as they were seen."""
         inputs, later, seen = self._stacks(batch.frames, noise)
         device, dtype = batch.weight.device, self.dtype
@@ -50,7 +50,7 @@ class Objective:
         return self.loss(outputs, batch, noise), each(self._first_stack, batch.frames)
 
     def _stacks(self, frames: Stacks, noise: Noise) -> tuple[Stacks, Stacks | None, Named]:
-        """The inputs at the sampled step, those at the K later ones, and what is to be sketched."""
+        """The inputs at the sampled step, those at the K later ones, and those to reconstruct."""
         parts = {part.name: part for part in self.network.spec.parts}
         first = next(iter(parts))  # It stands for all, where vectors are joined in one tensor.
         arrays = {first: frames} if isinstance(frames, Tensor) else frames
@@ -59,12 +59,12 @@ class Objective:
         inputs, later, seen = {}, {}, {}
         for name, raw in arrays.items():
             part = parts[name]
-            is_sketched = part.is_camera and self.network.sketch is not None
+            is_reconstructed = part.is_camera and self.network.sketch is not None
             # Augmented while the stacks still share their frames.
-            shown = raw if shares_draw or is_sketched else raw[:, :stack]
+            shown = raw if shares_draw or is_reconstructed else raw[:, :stack]
             altered = self._augment(shown, part, noise.get("inputs"))
             inputs[name] = self._first_stack(altered)
-            if is_sketched:
+            if is_reconstructed:
                 seen[name] = altered[:, stack - 1 :].transpose(0, 1).flatten(0, 1)
             if shares_draw:
                 later[name] = self._all_stacks(altered[:, 1:])

@@ -23,7 +23,7 @@ from mullzero.models.encoders.inputs import Inputs
 from mullzero.models.precision import Precision, training_dtype
 from mullzero.spec import EnvSpec
 from mullzero.speedups.compiling import repays_compiling
-from mullzero.speedups.recorded_call import Routine
+from mullzero.speedups.recorded_call import RecordedCall
 from mullzero.training.backprop import Backprop
 from mullzero.training.flat import FlatLayout
 from mullzero.training.losses import Loss
@@ -44,7 +44,7 @@ class Assessment:
     priorities: Array  # float32 [B]
     metrics: dict[str, float]
 
-    def figures(self) -> dict[str, float]:
+    def for_meter(self) -> dict[str, float]:
         """The metrics as a meter takes them."""
         return {f"{name}_total" if name == _COUNT else name: x for name, x in self.metrics.items()}
 
@@ -140,11 +140,11 @@ class Trainer:
     @property
     def is_recorded(self) -> bool:
         """Whether `backward` now replays a recording, which on a GPU is a CUDA graph."""
-        return self._backprop is not None and self._backprop.routine.is_recorded
+        return self._backprop is not None and self._backprop.recorded_call.is_recorded
 
     @property
     def is_compiled(self) -> bool:
-        return self._backprop is not None and self._backprop.routine.is_compiled
+        return self._backprop is not None and self._backprop.recorded_call.is_compiled
 
     def backward(self, frames: Frames, targets: Targets, weight: Array) -> Assessment:
         """Compute the gradient for frames [B, S+K, *frame_shape] with importance weights [B]."""
@@ -178,12 +178,12 @@ class Trainer:
         import_arrays(tensors := self._model_tensors(), model, "learner's arrays")
         self._schedule.updates = int(tensors["updates"])
 
-    def findings(self) -> dict[str, Array]:
+    def gradients(self) -> dict[str, Array]:
         """A copy of all that `backward` found, for a trainer that is to `step` for this one."""
         return export_arrays(self._found_tensors())
 
-    def load_findings(self, findings: Mapping[str, Array]) -> None:
-        import_arrays(self._found_tensors(), findings, "gradient's arrays")
+    def load_gradients(self, gradients: Mapping[str, Array]) -> None:
+        import_arrays(self._found_tensors(), gradients, "gradient's arrays")
 
     def state(self) -> dict[str, Array]:
         """A copy of everything, from which `restore` goes on as if there had been no stop."""
@@ -199,9 +199,9 @@ class Trainer:
         self._schedule.warmup_updates = int(tensors["schedule.warmup_updates"])
         self._schedule.progress = float(tensors["schedule.progress"])
 
-    def divergence(self, figures: dict[str, float]) -> DivergenceError:
-        """The error for the next update, naming those of `figures` that are not finite."""
-        broken = ", ".join(f"{name}={x}" for name, x in figures.items() if not math.isfinite(x))
+    def divergence(self, metrics: dict[str, float]) -> DivergenceError:
+        """The error for the next update, naming those of `metrics` that are not finite."""
+        broken = ", ".join(f"{name}={x}" for name, x in metrics.items() if not math.isfinite(x))
         return DivergenceError(
             f"Update {self.updates + 1} is not finite ({broken}) and was not applied. "
             "Lower learner.learning_rate, or look for extreme observations and rewards."
@@ -271,9 +271,9 @@ class Trainer:
         return self._gpu_generator.manual_seed(int(seed))
 
 
-def _merging(standardizer: Inputs, moments: Tensor) -> Routine:
+def _merging(standardizer: Inputs, moments: Tensor) -> RecordedCall:
     def merge() -> None:
         standardizer.merge(moments)
         moments.zero_()
 
-    return Routine(merge, [moments, *standardizer.buffers()], gpu_tolerance=1e-9)
+    return RecordedCall(merge, [moments, *standardizer.buffers()], gpu_tolerance=1e-9)

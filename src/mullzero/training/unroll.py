@@ -20,7 +20,7 @@ class Unrolled:
     distance: Tensor  # [K, B] the same as a mean squared difference
     variance: Tensor  # [L] of each number of the real state, over the batch
     rules: Tensor | None = None  # [K, B, TURNS + A], in a game
-    sketch: Tensor | None = None  # [K+1, B] the error in what each state draws of the cameras
+    reconstruction: Tensor | None = None  # [K+1, B] each state's error on the cameras
 
 
 def unroll(
@@ -34,7 +34,7 @@ def unroll(
 ) -> Unrolled:
     """From inputs [B, ...] along action [K, B, ...]. `later` [K·B, ...] is what was then seen.
 
-    A sketch is compared with `seen`: each camera's newest frame [(K+1)·B, C, H, W].
+    A reconstruction is compared with `seen`: each camera's newest frame [(K+1)·B, C, H, W].
     Only the dynamics and the LSTM run step by step; all else sees the whole unroll in one call.
     """
     steps, batch = action.shape[:2]
@@ -51,9 +51,11 @@ def unroll(
         mismatch = distance = torch.zeros(steps * batch, device=action.device)
     else:
         mismatch, distance = _compare(network, imagined, later)
-    sketch = None
+    reconstruction = None
     if network.sketch is not None and seen is not None:
-        sketch = network.sketch(torch.cat([states[0], imagined]), seen).view(steps + 1, batch)
+        reconstruction = network.sketch(torch.cat([states[0], imagined]), seen).view(
+            steps + 1, batch
+        )
     real = states[0].flatten(1).float()
     centred, rules = real - real.mean(0), network.rules
     return Unrolled(
@@ -64,7 +66,7 @@ def unroll(
         distance=distance.view(steps, batch),
         variance=(centred * centred).mean(0),
         rules=None if rules is None else rules(imagined).float().view(steps, batch, -1),
-        sketch=sketch,
+        reconstruction=reconstruction,
     )
 
 

@@ -26,7 +26,7 @@ from mullzero.v1 import param_server_pb2 as mullzero_dot_v1_dot_param__server__p
 from mullzero.v1 import records_pb2 as mullzero_dot_v1_dot_records__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19mullzero/v1/learner.proto\x12\x0bmullzero.v1\x1a\x1emullzero/v1/param_server.proto\x1a\x19mullzero/v1/records.proto\"\x87\x01\n\x0b\x46\x65\x65\x64Request\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12#\n\x05\x62\x61tch\x18\x03 \x01(\x0b\x32\x12.mullzero.v1.BatchH\x00\x12)\n\x08gradient\x18\x04 \x01(\x0b\x32\x15.mullzero.v1.GradientH\x00\x42\x07\n\x05\x63\x61rgo\"Z\n\x08Gradient\x12\x0f\n\x07updates\x18\x01 \x01(\x04\x12\x10\n\x08\x66indings\x18\x02 \x01(\x0c\x12+\n\npriorities\x18\x03 \x01(\x0b\x32\x17.mullzero.v1.Priorities\"q\n\x0c\x46\x65\x65\x64Response\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\r\n\x05model\x18\x03 \x01(\x0c\x12#\n\x06window\x18\x04 \x01(\x0b\x32\x13.mullzero.v1.Window\x12\x0c\n\x04held\x18\x05 \x01(\x0c\"\x81\x01\n\x10\x42roadcastRequest\x12/\n\x0b\x61pplication\x18\x01 \x01(\x0b\x32\x18.mullzero.v1.ApplicationH\x00\x12!\n\x04note\x18\x02 \x01(\x0b\x32\x11.mullzero.v1.NoteH\x00\x12\x0e\n\x04\x64one\x18\x03 \x01(\x08H\x00\x42\t\n\x07request\"\x92\x01\n\x11\x42roadcastResponse\x12#\n\x05place\x18\x01 \x01(\x0b\x32\x12.mullzero.v1.PlaceH\x00\x12!\n\x04note\x18\x02 \x01(\x0b\x32\x11.mullzero.v1.NoteH\x00\x12)\n\x08shipment\x18\x03 \x01(\x0b\x32\x15.mullzero.v1.ShipmentH\x00\x42\n\n\x08response\"I\n\x0b\x41pplication\x12\x1f\n\x04slot\x18\x01 \x01(\x0e\x32\x11.mullzero.v1.Slot\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0b\n\x03gpu\x18\x03 \x01(\t\"2\n\x05Place\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\r\n\x05ranks\x18\x02 \x01(\r\x12\x0c\n\x04nccl\x18\x03 \x01(\x08\"\"\n\x04Note\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c\"8\n\x08Shipment\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\r\n\x05\x63rc32\x18\x03 \x01(\x07\x32\xa1\x01\n\x0eLearnerService\x12?\n\x04\x46\x65\x65\x64\x12\x18.mullzero.v1.FeedRequest\x1a\x19.mullzero.v1.FeedResponse(\x01\x30\x01\x12N\n\tBroadcast\x12\x1d.mullzero.v1.BroadcastRequest\x1a\x1e.mullzero.v1.BroadcastResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19mullzero/v1/learner.proto\x12\x0bmullzero.v1\x1a\x1emullzero/v1/param_server.proto\x1a\x19mullzero/v1/records.proto\"\x89\x01\n\x0b\x46\x65\x65\x64Request\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12#\n\x05\x62\x61tch\x18\x03 \x01(\x0b\x32\x12.mullzero.v1.BatchH\x00\x12)\n\x08gradient\x18\x04 \x01(\x0b\x32\x15.mullzero.v1.GradientH\x00\x42\t\n\x07payload\"[\n\x08Gradient\x12\x0f\n\x07updates\x18\x01 \x01(\x04\x12\x11\n\tgradients\x18\x02 \x01(\x0c\x12+\n\npriorities\x18\x03 \x01(\x0b\x32\x17.mullzero.v1.Priorities\"q\n\x0c\x46\x65\x65\x64Response\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\r\n\x05model\x18\x03 \x01(\x0c\x12#\n\x06window\x18\x04 \x01(\x0b\x32\x13.mullzero.v1.Window\x12\x0c\n\x04held\x18\x05 \x01(\x0c\"\x81\x01\n\x10\x42roadcastRequest\x12/\n\x0b\x61pplication\x18\x01 \x01(\x0b\x32\x18.mullzero.v1.ApplicationH\x00\x12!\n\x04note\x18\x02 \x01(\x0b\x32\x11.mullzero.v1.NoteH\x00\x12\x0e\n\x04\x64one\x18\x03 \x01(\x08H\x00\x42\t\n\x07request\"\x92\x01\n\x11\x42roadcastResponse\x12#\n\x05place\x18\x01 \x01(\x0b\x32\x12.mullzero.v1.PlaceH\x00\x12!\n\x04note\x18\x02 \x01(\x0b\x32\x11.mullzero.v1.NoteH\x00\x12)\n\x08shipment\x18\x03 \x01(\x0b\x32\x15.mullzero.v1.ShipmentH\x00\x42\n\n\x08response\"I\n\x0b\x41pplication\x12\x1f\n\x04slot\x18\x01 \x01(\x0e\x32\x11.mullzero.v1.Slot\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0b\n\x03gpu\x18\x03 \x01(\t\"2\n\x05Place\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\r\n\x05ranks\x18\x02 \x01(\r\x12\x0c\n\x04nccl\x18\x03 \x01(\x08\"\"\n\x04Note\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c\"8\n\x08Shipment\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\r\n\x05\x63rc32\x18\x03 \x01(\x07\x32\xa1\x01\n\x0eLearnerService\x12?\n\x04\x46\x65\x65\x64\x12\x18.mullzero.v1.FeedRequest\x1a\x19.mullzero.v1.FeedResponse(\x01\x30\x01\x12N\n\tBroadcast\x12\x1d.mullzero.v1.BroadcastRequest\x1a\x1e.mullzero.v1.BroadcastResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,23 +34,23 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'mullzero.v1.learner_pb2', _
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_FEEDREQUEST']._serialized_start=102
-  _globals['_FEEDREQUEST']._serialized_end=237
-  _globals['_GRADIENT']._serialized_start=239
-  _globals['_GRADIENT']._serialized_end=329
-  _globals['_FEEDRESPONSE']._serialized_start=331
-  _globals['_FEEDRESPONSE']._serialized_end=444
-  _globals['_BROADCASTREQUEST']._serialized_start=447
-  _globals['_BROADCASTREQUEST']._serialized_end=576
-  _globals['_BROADCASTRESPONSE']._serialized_start=579
-  _globals['_BROADCASTRESPONSE']._serialized_end=725
-  _globals['_APPLICATION']._serialized_start=727
-  _globals['_APPLICATION']._serialized_end=800
-  _globals['_PLACE']._serialized_start=802
-  _globals['_PLACE']._serialized_end=852
-  _globals['_NOTE']._serialized_start=854
-  _globals['_NOTE']._serialized_end=888
-  _globals['_SHIPMENT']._serialized_start=890
-  _globals['_SHIPMENT']._serialized_end=946
-  _globals['_LEARNERSERVICE']._serialized_start=949
-  _globals['_LEARNERSERVICE']._serialized_end=1110
+  _globals['_FEEDREQUEST']._serialized_end=239
+  _globals['_GRADIENT']._serialized_start=241
+  _globals['_GRADIENT']._serialized_end=332
+  _globals['_FEEDRESPONSE']._serialized_start=334
+  _globals['_FEEDRESPONSE']._serialized_end=447
+  _globals['_BROADCASTREQUEST']._serialized_start=450
+  _globals['_BROADCASTREQUEST']._serialized_end=579
+  _globals['_BROADCASTRESPONSE']._serialized_start=582
+  _globals['_BROADCASTRESPONSE']._serialized_end=728
+  _globals['_APPLICATION']._serialized_start=730
+  _globals['_APPLICATION']._serialized_end=803
+  _globals['_PLACE']._serialized_start=805
+  _globals['_PLACE']._serialized_end=855
+  _globals['_NOTE']._serialized_start=857
+  _globals['_NOTE']._serialized_end=891
+  _globals['_SHIPMENT']._serialized_start=893
+  _globals['_SHIPMENT']._serialized_end=949
+  _globals['_LEARNERSERVICE']._serialized_start=952
+  _globals['_LEARNERSERVICE']._serialized_end=1113
 # @@protoc_insertion_point(module_scope)

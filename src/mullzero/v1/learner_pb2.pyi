@@ -44,13 +44,13 @@ class FeedRequest(_message.Message):
         batch: _records_pb2.Batch | None = ...,
         gradient: Global___Gradient | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "cargo", b"cargo", "gradient", b"gradient"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "gradient", b"gradient", "payload", b"payload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "cargo", b"cargo", "gradient", b"gradient", "ticket", b"ticket", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "gradient", b"gradient", "payload", b"payload", "ticket", b"ticket", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_cargo: _TypeAlias = _typing.Literal["batch", "gradient"]  # noqa: Y015
-    _WhichOneofArgType_cargo: _TypeAlias = _typing.Literal["cargo", b"cargo"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_cargo) -> _WhichOneofReturnType_cargo | None: ...
+    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["batch", "gradient"]  # noqa: Y015
+    _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 
 Global___FeedRequest: _TypeAlias = FeedRequest  # noqa: Y015
 
@@ -61,11 +61,11 @@ class Gradient(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     UPDATES_FIELD_NUMBER: _builtins.int
-    FINDINGS_FIELD_NUMBER: _builtins.int
+    GRADIENTS_FIELD_NUMBER: _builtins.int
     PRIORITIES_FIELD_NUMBER: _builtins.int
     updates: _builtins.int
     """The updates behind the model that it was computed on."""
-    findings: _builtins.bytes
+    gradients: _builtins.bytes
     """A safetensors file: the flat `gradient`, the `moments` of the batch's observations, and the
     running `statistics` of the batch norms.
     """
@@ -77,12 +77,12 @@ class Gradient(_message.Message):
         self,
         *,
         updates: _builtins.int = ...,
-        findings: _builtins.bytes = ...,
+        gradients: _builtins.bytes = ...,
         priorities: _records_pb2.Priorities | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["priorities", b"priorities"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "priorities", b"priorities", "updates", b"updates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gradients", b"gradients", "priorities", b"priorities", "updates", b"updates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -153,7 +153,7 @@ class Worker(_message.Message):
         """Its current metrics, by name. They are for people: the run goes by `standing`."""
 
     @_builtins.property
-    def standing(self) -> Global___Standing:
+    def standing(self) -> Global___WorkerState:
         """If this is absent, as from commit 2c3d770, it is read from the metrics of the same names."""
 
     @_builtins.property
@@ -173,7 +173,7 @@ class Worker(_message.Message):
         metrics: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         waiting_for: _builtins.str = ...,
         silent_seconds: _builtins.float = ...,
-        standing: Global___Standing | None = ...,
+        standing: Global___WorkerState | None = ...,
         info: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["standing", b"standing"]  # noqa: Y015
@@ -185,7 +185,7 @@ class Worker(_message.Message):
 Global___Worker: _TypeAlias = Worker  # noqa: Y015
 
 @_typing.final
-class Standing(_message.Message):
+class WorkerState(_message.Message):
     """What the run's phase and record depend on. Each worker says what it knows."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -231,7 +231,7 @@ class Standing(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__updates) -> _WhichOneofReturnType__updates | None: ...
 
-Global___Standing: _TypeAlias = Standing  # noqa: Y015
+Global___WorkerState: _TypeAlias = WorkerState  # noqa: Y015
 
 @_typing.final
 class AttendRequest(_message.Message):
@@ -825,7 +825,7 @@ Global___ReportEvaluationResponse: _TypeAlias = ReportEvaluationResponse  # noqa
 
 @_typing.final
 class ReportFailureRequest(_message.Message):
-    """A failure that a restart would not mend."""
+    """A failure that a restart would not fix."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -322,7 +322,7 @@ class Context(_message.Message):
     VALUES_FIELD_NUMBER: _builtins.int
     SEARCHES_FIELD_NUMBER: _builtins.int
     TURN_FIELD_NUMBER: _builtins.int
-    APPROVAL_FIELD_NUMBER: _builtins.int
+    TRACE_COEFFICIENT_FIELD_NUMBER: _builtins.int
     NEXT_LEGAL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def weight(self) -> Global___Tensor: ...
@@ -348,12 +348,12 @@ class Context(_message.Message):
     def searches(self) -> Global___Searches: ...
     @_builtins.property
     def turn(self) -> Global___Tensor:
-        """In games: as in Steps; how far the newest search agrees with each move, from 0 to 1; and the
+        """In games: as in Steps; the trace coefficient of each move, from 0 to 1; and the
         legal moves after each step of the unroll. With `targets.cut_returns`, any run has the second.
         """
 
     @_builtins.property
-    def approval(self) -> Global___Tensor: ...
+    def trace_coefficient(self) -> Global___Tensor: ...
     @_builtins.property
     def next_legal(self) -> Global___Tensor: ...
     def __init__(
@@ -371,12 +371,12 @@ class Context(_message.Message):
         values: Global___Values | None = ...,
         searches: Global___Searches | None = ...,
         turn: Global___Tensor | None = ...,
-        approval: Global___Tensor | None = ...,
+        trace_coefficient: Global___Tensor | None = ...,
         next_legal: Global___Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "approval", b"approval", "frames", b"frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "turn", b"turn", "values", b"values", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "frames", b"frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "trace_coefficient", b"trace_coefficient", "turn", b"turn", "values", b"values", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "approval", b"approval", "frames", b"frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "turn", b"turn", "values", b"values", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "frames", b"frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "trace_coefficient", b"trace_coefficient", "turn", b"turn", "values", b"values", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -408,7 +408,7 @@ class Assignment(_message.Message):
     VALUE_AT_FIELD_NUMBER: _builtins.int
     WANTED_FIELD_NUMBER: _builtins.int
     TURN_FIELD_NUMBER: _builtins.int
-    APPROVAL_FIELD_NUMBER: _builtins.int
+    TRACE_COEFFICIENT_FIELD_NUMBER: _builtins.int
     NEXT_LEGAL_FIELD_NUMBER: _builtins.int
     CARRIED_FIELD_NUMBER: _builtins.int
     @_builtins.property
@@ -464,7 +464,7 @@ class Assignment(_message.Message):
         """As in Context."""
 
     @_builtins.property
-    def approval(self) -> Global___Tensor: ...
+    def trace_coefficient(self) -> Global___Tensor: ...
     @_builtins.property
     def next_legal(self) -> Global___Tensor: ...
     @_builtins.property
@@ -490,13 +490,13 @@ class Assignment(_message.Message):
         value_at: Global___Tensor | None = ...,
         wanted: Global___Tensor | None = ...,
         turn: Global___Tensor | None = ...,
-        approval: Global___Tensor | None = ...,
+        trace_coefficient: Global___Tensor | None = ...,
         next_legal: Global___Tensor | None = ...,
         carried: Global___Pictures | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "approval", b"approval", "carried", b"carried", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "step_id", b"step_id", "terminated", b"terminated", "turn", b"turn", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "carried", b"carried", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "step_id", b"step_id", "terminated", b"terminated", "trace_coefficient", b"trace_coefficient", "turn", b"turn", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "approval", b"approval", "carried", b"carried", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "step_id", b"step_id", "terminated", b"terminated", "turn", b"turn", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "carried", b"carried", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "step_id", b"step_id", "terminated", b"terminated", "trace_coefficient", b"trace_coefficient", "turn", b"turn", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from awkward_actions import Cockpit
-from envs.test_spaces import TWO, spec_for, translator
+from envs.spaces.test_spaces import TWO, spec_for, translator
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 from gymnasium.spaces.utils import flatten
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from awkward_observations import Flaky, Robot, Rover
-from envs.test_spaces import image, spec_for, translator
+from envs.spaces.test_spaces import image, spec_for, translator
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Text, Tuple
 from gymnasium.vector.utils import batch_space, iterate
 
@@ -11,7 +11,7 @@ from mullzero.config import load_config
 from mullzero.config.env import EnvConfig
 from mullzero.data.frames import pack_frame, unpack_frames
 from mullzero.envs import Translator, describe
-from mullzero.envs.pool import Fleet
+from mullzero.envs.pool import EnvPool
 from mullzero.envs.spaces.arrays import text_notice
 from mullzero.errors import EnvError, InvalidMessageError
 
@@ -126,11 +126,11 @@ def test_a_flaky_reading_is_replaced_and_counted(replacement, expected, history,
     config = EnvConfig(
         id="awkward_observations:Flaky", replace_non_finite=replacement, history=history
     )
-    with Fleet(config, training=True) as fleet:
+    with EnvPool(config, training=True) as pool:
         for _ in range(2):
-            fleet.reset({0: 0})
-            frames = [fleet.step([0], [0])[0].observation.frame for _ in range(4)]
-        assert (fleet.new_replacements(), fleet.new_replacements()) == (2, 0)
+            pool.reset({0: 0})
+            frames = [pool.step([0], [0])[0].observation.frame for _ in range(4)]
+        assert (pool.new_replacements(), pool.new_replacements()) == (2, 0)
     gauges = [(frame["gauges"] if history else frame[3:]).tolist() for frame in frames]
     assert gauges == [[7, 1], [7, 2], [7, expected], [7, 4]]
     assert caplog.text.count("replaced_readings_total") == 1

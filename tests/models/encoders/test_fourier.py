@@ -1,16 +1,16 @@
-"""A camera whose things are placed by cosine waves."""
+"""A camera whose things are placed by Fourier features."""
 
 import numpy as np
 import pytest
 import torch
-from envs.test_spaces import spec_for
+from envs.spaces.test_spaces import spec_for
 from gymnasium.spaces import Box, Dict
 from models.cases import CPU
 from scipy.fft import dctn
 
 from mullzero.config.model import ModelConfig
 from mullzero.models import build_network
-from mullzero.models.encoders.fourier import Waves
+from mullzero.models.encoders.fourier import FourierFeatures
 
 CAMERA = Box(0, 255, (48, 48, 1), np.uint8)
 
@@ -24,7 +24,7 @@ def build(space, **model):
 def test_they_are_the_first_terms_of_the_cosine_transform(grid):
     planes = np.random.default_rng(0).random((2, 5, *grid))
     expected = dctn(planes, axes=(2, 3))[..., :3, :3].transpose(0, 2, 3, 1).reshape(2, -1) / 4
-    np.testing.assert_allclose(Waves(grid, 3)(torch.tensor(planes)), expected, atol=1e-12)
+    np.testing.assert_allclose(FourierFeatures(grid, 3)(torch.tensor(planes)), expected, atol=1e-12)
 
 
 def test_an_untrained_state_says_how_far_a_dot_has_moved():
@@ -38,7 +38,7 @@ def test_an_untrained_state_says_how_far_a_dot_has_moved():
 
 
 @pytest.mark.parametrize(
-    ("space", "model", "has_waves"),
+    ("space", "model", "has_fourier_features"),
     [
         (CAMERA, {}, True),
         (Dict(eye=CAMERA, fuel=Box(0, 1, (1,))), {}, True),
@@ -48,5 +48,8 @@ def test_an_untrained_state_says_how_far_a_dot_has_moved():
         (Box(0, 1, (40, 40, 2), bool), {}, False),
     ],
 )
-def test_only_cameras_are_read_so(space, model, has_waves):
-    assert any(isinstance(part, Waves) for part in build(space, **model).modules()) == has_waves
+def test_only_cameras_are_read_so(space, model, has_fourier_features):
+    assert (
+        any(isinstance(part, FourierFeatures) for part in build(space, **model).modules())
+        == has_fourier_features
+    )

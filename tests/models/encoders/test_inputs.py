@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from awkward_observations import Errand, Rover
-from envs.test_spaces import image, spec_for
+from envs.spaces.test_spaces import image, spec_for
 from gymnasium.spaces import Box, Dict, Discrete
 from models.cases import CPU
 from torch import nn

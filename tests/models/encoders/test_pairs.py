@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from envs.test_spaces import spec_for
+from envs.spaces.test_spaces import spec_for
 from gymnasium.spaces import Box, Dict
 from models.cases import CPU
 
@@ -80,7 +80,7 @@ def scene_with(players):
     return scene
 
 
-def test_a_crowd_is_dimmed_except_as_a_lone_thing_sees_it():
+def test_a_multi_object_plane_is_dimmed_except_as_a_lone_thing_sees_it():
     cells, pairs = features_after([scene_with(1)] * 24 + [scene_with(0)], scene_with(1))
     assert cells.amax((1, 2)).tolist() == pytest.approx([1, 0.25])
     assert pairs[1, 1, :, 0].tolist() == pytest.approx([0, 1, 1, 0, 0])

@@ -25,7 +25,7 @@ def setting(name, *overrides):
 def test_a_crash_cuts_its_episode_and_invents_no_step():
     config, spec = setting("Flaky")
     with Actor(config, spec, 1) as actor:
-        chunk, figures = actor.play(WARMUP)
+        chunk, metrics = actor.play(WARMUP)
     steps = chunk.steps
     times = unpack_frames(steps.next_frame, spec)[:, 0]
     assert len(times) == 200
@@ -33,9 +33,9 @@ def test_a_crash_cuts_its_episode_and_invents_no_step():
     for episode in chunk.opened:
         own = times[steps.episode == episode].tolist()
         assert own == list(range(1, len(own) + 1))
-    assert figures["env_crashes_total"] == 4
+    assert metrics["env_crashes_total"] == 4
     assert [np.sum(steps.episode == episode) for episode in actor.abandoned] == [3] * 4
-    assert figures["train_return"] == 6
+    assert metrics["train_return"] == 6
 
 
 def test_the_last_steps_before_a_crash_can_be_drawn_though_they_were_sent_earlier(tmp_path):

@@ -3,10 +3,10 @@
 import pytest
 from episodes import make_config, make_spec
 
-from mullzero.agent.evaluation import Arena
-from mullzero.agent.opponents import AgentRival
+from mullzero.agent.evaluation import EpisodeRunner
+from mullzero.agent.opponents import AgentOpponent
 from mullzero.data.weights import Published
-from mullzero.planner.service_planner import Player
+from mullzero.planner.service_planner import ServicePlanner
 from mullzero.services.evaluator.evaluator import Champion, Evaluator, advance
 
 
@@ -15,13 +15,15 @@ def evaluator(monkeypatch):
     """Makes one whose returns come from a function of who plays, and whom."""
 
     def make(results, *, is_game=False, **keys):
-        def play(_, player, returns, rng, rival):
-            against = rival.planner.held if isinstance(rival, AgentRival) else None
-            returns[:] = results(player.held, against, len(returns))
+        def play(_, planner, returns, rng, opponent):
+            against = opponent.planner.held if isinstance(opponent, AgentOpponent) else None
+            returns[:] = results(planner.held, against, len(returns))
             yield
 
-        monkeypatch.setattr(Arena, "play", play)
-        monkeypatch.setattr(Player, "use", lambda player, weights: setattr(player, "held", weights))
+        monkeypatch.setattr(EpisodeRunner, "play", play)
+        monkeypatch.setattr(
+            ServicePlanner, "use", lambda planner, weights: setattr(planner, "held", weights)
+        )
         return Evaluator(make_config(**keys), make_spec().model_copy(update={"is_game": is_game}))
 
     return make
@@ -38,8 +40,8 @@ def evaluate(evaluator, version, champion=None):
 )
 def test_a_good_evaluation_must_be_confirmed(evaluator, confirmation, reached):
     judge = evaluator(lambda _, __, count: confirmation if count == 100 else [500, 500])
-    judgement = evaluate(judge, 1).judgement
-    assert (judgement.target_reached, judgement.score.returns) == (reached, confirmation)
+    validation = evaluate(judge, 1).validation
+    assert (validation.target_reached, validation.score.returns) == (reached, confirmation)
 
 
 @pytest.mark.parametrize(("alone", "is_chosen"), [(65, True), (28, False), (10, False)])
@@ -53,13 +55,13 @@ def test_frequent_evaluations_play_both_ways_only_where_it_may_matter(evaluator)
     scores = {100: 5, 200: 4, 300: 6, 400: 1, 800: 1}
     judge = evaluator(lambda own, *_: [scores[own.version] * own.policy_alone])
     champion = Champion(Published(1, b""), {}, 5)
-    judgements = {version: evaluate(judge, version, champion).judgement for version in scores}
-    assert [n for n, each in judgements.items() if "search_return" in each.choice] == [
+    validations = {version: evaluate(judge, version, champion).validation for version in scores}
+    assert [n for n, each in validations.items() if "search_return" in each.choice] == [
         100,
         300,
         800,
     ]
-    assert [each.score.mean for each in judgements.values()] == list(scores.values())
+    assert [each.score.mean for each in validations.values()] == list(scores.values())
 
 
 def test_more_episodes_overturn_a_lucky_choice_and_others_give_the_score(evaluator):
@@ -104,7 +106,7 @@ def test_draws_take_no_title_for_weights_that_win_less(
     judge, champion = evaluator(results, is_game=True), None
     for version in range(1, len(wins) + 1):
         evaluation = evaluate(judge, version, champion)
-        matches = evaluation.judgement.matches
+        matches = evaluation.validation.matches
         champion = Champion((evaluation.best or champion).weights, matches, 0)
         if restarts and version == 1:
             judge = evaluator(results, is_game=True)

@@ -170,14 +170,14 @@ def is_alive(process):
 
 
 def test_a_store_that_comes_back_gets_all_that_it_missed(train_tiny, caplog, monkeypatch):
-    def mend(_):
+    def repair(_):
         wait_for(lambda: "MLflow has failed, and will be tried again" in caplog.text)
         if store.is_file():
             store.unlink()
 
     (store := Path("store").resolve()).touch()
     words = (f"tracking.mlflow={store.as_uri()}", "tracking.wait_seconds=200")
-    run_dir = train_tiny("toys:Teller", *words, callbacks=[mend]).run_dir
+    run_dir = train_tiny("toys:Teller", *words, callbacks=[repair]).run_dir
     (seconds,) = store.rglob("metrics/seconds")
     assert len(seconds.read_text().splitlines()) == len(read_scalars(run_dir / "scalars.jsonl"))
     assert "lacks some" not in caplog.text

@@ -162,9 +162,9 @@ async def test_a_gradient_beyond_the_bound_is_dropped_and_only_senders_get_the_m
         assert quick.model_updates() == list(range(behind + 1))
         assert slow.model_updates() == [0, 3]
         assert served.learner.updates == served.updates.qsize() == 3
-        figures = served.meter.snapshot()
-        assert figures["dropped_gradients_total"] == dropped
-        assert figures["gradient_staleness_updates"] == (0 if dropped else 2)
+        metrics = served.meter.snapshot()
+        assert metrics["dropped_gradients_total"] == dropped
+        assert metrics["gradient_staleness_updates"] == (0 if dropped else 2)
         slow.call.cancel()
         while served.learner.updates < 8:  # no ticket is lost, with the gradient or the stream
             await quick.send()
@@ -173,8 +173,8 @@ async def test_a_gradient_beyond_the_bound_is_dropped_and_only_senders_get_the_m
 
 def changing(name, change):
     def spoil(request):
-        findings = unpack_weights(request.gradient.findings)
-        request.gradient.findings = pack_weights(findings | {name: change(findings.get(name))})
+        gradients = unpack_weights(request.gradient.gradients)
+        request.gradient.gradients = pack_weights(gradients | {name: change(gradients.get(name))})
 
     return spoil
 
@@ -206,11 +206,11 @@ FAULTS = [
     (True, lambda request: setattr(request, "ticket", 50), "no credit"),
     (True, lambda request: request.batch.SetInParent(), "takes gradients"),
     (True, lambda request: setattr(request.gradient, "updates", 1), "no model of update 1"),
-    (True, lambda request: setattr(request.gradient, "findings", b"?"), "no safetensors"),
+    (True, lambda request: setattr(request.gradient, "gradients", b"?"), "no safetensors"),
     (True, changing("gradient", lambda array: array + np.inf), "not finite"),
-    (True, changing("gradient", lambda array: array[1:]), "findings must be"),
-    (True, changing("gradient", np.float64), "findings must be"),
-    (True, changing("more", lambda _: np.zeros(1)), "findings must be"),
+    (True, changing("gradient", lambda array: array[1:]), "arrays must be"),
+    (True, changing("gradient", np.float64), "arrays must be"),
+    (True, changing("more", lambda _: np.zeros(1)), "arrays must be"),
     (True, changing("moments", np.negative), "stand for 7 samples"),
     (True, with_priorities([1] * 6), "stand for 7 samples"),
     (True, with_priorities([-1] * 7), "Priorities.priority"),

@@ -36,13 +36,13 @@ def test_two_ranks_update_as_one_learner_does(tmp_path):
         alone.update(*make_batch(0))
         # Rank 1 must get the checkpoint's momentum, and step by it, for the later ones to agree.
         for seed in (1, 2, 3):
-            priorities, figures = ranks.update(*make_batch(seed))
-            expected, expected_figures = alone.update(*make_batch(seed))
+            priorities, metrics = ranks.update(*make_batch(seed))
+            expected, expected_metrics = alone.update(*make_batch(seed))
             assert_close(ranks.trainer.state(), alone.trainer.state())
             assert_close(vars(priorities), vars(expected))
             for name in ("loss", "value_error", "gradient_norm", "clipped_targets_total"):
-                assert figures[name] == pytest.approx(expected_figures[name], rel=1e-5), name
-        assert figures["clipped_targets_total"] > 0
+                assert metrics[name] == pytest.approx(expected_metrics[name], rel=1e-5), name
+        assert metrics["clipped_targets_total"] > 0
         listening = [c for c in psutil.Process().net_connections() if c.status == "LISTEN"]
         assert {each.laddr.ip for each in listening} <= {"127.0.0.1", "::1"}
 

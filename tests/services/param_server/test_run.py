@@ -61,7 +61,7 @@ def test_the_last_weights_outlast_a_restart_and_a_learner_that_went_back(start):
         publish(run, pb.SLOT_LATEST, last := weights(run.begin_epoch(), UPDATES))
     with start() as run:
         publish(run, pb.SLOT_LATEST, weights(run.begin_epoch(), 10))
-        run.observe(pb.Standing(updates=10))
+        run.observe(pb.WorkerState(updates=10))
         assert (run.phase, run.record.updates) == (pb.PHASE_FINAL_EVALUATION, UPDATES)
         assert run.slots[pb.SLOT_LATEST] == last
 
@@ -99,7 +99,7 @@ def test_weights_of_another_shape_are_refused_after_any_restart(start):
     with start() as run:
         publish(run, pb.SLOT_LATEST, weights(run.begin_epoch(), 0, size=5))
         publish(run, pb.SLOT_LATEST, weights(run.begin_epoch(), 10))  # it had not trained
-        run.observe(pb.Standing(updates=10))
+        run.observe(pb.WorkerState(updates=10))
     with start() as run, pytest.raises(InvalidMessageError, match="arrays of the run's network"):
         publish(run, pb.SLOT_LATEST, weights(run.begin_epoch(), 20, size=5))
 
@@ -122,9 +122,9 @@ def test_damaged_weights_are_named_and_replaced(start, tmp_path, caplog):
 @pytest.mark.parametrize(("scheme", "steps"), [("paced", STEPS), ("free", 590)])
 def test_the_count_of_steps_does_not_hang_on_the_last_heartbeat(start, tmp_path, scheme, steps):
     with start(f"pace.scheme={scheme}") as run:
-        run.observe(pb.Standing(env_steps=580))
+        run.observe(pb.WorkerState(env_steps=580))
         finish(run)
-        run.observe(pb.Standing(env_steps=590))
+        run.observe(pb.WorkerState(env_steps=590))
     assert summary(tmp_path)["env_steps"] == steps
 
 
@@ -200,6 +200,6 @@ def test_a_record_that_cannot_be_read_is_named(start, tmp_path, content, reason)
 def test_a_service_that_comes_back_without_its_state_is_named(start, caplog):
     with start() as run:
         for updates in (0, 50, 40, 0, 0):
-            run.observe(pb.Standing(updates=updates))
+            run.observe(pb.WorkerState(updates=updates))
     (warning,) = caplog.messages
     assert warning.startswith("The learner has started from nothing, where the run had updates=40")

@@ -41,8 +41,8 @@ class Run(Sender):
         assert (unpack_frames(context.frames, self.spec)[:, 0, 0] == episode.number).all()
         return context.reward[:, 0].tolist()
 
-    def figure(self, name):
-        return self.replay.figures().get(f"reward_{name}")
+    def metric(self, name):
+        return self.replay.metrics().get(f"reward_{name}")
 
 
 def fitted(rewards):
@@ -134,7 +134,7 @@ def test_the_floor_sinks_only_while_the_agent_keeps_choosing_penalties(tmp_path,
 
     def review(penalties, chosen):
         run.play([-500] * penalties + [1] * (REVIEW - penalties), chosen=chosen)
-        return run.figure("floor")
+        return run.metric("floor")
 
     first = run.play([-500, 1, 0, 0] * 5)
     assert "counts them as -5," in caplog.text
@@ -151,7 +151,7 @@ def test_a_penalty_and_a_gain_need_not_both_come_in_the_warm_up(tmp_path, first,
     run = Run(tmp_path)
     run.play([first, 0, 0] * 4)
     run.play([later])
-    assert (run.figure("scale"), run.figure("floor")) == (1, -5)
+    assert (run.metric("scale"), run.metric("floor")) == (1, -5)
 
 
 def test_a_run_that_hardly_plays_gets_no_floor(tmp_path):
@@ -165,12 +165,12 @@ def test_the_scale_falls_only_when_the_network_would_clip(tmp_path, discount):
     run = Run(tmp_path, targets__discount=discount, model__value_limit=2e4)
     run.play([1] * REVIEW)
     run.play([900] * REVIEW)
-    assert run.figure("scale") == 1
+    assert run.metric("scale") == 1
     run.play([1600] * REVIEW)
-    assert run.figure("scale") == (1 if discount == 0.9 else pytest.approx(2e4 / 4 / 32_000))
+    assert run.metric("scale") == (1 if discount == 0.9 else pytest.approx(2e4 / 4 / 32_000))
     run.play([1e6])
     run.restart()
-    assert run.figure("scale") * 1e6 == pytest.approx(2000 / 4)
+    assert run.metric("scale") * 1e6 == pytest.approx(2000 / 4)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_a_games_lead_is_never_clipped(tmp_path, rewards, turn, lead):
     chunk = game.chunk([Episode(0, rewards, "terminated")] * len(rewards))
     chunk.steps.turn[:] = turn
     game.append(chunk)
-    assert game.replay.figures()["reward_scale"] == pytest.approx(30 / 4 / lead if lead else 1)
+    assert game.replay.metrics()["reward_scale"] == pytest.approx(30 / 4 / lead if lead else 1)
 
 
 def test_a_scale_of_release_0_1_is_all_that_its_run_gets(tmp_path):
@@ -197,4 +197,4 @@ def test_a_scale_of_release_0_1_is_all_that_its_run_gets(tmp_path):
         run.replay._journal.set_facts(reward_scale=0.5)
     run.restart()
     episode = run.play([1e4, 1e4 + 1, 1e4, -1e6] * 5, "terminated")
-    assert (run.figure("scale"), run.trained(episode)) == (0.5, episode.rewards)
+    assert (run.metric("scale"), run.trained(episode)) == (0.5, episode.rewards)

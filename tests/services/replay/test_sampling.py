@@ -86,7 +86,7 @@ def test_the_oldest_steps_are_evicted_and_updates_to_them_are_dropped(tmp_path):
     sender = filled(tmp_path, 12, replay__capacity=8, replay__beta=1)
     prioritize(sender, {0: 100, 12: 100, 2**62: 100})
     assert drawn_ids(sender) == set(range(4, 12))
-    assert sender.replay.figures()["replay_max_priority"] == 1
+    assert sender.replay.metrics()["replay_max_priority"] == 1
 
 
 def test_only_the_window_is_drawn_from(tmp_path):
@@ -141,7 +141,7 @@ def test_write_backs_that_are_older_evicted_or_of_an_old_epoch_are_ignored(tmp_p
     assert stored(sender, 8) == (5.0, 5.0)
 
 
-def test_actions_are_approved_by_their_newest_search_and_fully_without_one(tmp_path):
+def test_trace_coefficients_follow_the_newest_search_and_are_1_without_one(tmp_path):
     sender = filled(tmp_path, 0, targets__cut_returns=True)
     sender.send(Episode(0, [0.0] * 4, "terminated"))  # It plays 0, 1, 2, 0.
     searches = sender.layout.zeros(Searches, 2)
@@ -151,7 +151,9 @@ def test_actions_are_approved_by_their_newest_search_and_fully_without_one(tmp_p
         Refresh(searched=np.array([2, 4]), searches=searches, valued=none, values=values)
     )
     context = sender.replay.sample(0)
-    assert context.approval[context.position[:, 0].argmin(), :4] == pytest.approx([1, 1, 1 / 8, 1])
+    assert context.trace_coefficient[context.position[:, 0].argmin(), :4] == pytest.approx(
+        [1, 1, 1 / 8, 1]
+    )
 
 
 def test_an_old_epoch_changes_no_priority(tmp_path):
@@ -159,17 +161,17 @@ def test_an_old_epoch_changes_no_priority(tmp_path):
     prioritize(sender, {0: 2}, epoch=2)
     with pytest.raises(StaleError):
         prioritize(sender, {0: 9}, epoch=1)
-    assert sender.replay.figures()["replay_max_priority"] == 2
+    assert sender.replay.metrics()["replay_max_priority"] == 2
 
 
 @pytest.mark.parametrize("size", [1e-4, -3.0, 1e4])
 def test_the_reward_scale_is_fixed_once_from_the_first_rewards(tmp_path, size):
     sender = filled(tmp_path, 6, env__reward_scale=None, budget__warmup_steps=4)
-    assert "reward_scale" not in sender.replay.figures()
+    assert "reward_scale" not in sender.replay.metrics()
     sender.send(Episode(6, [size], "terminated"))
     sender.send(Episode(7, [50 * size], "terminated"))
     sender.restart()
-    assert sender.replay.figures()["reward_scale"] == pytest.approx(1 / abs(size))
+    assert sender.replay.metrics()["reward_scale"] == pytest.approx(1 / abs(size))
     rewards = {round(float(r), 3) for _ in range(40) for r in sender.replay.sample(0).reward[:, 0]}
     assert rewards == {0, np.sign(size), 50 * np.sign(size)}
 

@@ -165,7 +165,7 @@ def test_a_lowered_budget_leases_nothing_and_takes_nothing_back(tmp_path, scheme
         sender.restart(lowered.model_copy(update={"learner": sender.config.learner}))
         replay = sender.replay
         replay.note_updates(1, 0, None)
-        assert (replay.leasable(8), replay.figures()["replay_steps"]) == (0, 40)
+        assert (replay.leasable(8), replay.metrics()["replay_steps"]) == (0, 40)
         assert replay.updates_allowed == (30 if batch == 4 else 0)
     replay.note_updates(2, 35, None)
     with pytest.raises(InvalidMessageError, match="only 100 updates"):

@@ -23,4 +23,4 @@ def test_the_values_bias_is_against_the_returns_that_followed(
         chunk = sender.chunk([episode, endless])
         chunk.steps.values.value[:], chunk.steps.values.version[:] = value, version_of(1, 1)
         sender.append(chunk)
-    assert sender.replay.figures().get("value_bias") == pytest.approx(bias)
+    assert sender.replay.metrics().get("value_bias") == pytest.approx(bias)

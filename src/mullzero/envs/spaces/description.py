@@ -8,7 +8,7 @@ import numpy as np
 from mullzero.config.env import EnvConfig
 from mullzero.envs.spaces.action_range import narrow
 from mullzero.envs.spaces.arrays import LEFT_OUT, box_of, frame_fields
-from mullzero.envs.spaces.factored import choices_of, dials_of
+from mullzero.envs.spaces.factored import choices_of, continuous_size
 from mullzero.envs.spaces.frames import Space
 from mullzero.envs.spaces.masks import mask_source, without_mask
 from mullzero.errors import UsageError
@@ -89,7 +89,11 @@ def _encoding(actions: Space, most_combinations: int) -> dict[str, Any]:
     choices = choices_of(actions)
     if "counts" in actions and (not actions["shape"] or math.prod(choices) <= most_combinations):
         return {"action_size": math.prod(choices)}
-    return {"action_size": dials_of(actions) + sum(choices), "continuous": True, "choices": choices}
+    return {
+        "action_size": continuous_size(actions) + sum(choices),
+        "continuous": True,
+        "choices": choices,
+    }
 
 
 def _shape(space: Any) -> list[int]:

@@ -1,4 +1,4 @@
-"""Actions of several parts, as one vector: every Box's dials, then a one-hot for each choice."""
+"""Actions of several parts, as one vector: continuous dimensions, then a one-hot a choice."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -23,7 +23,7 @@ def choices_of(space: Space) -> list[int]:
     return [count for leaf in leaves(space) for count in leaf.get("counts", ())]
 
 
-def dials_of(space: Space) -> int:
+def continuous_size(space: Space) -> int:
     return sum(len(leaf.get("low", ())) for leaf in leaves(space))
 
 
@@ -48,17 +48,17 @@ class FactoredActions:
 
     def __init__(self, space: Space) -> None:
         self._space, self._choices = space, choices_of(space)
-        self._dials = dials_of(space)
-        self._size = self._dials + sum(self._choices)
+        self._continuous_size = continuous_size(space)
+        self._size = self._continuous_size + sum(self._choices)
         self._parts: list[tuple[slice, BoxActions | _OneHots]] = []
-        dial, option = 0, self._dials
+        dimension, option = 0, self._continuous_size
         for leaf in leaves(space):
             if "counts" in leaf:
                 start, option = option, option + sum(leaf["counts"])
                 self._parts.append((slice(start, option), _OneHots(leaf)))
             else:
-                start, dial = dial, dial + len(leaf["low"])
-                self._parts.append((slice(start, dial), BoxActions(leaf)))
+                start, dimension = dimension, dimension + len(leaf["low"])
+                self._parts.append((slice(start, dimension), BoxActions(leaf)))
 
     def to_env(self, action: Any) -> Any:
         if np.shape(action) != (self._size,):
@@ -83,8 +83,8 @@ class FactoredActions:
                 if each is not None and isinstance(part, _OneHots):
                     legal[span] = _end_to_end(each, part.counts)
         else:
-            legal[self._dials :] = _end_to_end(mask, self._choices)
-        starts = np.cumsum([self._dials, *self._choices[:-1]])
+            legal[self._continuous_size :] = _end_to_end(mask, self._choices)
+        starts = np.cumsum([self._continuous_size, *self._choices[:-1]])
         if not (allowed := np.logical_or.reduceat(legal, starts)).all():
             raise ContractError(f"the action mask allows no option of choice {allowed.argmin()}")
         return legal

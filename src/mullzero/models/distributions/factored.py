@@ -1,4 +1,4 @@
-"""The policy over actions of several independent parts: dials, and then one-hot choices."""
+"""The policy over actions of several independent parts: continuous ones, then one-hot choices."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +12,7 @@ from mullzero.models.distributions.gaussian import SquashedGaussian
 
 @dataclass(frozen=True)
 class FactoredPolicy:
-    dials: SquashedGaussian | None
+    gaussian: SquashedGaussian | None
     log_p: Tensor  # [..., options] of each option within its choice
 
     @classmethod
@@ -28,16 +28,20 @@ class FactoredPolicy:
             mean[..., span].reshape(*mean.shape[:-1], -1, options).log_softmax(-1).flatten(-2)
             for span, options in choice_runs(mean.shape[-1], choices)
         ]
-        dials = SquashedGaussian(mean[..., :count], std[..., :count]) if count else None
-        return cls(dials, torch.cat(log_p, -1))
+        gaussian = SquashedGaussian(mean[..., :count], std[..., :count]) if count else None
+        return cls(gaussian, torch.cat(log_p, -1))
 
     def log_prob(self, action: Tensor) -> Tensor:
         """Actions [..., D], which may have more leading axes than the policy, to [...]."""
         count = action.shape[-1] - self.log_p.shape[-1]
         chosen = (action[..., count:] * self.log_p).sum(-1)
-        return chosen + self.dials.log_prob(action[..., :count]) if self.dials else chosen
+        return chosen + self.gaussian.log_prob(action[..., :count]) if self.gaussian else chosen
 
     def entropy(self, noise: Tensor | None) -> Tensor:
-        """Exact for the choices. Dials need the noise that `SquashedGaussian.entropy` does."""
+        """Exact for the choices. The rest needs the noise of `SquashedGaussian.entropy`."""
         entropy = -(self.log_p.exp() * self.log_p).sum(-1)
-        return entropy + self.dials.entropy(noise) if self.dials and noise is not None else entropy
+        return (
+            entropy + self.gaussian.entropy(noise)
+            if self.gaussian and noise is not None
+            else entropy
+        )

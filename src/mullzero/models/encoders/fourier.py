@@ -8,8 +8,8 @@ from torch import Tensor
 from mullzero.models.layers import Composite
 
 
-class Waves(Composite):
-    """[B, C, H, W] to how much each channel holds of the `count` × `count` longest cosine waves.
+class FourierFeatures(Composite):
+    """[B, C, H, W] to each channel's `count` × `count` lowest cosine coefficients.
 
     To a layer over cells, a thing one cell further is another thing, to be learned anew.
     """
@@ -26,6 +26,6 @@ class Waves(Composite):
 
 
 def cosines(side: int, count: int) -> Tensor:
-    """The longest waves along a side, [count, side]. There are no more waves than cells."""
+    """The lowest frequencies along a side, [count, side]. There are no more than cells."""
     centres = (torch.arange(side, dtype=torch.float64) + 0.5) / side
     return torch.cos(math.pi * centres * torch.arange(min(count, side))[:, None])

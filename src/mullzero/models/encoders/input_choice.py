@@ -13,7 +13,7 @@ from mullzero.models.encoders.inputs import (
     Standardizer,
 )
 from mullzero.models.encoders.named import NamedInputs
-from mullzero.models.encoders.pairs import Spotlight, sees_pairs
+from mullzero.models.encoders.pairs import PlaneGain, sees_pairs
 from mullzero.spec import ArraySpec, EnvSpec
 
 
@@ -34,7 +34,7 @@ def input_layer(spec: EnvSpec, config: ModelConfig, *, named: bool) -> Inputs:
         is_paired = sees_pairs(array, spec, config)
         scaler = _scaler(array, config, stack * math.prod(shape), by_cell=by_cell and not is_paired)
         if is_paired and config.crowd_gain < 1:
-            scaler = Spotlight(stack * shape[0], config.crowd_gain)
+            scaler = PlaneGain(stack * shape[0], config.crowd_gain)
         return Codes(array, scaler) if has_codes else scaler
 
     if named or spec.is_record:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mullzero.config.model import ModelConfig
-from mullzero.models.convolutional import board_features, image_features, wave_features
+from mullzero.models.convolutional import board_features, fourier_features, image_features
 from mullzero.models.encoders.named import ByName, Named
 from mullzero.models.encoders.pairs import pair_features, sees_pairs
 from mullzero.models.layers import Composite, Flatten, relu
@@ -15,7 +15,7 @@ from mullzero.spec import ArraySpec, EnvSpec
 _RECENT_FRAMES = 4
 
 
-def senses(spec: EnvSpec, config: ModelConfig) -> tuple[list[nn.Module], int]:
+def joint_encoder(spec: EnvSpec, config: ModelConfig) -> tuple[list[nn.Module], int]:
     """Layers that take the tensors of `spec.input_shapes`, and the size of their vector."""
     width, encoders, size = config.hidden_size, {}, 0
     for array in spec.parts:
@@ -44,7 +44,7 @@ def array_features(
     if config.flatten_images or (array.kind == "floats" and not (array.is_camera or is_board)):
         return [Flatten()], math.prod(shape)
     if config.camera_waves and array.is_camera and not is_board:
-        return wave_features(shape, config)
+        return fourier_features(shape, config)
     return (board_features if is_board else image_features)(shape, config)
 
 
@@ -89,8 +89,8 @@ class _Pool(nn.Module):
         super().__init__()
         self.shift = nn.Parameter(torch.zeros(length, width))
         ages = torch.linspace(1, 0, length)[:, None]
-        waves = torch.cos(ages * torch.arange(width).remainder(length) * math.pi)
-        self.gain = nn.Parameter(waves / math.sqrt(length))
+        cosines = torch.cos(ages * torch.arange(width).remainder(length) * math.pi)
+        self.gain = nn.Parameter(cosines / math.sqrt(length))
 
     def forward(self, x: Tensor) -> Tensor:
         x = torch.relu(x + self.shift)

@@ -17,7 +17,7 @@ _MOST_PLANES = 12
 """The pairs grow with their square."""
 _LONGEST_SIDE = 20
 _LONE_SHARES = 0.8, 0.95
-"""Of the frames in which a plane has one lit cell: below these it is a crowd, and above, lone."""
+"""Shares of frames with one lit cell: below these a plane is multi-object, and above, single."""
 
 
 def sees_pairs(array: ArraySpec, spec: EnvSpec, config: ModelConfig) -> bool:
@@ -94,11 +94,11 @@ torch.library.define("mullzero::pairs", "(Tensor x, int reach) -> Tensor", lib=_
 torch.library.impl("mullzero::pairs", "cpu", _by_the_faster_way, lib=_LIBRARY)
 
 
-class Spotlight(Inputs):
-    """Dims the planes of crowds, if some plane nearly always has a single lit cell, as a player's.
+class PlaneGain(Inputs):
+    """Dims multi-object planes, if some plane nearly always has one lit cell, as a player's.
 
-    How a crowd stands all but names a frame, and the network would learn its luck by heart.
-    Lone planes grow as much as the others shrink, so the `Pairs` of the two stay at 1.
+    Where many objects stand all but names a frame, and the network would learn its luck by heart.
+    Single-object planes grow as much as the others shrink, so the `Pairs` of the two stay at 1.
     """
 
     lone: Tensor

@@ -13,14 +13,14 @@ from mullzero.base.waiting import first_of
 from mullzero.config.services import WatchdogConfig
 from mullzero.errors import FatalError, MullZeroError, UsageError
 from mullzero.services.launcher.processes.child import Child
-from mullzero.services.launcher.processes.fork_server import Nursery
+from mullzero.services.launcher.processes.fork_server import ForkServer
 
 WATCHDOG = WatchdogConfig(max_restarts=3)
 SUICIDE = "os.kill(os.getpid(), 9)"
-NURSERY = """
+FORK_SERVER = """
 import os, time
-from mullzero.services.launcher.processes.fork_server import raise_children
-raise_children(lambda order, tell: exec(order["script"], globals(), {"tell": tell}))
+from mullzero.services.launcher.processes.fork_server import serve_forks
+serve_forks(lambda order, tell: exec(order["script"], globals(), {"tell": tell}))
 """
 
 
@@ -31,9 +31,9 @@ def told():
 
 @pytest.fixture
 def child(tmp_path, told):
-    with Nursery([sys.executable, "-c", NURSERY]) as nursery:
+    with ForkServer([sys.executable, "-c", FORK_SERVER]) as fork_server:
         log = tmp_path / "actor-0.log"
-        yield lambda script: Child(nursery, {"script": script}, log, told.append)
+        yield lambda script: Child(fork_server, {"script": script}, log, told.append)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ async def test_a_child_that_keeps_crashing_ends_the_run_with_its_cause(child, to
 
 @pytest.mark.parametrize("kind", [UsageError, FatalError])
 @in_loop
-async def test_an_error_that_a_restart_cannot_mend_is_not_retried(child, told, kind):
+async def test_an_error_that_a_restart_cannot_repair_is_not_retried(child, told, kind):
     script = f"tell('error', 'No room.'); os._exit({kind.exit_code})"
     with pytest.raises(kind, match=r"^actor-0: No room\.$"):
         await child(script).keep_running(WATCHDOG, lambda: 0)

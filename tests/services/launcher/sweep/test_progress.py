@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from mullzero.experiments.plan import Plan
-from mullzero.experiments.run_queue import Agenda
+from mullzero.experiments.run_queue import RunQueue
 from mullzero.services.launcher.sweep import progress as sweep_progress
 
 
@@ -10,10 +10,10 @@ def test_the_time_left_covers_the_waiting_runs_and_leaves_out_the_start(
 ):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(sweep_progress, "time", clock)
-    agenda = Agenda(Plan(["cartpole"], ["budget.env_steps=5000"], 3).over({}), tmp_path, 10)
-    agenda.open(None)
-    progress = sweep_progress.SweepProgress(agenda, quiet=False)
-    progress.started(entry := agenda.take().entry)
+    run_queue = RunQueue(Plan(["cartpole"], ["budget.env_steps=5000"], 3).over({}), tmp_path, 10)
+    run_queue.open(None)
+    progress = sweep_progress.SweepProgress(run_queue, quiet=False)
+    progress.started(entry := run_queue.take().entry)
     for clock.now, steps in ((100.0, 1), (160.0, 3000)):
         progress.heard(entry.name, steps, 7.0)
     progress.refresh()

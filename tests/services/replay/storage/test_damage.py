@@ -57,7 +57,7 @@ def reopen(sender, folder, caplog):
         left, ids = replay.env_steps, np.arange(replay.env_steps)
         context = replay._contexts.whole(Draw(ids=ids, weight=ids, padding=0, reward_scale=1.0))
         assert replay.leasable(10**6) == (CONFIG.budget.env_steps - left if left else 20)
-        assert replay.figures().get("reward_scale", 1 / 3) == pytest.approx(1 / 3) or left < total
+        assert replay.metrics().get("reward_scale", 1 / 3) == pytest.approx(1 / 3) or left < total
     frames = unpack_frames(context.frames, sender.spec).astype(int)
     steps = [tuple(stack) for stack in frames[:, STACK - 1].tolist()]
     kept = set(steps)
