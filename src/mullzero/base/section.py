@@ -5,6 +5,8 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+ImportPath = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
+"""`module:function`"""
 
 
 class Section(BaseModel):

@@ -238,6 +238,8 @@ def _explain(error: ErrorDetails, section: tuple[str, ...]) -> str:
         return f"There is no key {key}.{hint}"
     if error["type"] == "missing":
         return f"{key} is missing. Set it."
+    if error["type"] == "string_pattern_mismatch" and ":[" in error["ctx"]["pattern"]:
+        return f"{key}={error['input']!r:.80} will not do. Name your own as module:function."
     if not key:
         return error["msg"].removeprefix("Value error, ")
     return (

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from mullzero.base.section import Section
+from mullzero.base.section import ImportPath, Section
 
 Atoms = Annotated[int, Field(ge=2)]
 
@@ -12,7 +12,7 @@ Atoms = Annotated[int, Field(ge=2)]
 class ModelConfig(Section):
     """Images get the convolutional network, and everything else the vector network."""
 
-    factory: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | None = None
+    factory: ImportPath | None = None
     """Your own encoder and dynamics, as `module:callable`: (spec, this section) gives a `Body`."""
     kwargs: dict[str, JsonValue] = Field(default={})
     """Keyword arguments for the factory."""

@@ -31,7 +31,7 @@ PREDATED: dict[str, Any] = {
         "colour_swap": "counts",
     },
     "targets": {"final_lambda": None, "cut_returns": False},
-    "loss": {"value_trains_dynamics": True, "sketch_weight": 5.0},
+    "loss": {"value_trains_dynamics": True, "sketch_weight": 5.0, "terms": []},
     "search": {"uniform_prior": 0.0, "candidate_noise": 0.0},
     "actor": {"exploration": 0.0},
     "evaluator": {"opponent": "random"},

@@ -4,14 +4,15 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from mullzero.base.section import Fraction, Section
+from mullzero.base.section import Fraction, ImportPath, Section
 
 
 class SearchConfig(Section):
     """How a position is searched."""
 
-    algorithm: Literal["gumbel", "puct"] = "gumbel"
-    """Gumbel search with sequential halving (EfficientZero V2), or MuZero's pUCT."""
+    algorithm: Literal["gumbel", "puct"] | ImportPath = "gumbel"
+    """Gumbel search with sequential halving (EfficientZero V2), MuZero's pUCT, or
+    [your own](extending.md) as `module:function`."""
 
     simulations: NonNegativeInt = 16
     """Positions that each search looks at. A run needs at least 1; `search()` also takes 0."""

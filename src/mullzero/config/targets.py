@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from mullzero.base.section import Section
+from mullzero.base.section import ImportPath, Section
 
 
 class TargetsConfig(Section):
@@ -14,9 +14,10 @@ class TargetsConfig(Section):
     """γ for one step, whatever the action repeat. The agent looks about 1 / (1 - γ) steps ahead."""
     unroll_steps: Annotated[int, Field(ge=1, le=100)] = 5
     """K: how many steps ahead the model is trained to predict."""
-    value: Literal["sarsa", "search", "max", "mixed"] = "sarsa"
+    value: Literal["sarsa", "search", "max", "mixed"] | ImportPath = "sarsa"
     """The value target: the bootstrapped return, the search's value, the larger of the two, or
-    the return early in the run and for young steps and otherwise the search's value."""
+    the return early in the run and for young steps and otherwise the search's value. Or
+    [your own](extending.md), as `module:function`."""
     returns: Literal["n_step", "gae", "q_lambda"] = "n_step"
     """How the bootstrapped return is formed. The first two learn the value of replay's actions.
     `q_lambda` lets the present policy take over, in the model, with a chance of 1 - λ a step."""

@@ -2,9 +2,13 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from mullzero.base.section import Fraction, Section
+from mullzero.base.section import Fraction, ImportPath, Section
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
 
 
 class LossConfig(Section):
@@ -20,6 +24,8 @@ class LossConfig(Section):
     """Weight of the agreement between predicted and observed latent states. MuZero has 0."""
     sketch_weight: NonNegativeFloat = 5.0
     """Weight of the error in reconstructing the cameras, with `model.sketch_waves`."""
+    terms: Annotated[tuple[ImportPath, ...], BeforeValidator(_listed)] = ()
+    """Further terms of [your own](extending.md): one `module:function`, or a list."""
     value_trains_dynamics: bool = True
     """Whether the value and policy of imagined states train the dynamics too. If not, only
     rewards, consistency and reconstruction do."""

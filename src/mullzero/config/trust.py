@@ -24,9 +24,10 @@ from mullzero.config.store import plain_url
 from mullzero.errors import UsageError
 
 ALLOWED = "MULLZERO_ALLOW"
-SECTIONS = ("env", "model", "tracking", "store")
+SECTIONS = ("env", "model", "search", "targets", "loss", "tracking", "store")
 
-_IMPORTED = ("env.symmetries", "model.factory")
+_IMPORTED = ("env.symmetries", "model.factory", "loss.terms")
+_IMPORTED_UNLESS_NAMED = ("env.id", "search.algorithm", "targets.value")
 _BUILT_IN = re.compile(
     r"(dmc|openspiel|pettingzoo|MinAtar)/.*"
     r"|(ale_py|gym|gymnasium|minigrid):[\w/.-]+-v\d+|ale_py:ALE/\w+"
@@ -107,8 +108,9 @@ def _named(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
         yield from _named(value.decode(errors="replace"), key)
     elif not isinstance(value, str) or not value:
         return
-    elif key in _IMPORTED or (key == "env.id" and ":" in value and not is_built_in(value)):
-        yield key, value
+    elif key in _IMPORTED or (key in _IMPORTED_UNLESS_NAMED and ":" in value):
+        if not (key == "env.id" and is_built_in(value)):
+            yield key, value
     elif key == "store.url":
         with suppress(UsageError):  # which the config's own check raises
             yield key, plain_url(value)

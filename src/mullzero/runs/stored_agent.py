@@ -23,6 +23,8 @@ from mullzero.runs.in_store import borrowed
 from mullzero.spec import EnvSpec
 
 FORMAT = 2
+PLAYING = ("model", "search")
+"""The sections whose code an agent runs when it acts."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +61,7 @@ class StoredAgent:
 
     @classmethod
     def find(
-        cls, place: Path | str, slot: str = "best", *, to_build: Iterable[str] = ("env", "model")
+        cls, place: Path | str, slot: str = "best", *, to_build: Iterable[str] = ("env", *PLAYING)
     ) -> "StoredAgent":
         """From an exported file, or from a slot of a run's folder or of its object store.
 
