@@ -16,10 +16,12 @@ from mullzero.models.distributions.gaussian import SquashedGaussian
 from mullzero.models.encoders.named import Stacks, each, to_stacks
 from mullzero.models.network import Network
 from mullzero.search import Prediction
+from mullzero.search.model import ArrayRoot, CompiledModel, Model
 from mullzero.speedups.compiling import compiled_for_search
 from mullzero.speedups.lowering import Lowering
 
 State = tuple[Tensor, ...]
+Start = tuple[Model, Prediction] | tuple[CompiledModel, ArrayRoot]
 
 # A CPU encodes images in groups of this many input values, whose activations stay in its cache.
 _CACHED_INPUT_VALUES = 2_000_000

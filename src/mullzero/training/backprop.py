@@ -54,6 +54,14 @@ class Backprop:
         # No check sees all that a user's class may do, and a CPU gains too little to risk it.
         self._is_plain = bool(self._foreign) and not moments.is_cuda
 
+    @property
+    def is_recorded(self) -> bool:
+        return self.recorded_call.is_recorded
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.recorded_call.is_compiled
+
     def __call__(
         self, arrays: Mapping[str, Frames], generator: torch.Generator
     ) -> tuple[Array, dict[str, float]]:

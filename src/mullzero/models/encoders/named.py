@@ -28,6 +28,19 @@ def to_stacks(inputs: Frames, device: torch.device) -> Stacks:
     return to_tensor(inputs, device)
 
 
+def blank_stacks(spec: EnvSpec, count: int) -> Stacks:
+    """Zeros, as `to_stacks` would give them, on torch's default device."""
+
+    def blank(dtype: str, shape: tuple[int, ...]) -> Tensor:
+        return torch.zeros(
+            count, spec.frame_stack * shape[0], *shape[1:], dtype=getattr(torch, dtype)
+        )
+
+    if spec.is_record:
+        return {array.name: blank(array.dtype, array.shape) for array in spec.parts}
+    return blank(str(spec.frame_dtype), spec.frame_shape)
+
+
 def each(function: Callable[[Tensor], Tensor], stacks: Stacks) -> Stacks:
     if isinstance(stacks, Tensor):
         return function(stacks)
