@@ -93,7 +93,6 @@ async def _in_turn(
 async def _serving(root: Path, source: list[str]) -> AsyncIterator["_Traffic"]:
     """The parameter server of a checkout, and its replay on one core."""
     serve = ["env", f"PYTHONPATH={root / 'src'}", *MULLZERO, "serve"]
-    claims = "message Claim" in (root / "protos/mullzero/v1/replay.proto").read_text()
     with (
         tempfile.TemporaryDirectory() as scratch,
         running([*serve, "param_server", *source, "--run-dir", scratch]) as server,
@@ -111,17 +110,17 @@ async def _serving(root: Path, source: list[str]) -> AsyncIterator["_Traffic"]:
                 if found := [w.address for w in status.workers if w.role == "replay" and w.address]:
                     break
             async with connect(found[0], access) as peer:
-                yield _Traffic(Chunks(load_config(source[0], source[1:])), peer, process, claims)
+                yield _Traffic(Chunks(load_config(source[0], source[1:])), peer, process)
 
 
 class _Traffic:
     """An actor, a reanalyzer and a learner, none of which computes anything."""
 
-    def __init__(self, chunks: Chunks, peer: Peer, process: psutil.Process, claims: bool) -> None:
+    def __init__(self, chunks: Chunks, peer: Peer, process: psutil.Process) -> None:
         self._stub, self._metadata = ReplayServiceStub(peer.channel), peer.metadata
         self._sample = self._stub.Sample(metadata=peer.metadata)
         self._train = self._stub.Train(metadata=peer.metadata)
-        self._chunks, self._process, self._claims = chunks, process, claims
+        self._chunks, self._process = chunks, process
         self._rng, self._asked, self._updates, self._sequence = np.random.default_rng(0), 0, 0, 0
 
     async def rate(self, contexts: int) -> float:
@@ -129,10 +128,9 @@ class _Traffic:
         for _ in range(contexts):
             while self._asked < self._updates + AHEAD:
                 claim = pb.Claim(ticket=self._asked, version=version_of(1, 0))
-                wish = {"claim": claim} if self._claims else {"ticket": self._asked}
-                await self._sample.write(pb.SampleRequest(**wish))
+                await self._sample.write(pb.SampleRequest(claim=claim))
                 self._asked += 1
-            ids = self._step_ids(await self._sample.read())
+            ids = np.frombuffer((await self._sample.read()).assignment.step_id.data, np.int64)
             self._updates += 1
             request = pb.TrainRequest(epoch=1, updates=self._updates)
             errors = self._rng.random(len(ids), np.float32)
@@ -149,12 +147,6 @@ class _Traffic:
         request = pb.AppendRequest(actor_id="load", token=lease.token, sequence=self._sequence)
         encode(self._chunks.take(lease.steps), request.chunk)
         await self._stub.Append(request, metadata=self._metadata)
-
-    def _step_ids(self, response: pb.SampleResponse) -> np.ndarray:
-        if self._claims:
-            return np.frombuffer(response.assignment.step_id.data, np.int64)
-        position = response.context.position
-        return np.frombuffer(position.data, np.int64).reshape(position.shape)[:, 0] // 2
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Made-up episodes whose every frame says where it belongs, and a way to get them into replay."""
 
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -105,6 +106,22 @@ class Sender:
     def restart(self, config=None):
         self.replay.close()
         self.replay = Replay(config or self.config, self.spec, self.folder, "run")
+
+
+def look_into(replay, draw):
+    """All that replay holds of a draw's steps and their look-ahead. A number draws for a ticket."""
+    draw = replay._draw(draw) if isinstance(draw, int) else draw
+    ring, (path, frames, fields) = replay._ring, replay._contexts._look_ahead(draw)
+    unroll = fields["action"].shape[1]
+    unrolled = path[:, : unroll + 1] >> 1
+    return SimpleNamespace(
+        **fields,
+        position=ring.positions(path),
+        frames=ring.frames.take(np.hstack([frames, path[:, unroll:-1] >> 1])),
+        legal=ring.steps.legal.take(unrolled, axis=0),
+        values=ring.values.take(path),
+        searches=ring.steps.searches.take(unrolled),
+    )
 
 
 def random_episodes(rng, count, longest=14):

@@ -12,7 +12,7 @@ import pytest
         ("mullzero.cli", {"numpy", "pydantic", "grpc", "torch"}),
         ("mullzero.services.replay.service, mullzero.services.param_server.service", {"torch"}),
         ("mullzero.services.launcher.launch, mullzero.api", {"torch"}),
-        ("mullzero.search, mullzero.planner.targets, mullzero.training", {"grpc", "gymnasium"}),
+        ("mullzero.search, mullzero.algorithm.targets, mullzero.training", {"grpc", "gymnasium"}),
     ],
 )
 def test_light_parts_stay_light(modules, absent):

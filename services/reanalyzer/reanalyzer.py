@@ -10,11 +10,9 @@ from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.data.frame_cache import FrameCache, Frames, Unpack
 from mullzero.data.frame_ids import Recipient, Select
-from mullzero.data.layout import has_trace_coefficients
 from mullzero.data.records import Assignment, Batch, Refresh, Values
 from mullzero.planner.planner import Plan
 from mullzero.planner.service_planner import ServicePlanner
-from mullzero.planner.targets import build_targets
 from mullzero.spec import EnvSpec
 
 
@@ -37,7 +35,7 @@ class Reanalyzer:
         self._is_refresh_read = (
             config.reanalyzer.reuse
             or config.reanalyzer.ratio < 1
-            or has_trace_coefficients(config, spec)
+            or self.planner.algorithm.look_ahead.has_traces
         )
 
     def reanalyze(self, drawn: Assignment, ticket: int, unpack: Unpack) -> Reanalysis:
@@ -45,19 +43,17 @@ class Reanalyzer:
 
         The batch carries no pictures yet. `unpack` is what the cache gave for `drawn.carried`.
         """
-        config, planner, searched = self._config, self.planner, len(drawn.legal)
+        planner, searched = self.planner, len(drawn.legal)
         stacks = np.concatenate([drawn.frames.ravel(), drawn.later_frames]).take(drawn.stack)
         if isinstance(inputs := unpack(stacks), np.ndarray):
             inputs = inputs.reshape(-1, *self._spec.input_shape)
         plan = planner.plan(inputs[:searched], drawn.legal, self._rng)
         fresh, values = planner.records(plan)
         value = np.concatenate([values.value, planner.values(inputs[searched:], self._rng)])
-        targets = build_targets(
+        targets = planner.algorithm.targets(
             drawn,
             fresh.joined(drawn.searches).take(drawn.search_at),
             np.concatenate([value, drawn.values]).take(drawn.value_at),
-            config.targets,
-            reward_horizon=config.model.reward_horizon,
             update=ticket,
         )
         refresh = Refresh(

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mullzero.base.compiled import kernel
-from mullzero.config import Config
-from mullzero.data.aging import td_steps
+from mullzero.config.services import ReanalyzerConfig
 from mullzero.data.frame_ids import Select, select_all
-from mullzero.data.layout import Layout, has_trace_coefficients
-from mullzero.data.records import Array, Assignment, Context, Pictures
+from mullzero.data.layout import Layout
+from mullzero.data.records import Array, Assignment, Pictures
 from mullzero.data.versions import ABSENT
 
 from .ring import StepRing
@@ -26,35 +25,22 @@ class Draw:
 class Contexts:
     """Works on places in the ring: 2·slot before a step, and 2·slot + 1 after it."""
 
-    def __init__(self, config: Config, layout: Layout, ring: StepRing, rewards: Array) -> None:
+    def __init__(
+        self, reanalyzer: ReanalyzerConfig, layout: Layout, ring: StepRing, rewards: Array
+    ) -> None:
         self._rewards = rewards  # by slot, before the scale
-        self._config, self._ring, self._bootstraps = config, ring, layout.bootstraps
+        self._reanalyzer, self._ring, self._ahead = reanalyzer, ring, layout.look_ahead
         self._has_pictures = layout.spec.has_pictures
-        self._has_traces = has_trace_coefficients(config, layout.spec)
         self._listed = np.zeros(2 * ring.capacity, np.int32)  # the kernels' scratch, by place
 
-    def whole(self, draw: Draw) -> Context:
-        """For a reanalyzer that has not said which weights it holds."""
-        ring, targets = self._ring, self._config.targets
-        path, frames, common = self._look_ahead(draw, targets.look_ahead)
-        unrolled = path[:, : targets.unroll_steps + 1] >> 1
-        return Context(
-            **common,
-            position=ring.positions(path),
-            frames=ring.frames.take(frames),
-            legal=ring.steps.legal.take(unrolled, axis=0),
-            values=ring.values.take(path),
-            searches=ring.steps.searches.take(unrolled),
-        )
-
-    def lean(self, draw: Draw, version: int, select: Select = select_all) -> Assignment:
-        """For one that will use the weights of `version`, and lacks the selected pictures."""
-        ring, targets, reanalyzer = self._ring, self._config.targets, self._config.reanalyzer
-        path, frames, common = self._look_ahead(draw, targets.unroll_steps)
+    def assign(self, draw: Draw, version: int, select: Select = select_all) -> Assignment:
+        """For a reanalyzer that has the weights of `version`, and lacks the selected pictures."""
+        ring, ahead, reanalyzer = self._ring, self._ahead, self._reanalyzer
+        path, frames, common = self._look_ahead(draw)
         age, length, terminated = common["age"], common["length"], common["terminated"]
-        first = td_steps(age, targets) if targets.returns == "n_step" else np.zeros_like(age)
-        search_at = np.empty((len(path), targets.unroll_steps + 1), np.int32)
-        value_at = np.empty((len(path), self._bootstraps), np.int32)
+        first = ahead.first(age)
+        search_at = np.empty((len(path), ahead.unroll + 1), np.int32)
+        value_at = np.empty((len(path), ahead.bootstraps), np.int32)
         stale = np.empty((search_at.size + value_at.size, 3), np.uint32)
         reanalyzed, reused = int(reanalyzer.ratio * len(path) + 1e-9), (reanalyzer.reuse, version)
         searched, wanted, searches = _list_searches(
@@ -63,10 +49,10 @@ class Contexts:
         )  # fmt: skip
         count, values = _list_values(
             path, length, terminated, first, ring.values.version, ring.values.value, *reused,
-            ring.steps.turn is not None, self._listed, stale, searched, value_at,
+            ahead.values_are_searched, self._listed, stale, searched, value_at,
         )  # fmt: skip
         trained = frames.shape[1]
-        stacks, later = _list_frames(path, stale[:count], trained - targets.unroll_steps, trained)
+        stacks, later = _list_frames(path, stale[:count], trained - ahead.unroll, trained)
         return Assignment(
             **common,
             step_id=draw.ids,
@@ -87,25 +73,20 @@ class Contexts:
         lacking = select(ids := self._ring.shown(places)["id"])
         return Pictures(id=ids[lacking], frame=self._ring.frames.take(places[lacking]))
 
-    def _look_ahead(self, draw: Draw, later: int) -> tuple[Array, Array, dict[str, Array]]:
-        """Places [B, L+1], numbers of frames [B, S + later], and the fields of `Samples`."""
+    def _look_ahead(self, draw: Draw) -> tuple[Array, Array, dict[str, Array]]:
+        """Places [B, L+1], numbers of frames [B, S+K], and the fields that no weights affect."""
         ring, slots = self._ring, draw.ids % self._ring.capacity
-        steps, targets = ring.steps, self._config.targets
+        steps, ahead = ring.steps, self._ahead
         path, length, reward, terminated = _follow(
-            ring.successor,
-            self._rewards,
-            steps.terminated,
-            slots,
-            targets.look_ahead,
-            draw.reward_scale,
+            ring.successor, self._rewards, steps.terminated, slots, ahead.steps, draw.reward_scale
         )
-        taken = path[:, :later] >> 1
-        action = steps.action.take(taken[:, : targets.unroll_steps], axis=0)
-        beyond = np.arange(targets.unroll_steps) >= length[:, None]
+        taken = path[:, : ahead.unroll] >> 1
+        action = steps.action.take(taken, axis=0)
+        beyond = np.arange(ahead.unroll) >= length[:, None]
         np.copyto(action, draw.padding, where=beyond if action.ndim == 2 else beyond[..., None])
         common = {"weight": draw.weight, "age": ring.next_id - draw.ids, "length": length}
         common |= {"terminated": terminated, "action": action, "reward": reward}
-        if self._has_traces:
+        if ahead.has_traces:
             common["trace_coefficient"] = self._trace_coefficient(path[:, :-1] >> 1)
         if steps.turn is not None:
             common |= self._of_game(steps.turn, path >> 1, length)
@@ -127,7 +108,7 @@ class Contexts:
         steps, played = self._ring.steps, slots[:, :-1]
         return {
             "turn": turns.take(played) * (np.arange(played.shape[1]) < length[:, None]),
-            "next_legal": steps.legal.take(slots[:, 1 : self._config.targets.unroll_steps + 1], 0),
+            "next_legal": steps.legal.take(slots[:, 1 : self._ahead.unroll + 1], 0),
         }
 
 
@@ -206,7 +187,7 @@ def _list_values(
 ) -> tuple[int, Array]:
     """The same for the values from column `first` on, after the `count` that searches give.
 
-    A game's are those of searches, and serve at `any_age` unless one is made anyway.
+    Those of searches serve at `any_age` unless one is made anyway.
     Returns the new count and the values kept, and leaves `listed` blank again.
     """
     kept, keeping = np.zeros(at.size + 1, np.float32), 1  # the last is that of a terminal state

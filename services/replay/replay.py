@@ -19,7 +19,6 @@ from mullzero.data.records import (
     Array,
     Assignment,
     Chunk,
-    Context,
     Lease,
     Priorities,
     Refresh,
@@ -76,10 +75,10 @@ class Replay:
         self._most_updates: int = max(pace.total_updates, *earlier)
         capacity = max(ring_capacity(config, layout), min(config.replay.capacity, self.env_steps))
         first_id = journal.fact("first_id", 0)
-        self._ring = StepRing(capacity, config.targets.look_ahead, layout, first_id)
+        self._ring = StepRing(capacity, layout.look_ahead.steps, layout, first_id)
         self._rewards = Rewards(config, pace, self._ring, journal)
         self._sampler = Sampler(config, self._ring, self._rewards.shaped)
-        self._contexts = Contexts(config, layout, self._ring, self._rewards.shaped)
+        self._contexts = Contexts(config.reanalyzer, layout, self._ring, self._rewards.shaped)
         self._restore()
         if journal.fact("imported_steps") is None:
             self._start(layout)
@@ -105,7 +104,7 @@ class Replay:
             layout.zeros(Values, 0),
         )
         self._sampler.tree.draw(0, self._rng)
-        self._contexts.lean(Draw(ids=none, weight=none, padding=np.array(0), reward_scale=1.0), 0)
+        self._contexts.assign(Draw(ids=none, weight=none, padding=np.array(0), reward_scale=1.0), 0)
         self.refresh(Refresh(searched=none, searches=searches, valued=none, values=values))
 
     def lease(self, actor_id: str, wanted: int, now: float) -> Lease:
@@ -184,11 +183,7 @@ class Replay:
 
     def assign(self, ticket: int, version: int, select: Select = select_all) -> Assignment:
         """What the weights of `version` need to make the batch for update number `ticket`."""
-        return self._contexts.lean(self._draw(ticket), version, select)
-
-    def sample(self, ticket: int) -> Context:
-        """The same for any weights."""
-        return self._contexts.whole(self._draw(ticket))
+        return self._contexts.assign(self._draw(ticket), version, select)
 
     def refresh(self, fresh: Refresh) -> None:
         self._ring.refresh(fresh, oldest_version=version_of(self._epoch, 0))

@@ -46,10 +46,12 @@ class Rewards:
         self.fit = RewardFit(scale=fixed) if fixed else stored and RewardFit(**stored)
         self._inherited: list[float] | None = journal.fact("inherited_rewards")
         # Only play can show that a floor must sink.
-        self._is_game = ring.steps.turn is not None
+        self._has_turns = ring.steps.turn is not None
         # By slot: the least and the most that the next mover has gained since any earlier step.
-        self._leads = np.zeros((ring.capacity * self._is_game, 2), np.float32)
-        self._may_floor = pace.online_updates > config.budget.offline_updates and not self._is_game
+        self._leads = np.zeros((ring.capacity * self._has_turns, 2), np.float32)
+        self._may_floor = (
+            pace.online_updates > config.budget.offline_updates and not self._has_turns
+        )
         least_steps = math.ceil(_LEAST_REVIEW_UPDATES / pace.ratio)
         self._review_steps = max(pace.total_steps // _REVIEWS, least_steps)
         self._steps, self._sum, self._paid = 0, 0.0, 0  # since the last review
@@ -80,7 +82,7 @@ class Rewards:
                 known = before >= first and time[before % capacity] >= 0
                 time[step % capacity] = time[before % capacity] + 1 if known else -(before != -1)
         self._shape(ids % capacity)
-        if self._is_game:
+        if self._has_turns:
             self._add_leads(ids, previous)
         if self._first_gain is None and len(gains := ids[self.shaped[ids % capacity] > 0]):
             self._first_gain = int(gains[0])
@@ -116,7 +118,7 @@ class Rewards:
         self._steps, self._sum = self._steps + len(ids), self._sum + float(floored.sum())
         fit = self._fitting(fit, float(np.abs(floored).max()), self._config.model.reward_limit)
         fit = self._fitting_leads(fit, ids % self._ring.capacity)
-        if self._steps >= self._review_steps and not self._is_game:
+        if self._steps >= self._review_steps and not self._has_turns:
             fit = self._reviewed(fit)
         if fit != self.fit:
             self._adopt(fit)
@@ -134,7 +136,7 @@ class Rewards:
 
     def _fitting_leads(self, fit: RewardFit, slots: Array) -> RewardFit:
         """A game's value is the lead that is yet to be gained, and its rewards' mean is about 0."""
-        lead = float(np.abs(self._leads[slots]).max()) if self._is_game else 0.0
+        lead = float(np.abs(self._leads[slots]).max()) if self._has_turns else 0.0
         return self._fitting(fit, lead, self._config.model.value_limit)
 
     def _reviewed(self, fit: RewardFit) -> RewardFit:
@@ -188,7 +190,7 @@ class Rewards:
             reward=steps.reward[slots],
             terminated=steps.terminated[slots],
             time=self._time[slots],
-            by_turns=self._is_game,
+            by_turns=self._has_turns,
         )
 
 

@@ -86,13 +86,15 @@ class ReplayService(Service):
     async def Sample(self, requests: AsyncIterator[pb.SampleRequest], call: Call) -> None:
         reanalyzer = Recipient(self.worker.config)
         async for request in requests:
-            if request.WhichOneof("request") in ("refresh", None):
+            if not request.WhichOneof("request"):
+                raise InvalidMessageError("A request for samples holds a claim or a refresh.")
+            if request.HasField("refresh"):
                 await self._do(partial(self._refresh, request.refresh), self._large_batches)
                 continue
             if not self._replay.can_sample:
                 await self._changes.until(lambda: self._replay.can_sample)
-            await self._until_played(request.ticket or request.claim.ticket)
-            answer = partial(self._answer, request, reanalyzer)
+            await self._until_played(request.claim.ticket)
+            answer = partial(self._answer, request.claim, reanalyzer)
             await call.write(await self._do(answer, self._large_batches))
 
     async def Train(self, requests: AsyncIterator[pb.TrainRequest], call: Call) -> None:
@@ -121,16 +123,12 @@ class ReplayService(Service):
     def _refresh(self, message: Message) -> None:
         self._replay.refresh(decode(message, Refresh, self._layout))
 
-    def _answer(self, request: pb.SampleRequest, reanalyzer: Recipient) -> pb.SampleResponse:
-        if request.HasField("ticket"):
-            response = pb.SampleResponse(ticket=request.ticket)
-            encode(self._replay.sample(request.ticket), response.context)
-        else:
-            if (claim := request.claim).HasField("refresh"):
-                self._refresh(claim.refresh)
-            response = pb.SampleResponse(ticket=claim.ticket)
-            select = partial(reanalyzer.select, Window(claim.window.start, claim.window.stop))
-            encode(self._replay.assign(claim.ticket, claim.version, select), response.assignment)
+    def _answer(self, claim: pb.Claim, reanalyzer: Recipient) -> pb.SampleResponse:
+        if claim.HasField("refresh"):
+            self._refresh(claim.refresh)
+        response = pb.SampleResponse(ticket=claim.ticket)
+        select = partial(reanalyzer.select, Window(claim.window.start, claim.window.stop))
+        encode(self._replay.assign(claim.ticket, claim.version, select), response.assignment)
         self._meter.record({"contexts_total": 1})
         return response
 

@@ -6,12 +6,15 @@ from mullzero.base.machine import process_memory
 from mullzero.config import Config
 from mullzero.data.frames import frame_bytes
 from mullzero.data.layout import Layout
-from mullzero.data.records import Context, Record, Steps
+from mullzero.data.records import Record, Searches, Steps
 from mullzero.errors import UsageError
 from mullzero.rpc.channels import MAX_MESSAGE_BYTES
 
 _IMAGE_COMPRESSION = 6
 """What LZ4 achieves on the busiest Atari games."""
+
+_POSITION_BYTES = 32
+"""In an assignment: its number, reward, value and indices."""
 
 _BOOKKEEPING_BYTES = 180
 """For each step: its links, its cached values, its nodes in the sum tree, and a frame's header."""
@@ -39,8 +42,11 @@ def ring_capacity(config: Config, layout: Layout) -> int:
 
 
 def context_bytes(layout: Layout) -> int:
-    """The most that a whole context can take."""
-    return _bytes(Context, layout, frame_bytes(layout.spec))
+    """The most that an assignment can take: all its frames, and a search for each position."""
+    spec, ahead = layout.spec, layout.look_ahead
+    frames = (spec.frame_stack + ahead.steps) * frame_bytes(spec)
+    searches = (ahead.unroll + 1) * (_bytes(Searches, layout, 0) + spec.action_size)
+    return layout.samples * (frames + searches + (ahead.steps + 1) * _POSITION_BYTES)
 
 
 def _bytes(record: type[Record], layout: Layout, frame: int) -> int:

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from episodes import Sender, make_config, random_chunks, random_episodes
+from episodes import Sender, look_into, make_config, random_chunks, random_episodes
 from models.cases import CPU, make_trainer, random_batch
 
 from mullzero.data import frame_cache
@@ -194,9 +194,7 @@ def test_batches_from_a_cache_equal_those_without_through_eviction_and_restarts(
             result, frames = reanalyzer.draw(sender.replay.assign, ticket)
             counts.append(result.metrics["frames_received_total"])
             ids = result.batch.step_id
-            whole = sender.replay._contexts.whole(
-                Draw(ids=ids, weight=ids, padding=0, reward_scale=1)
-            )
+            whole = look_into(sender.replay, Draw(ids=ids, weight=ids, padding=0, reward_scale=1))
             stored = unpack_frames(whole.frames[:, : frames.rows.shape[1]], IMAGES)
             np.testing.assert_array_equal(frames, stored, strict=True)
             batches.append((ids, result.batch.targets.arrays()))

@@ -6,6 +6,7 @@ from pathlib import Path
 import minari
 import numpy as np
 import pytest
+from episodes import look_into
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
@@ -63,7 +64,7 @@ def episodes(folder):
 def test_imported_steps_are_drawn_as_played_ones_are():
     record()
     with open_replay("env.frame_stack=2") as replay:
-        context, metrics = replay.sample(0), replay.metrics()
+        context, metrics = look_into(replay, 0), replay.metrics()
     assert (metrics["env_steps"], metrics["replay_steps"], metrics["reward_scale"]) == (0, 40, 0.25)
     time = context.position[:, 0] // 2 % 5
     spec = describe(load_config("toys:Counter").env)
@@ -101,7 +102,7 @@ def test_a_sweep_goes_through_played_steps_and_not_imported_ones():
         replay.note_updates(1, 0, None)
         lease = replay.lease("actor", 32, now=0)
         replay.append("actor", lease.token, 1, actor.play(lease)[0])
-        ids = [replay.sample(ticket).position[:, 0] // 2 for ticket in range(2)]
+        ids = [look_into(replay, ticket).position[:, 0] // 2 for ticket in range(2)]
     assert sorted(np.concatenate(ids)) == list(range(40, 72))
 
 

@@ -8,13 +8,14 @@ import pyspiel
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
+from mullzero.algorithm import ValueEstimates
 from mullzero.config import load_config
 from mullzero.config.targets import TargetsConfig
+from mullzero.data.look_ahead import LookAhead
 from mullzero.data.records import Targets
 from mullzero.envs import Environment, describe
 from mullzero.envs.games.openspiel import read_state, view
 from mullzero.errors import UsageError
-from mullzero.planner.targets import _game_returns
 from mullzero.training.symmetry import Symmetries
 
 TIC_TAC_TOE = "openspiel/tic_tac_toe"
@@ -54,13 +55,21 @@ def test_worked_returns_are_the_movers(keys, values, trace_coefficient, expected
     """A moves twice, then B, and then A ends the game."""
     turn, reward = np.array([[1, -1, -1, 0]]), np.array([[1, 2, 4, 7]], np.float32)
     drawn = SimpleNamespace(
+        turn=turn,
         reward=reward,
         length=np.array([4]),
         age=np.array([0]),
         trace_coefficient=np.array([trace_coefficient]),
     )
     config = TargetsConfig(discount=1, unroll_steps=2, **keys)
-    found = _game_returns(drawn, turn, np.array([values], np.float32), config, 0)
+    found = ValueEstimates(
+        drawn=drawn,
+        searched=None,
+        bootstraps=np.array([values], np.float32),
+        update=0,
+        config=config,
+        look_ahead=LookAhead.of(config, SimpleNamespace(is_game=True)),
+    ).returns
     assert found[0] == pytest.approx(expected)
 
 

@@ -18,6 +18,7 @@ from models.cases import (
 )
 from torch import nn
 
+from mullzero.algorithm.unroll import unroll
 from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchConfig
 from mullzero.errors import UsageError
@@ -27,7 +28,6 @@ from mullzero.models.inference import SearchModel
 from mullzero.planner import Planner
 from mullzero.search import search
 from mullzero.spec import EnvSpec
-from mullzero.training.unroll import unroll
 
 
 def make_planner(trainer, **options):

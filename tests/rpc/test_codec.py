@@ -21,7 +21,7 @@ from mullzero.v1 import records_pb2
 
 IMAGES = EnvSpec(frame_shape=(3, 8, 8), frame_stack=2, action_size=3, continuous=True)
 LAYOUTS = [Layout(small_config("learner.batch_size=2"), spec) for spec in (CARTPOLE, IMAGES)]
-KINDS = [records.Chunk, records.Context, records.Assignment]
+KINDS = [records.Chunk, records.Assignment]
 KINDS += [records.Refresh, records.Batch, records.Priorities]
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

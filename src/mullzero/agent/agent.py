@@ -19,7 +19,7 @@ from mullzero.envs.spaces.masks import mask_rows, observed_masks
 from mullzero.errors import UsageError
 from mullzero.models.placement import choose_device
 from mullzero.planner import Planner
-from mullzero.runs.stored_agent import StoredAgent
+from mullzero.runs.stored_agent import PLAYING, StoredAgent
 
 
 def load_agent(
@@ -35,10 +35,10 @@ def load_agent(
     weights: which of a folder's weights.
     simulations: for each decision, in place of what evaluation chose. With 0 the policy acts alone.
     device: `cpu`, `cuda`, `cuda:N` or `auto`.
-    allow: the installed code that its network may use: `module:name`, or a whole package.
+    allow: the installed code that its network and search may use: `module:name`, or a package.
     """
     with allowing(allow):
-        stored = StoredAgent.find(path, weights, to_build=["model"])
+        stored = StoredAgent.find(path, weights, to_build=PLAYING)
     return Agent(stored, load_planner(stored, simulations, device))
 
 

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mullzero.algorithm import build_algorithm
 from mullzero.base.importing import needs_extra
 from mullzero.errors import MullZeroError
-from mullzero.models import Network, build_network
+from mullzero.models import Network
 from mullzero.models.arrays import import_arrays
 from mullzero.models.distributions.gaussian import SquashedGaussian
 from mullzero.models.distributions.scalars import Logarithmic
@@ -43,7 +44,9 @@ class Graphs:
 
 @torch.no_grad()
 def export_onnx(stored: StoredAgent) -> Graphs:
-    network = build_network(stored.spec, stored.config.model, device=torch.device("cpu"), seed=0)
+    network = build_algorithm(stored.config, stored.spec).network(
+        device=torch.device("cpu"), seed=0
+    )
     import_arrays(network.inference_weights(), stored.weights, "weights")
     metadata = {"mullzero_format": str(FORMAT), "spec": stored.spec.model_dump_json()}
     metadata["reward_offset"] = str(stored.reward_offset)
@@ -121,7 +124,7 @@ class _Step(_Graph):
             features, cell = head.lstm(features, (memory[:, 0], memory[:, 1]))
             outputs["next_memory"] = torch.stack([features, cell], dim=1)
         reward = network.reward_scalar.decode(head.ending(features)) / self.reward_scale
-        if network.spec.is_game:
+        if network.rules is not None:
             outputs["turn"], outputs["legal"] = network.predict_rules(state)
         return outputs | {"reward": reward}
 

@@ -17,7 +17,7 @@ from mullzero.envs.games import openspiel
 from mullzero.envs.pool import EnvPool
 from mullzero.errors import UsageError
 from mullzero.planner import Planner
-from mullzero.runs.stored_agent import StoredAgent
+from mullzero.runs.stored_agent import PLAYING, StoredAgent
 from mullzero.spec import EnvSpec
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ def load_opponent(name: str, env: EnvConfig, spec: EnvSpec) -> Opponent:
         return MctsOpponent(int(simulations))
     if not Path(name).expanduser().exists():
         raise UsageError(f"There is no opponent {name}. {_CHOICES}")
-    stored = StoredAgent.find(Path(name), to_build=["model"])
+    stored = StoredAgent.find(Path(name), to_build=PLAYING)
     if stored.spec.model_copy(update={"symmetries": spec.symmetries}) != spec:
         raise UsageError(f"The opponent {name} plays {stored.config.env.id}, with other spaces.")
     if stored.config.env.id != env.id:

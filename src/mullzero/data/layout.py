@@ -9,6 +9,7 @@ import numpy as np
 
 from mullzero.config import Config
 from mullzero.data.frames import packed_dtype, shown_dtype
+from mullzero.data.look_ahead import LookAhead
 from mullzero.data.records import Array, Record
 from mullzero.spec import EnvSpec
 
@@ -33,11 +34,6 @@ class Column:
         return self.dtype.kind in "OV"
 
 
-def has_trace_coefficients(config: Config, spec: EnvSpec) -> bool:
-    """Whether samples carry a trace coefficient, as in Retrace, for each action played."""
-    return spec.is_game or (config.targets.cut_returns and not spec.continuous)
-
-
 class Layout:
     """The columns of every record, for one config and environment."""
 
@@ -45,27 +41,23 @@ class Layout:
         """`samples` is the size of a batch, if that is only a share of the learner's."""
         self.spec = spec
         self.policy_width = config.search.candidates if spec.continuous else spec.action_size
-        unroll, look_ahead = config.targets.unroll_steps, config.targets.look_ahead
-        self.bootstraps = unroll + 1 if config.targets.returns == "n_step" else look_ahead + 1
-        if config.targets.value == "search":
-            self.bootstraps = 0
+        self.look_ahead = ahead = LookAhead.of(config.targets, spec)
+        self.samples = samples or config.learner.batch_size
         self._sizes = {
-            "B": samples or config.learner.batch_size,
-            "K": unroll,
-            "K+1": unroll + 1,
-            "L": look_ahead,
-            "L+1": look_ahead + 1,
+            "B": self.samples,
+            "K": ahead.unroll,
+            "K+1": ahead.unroll + 1,
+            "L": ahead.steps,
             "S": spec.frame_stack,
-            "S+K": spec.frame_stack + unroll,
-            "S+L": spec.frame_stack + look_ahead,
-            "V": self.bootstraps,
+            "S+K": spec.frame_stack + ahead.unroll,
+            "V": ahead.bootstraps,
             "P": self.policy_width,
             "A": spec.action_size if spec.takes_masks else self.policy_width,
             "D": spec.action_size if spec.continuous else 0,
         }
         self._has = {
-            "in_games": spec.is_game,
-            "with_traces": has_trace_coefficients(config, spec),
+            "in_games": ahead.has_turns,
+            "with_traces": ahead.has_traces,
             "with_pictures": spec.has_pictures,
         }
         self._columns: dict[type, list[Column]] = {}

@@ -137,10 +137,13 @@ class Pictures(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Samples(Record):
+class Assignment(Record):
     """The steps of a batch with their look-ahead. Position 0 is the sampled step.
 
-    Each row is a short episode of its own: `length` steps, then padding.
+    Each row is a short episode of its own: `length` steps, then padding. For one version of the
+    weights there are M positions to value, of which the first N are to be searched, and the
+    results that still hold. An index into results counts the fresh ones from 0, and those that
+    hold back from -1.
     """
 
     weight: Array = shaped("float32", "B", _UNIT)  # importance weight
@@ -152,32 +155,11 @@ class Samples(Record):
     turn: Array | None = optional("in_games", "int32", "B L", _TURN)  # 0 from `length` on
     trace_coefficient: Array | None = optional("with_traces", "float32", "B L", _UNIT)
     next_legal: Array | None = optional("in_games", "bool", "B K A")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Context(Samples):
-    """All that is needed to build the targets of a batch, with any weights."""
-
-    position: Array = shaped("int64", "B L+1", _UNSIGNED)  # 2·id before a step, 2·id + 1 after it
-    frames: Array = shaped("frame", "B S+L")  # position j stacks frames[j : j+S]
-    legal: Array = shaped("bool", "B K+1 A")
-    values: Values = shaped(Values, "B L+1")
-    searches: Searches = shaped(Searches, "B K+1")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Assignment(Samples):
-    """Only what one version of the weights needs of a context: M positions to value, of which
-    the first N are to be searched, and the results that still hold.
-
-    An index into results counts the fresh ones from 0, and those that hold back from -1.
-    """
-
     step_id: Array = shaped("int64", "B", _UNSIGNED)
     frames: Array = shaped("shown", "B S+K")
     later_frames: Array = shaped("shown", "F")
     carried: Pictures | None = optional("with_pictures", Pictures, "C")
-    position: Array = shaped("int64", "M", _UNSIGNED)
+    position: Array = shaped("int64", "M", _UNSIGNED)  # 2·id before a step, 2·id + 1 after it
     stack: Array = shaped("int32", "M S", _UNSIGNED)  # into `frames` flattened, then the later ones
     legal: Array = shaped("bool", "N A")
     searches: Searches = shaped(Searches, "Q")

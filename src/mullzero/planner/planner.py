@@ -2,27 +2,24 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from mullzero.algorithm import build_algorithm
+from mullzero.algorithm.parts import improved_value
+from mullzero.config import Config
 from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchConfig
+from mullzero.config.targets import TargetsConfig
 from mullzero.data.frame_cache import CachedFrames, Frames
 from mullzero.data.records import Array, Record
-from mullzero.models import build_network
-from mullzero.models.inference import SearchModel
 from mullzero.models.precision import Precision, inference_dtype
 from mullzero.search import SearchResult
-from mullzero.search import search as run_search
 from mullzero.search.greedy import follow_policy
 from mullzero.search.model import ArrayRoot, CompiledModel, Model, Prediction, as_array
 from mullzero.spec import EnvSpec
-from mullzero.speedups.interpreted import InterpretedModel, interpret
-
-Start = tuple[Model, Prediction] | tuple[CompiledModel, ArrayRoot]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,40 +50,42 @@ class Planner:
         device: torch.device,
         precision: Precision = "auto",
         batch_limit: int = 2048,
-        imagines: bool = False,
     ) -> None:
-        """If it `imagines`, a network value is that of one step of the policy in the model."""
-        self._imagines, self._discount = imagines, discount
-        network = build_network(spec, model, device=device, seed=0)
+        targets = TargetsConfig.model_construct(discount=discount)
+        config = Config.model_construct(model=model, search=search, targets=targets)
+        self._assemble(config, spec, device, precision, batch_limit)
+
+    def _assemble(
+        self,
+        config: Config,
+        spec: EnvSpec,
+        device: torch.device,
+        precision: Precision,
+        batch_limit: int,
+    ) -> None:
+        self.algorithm = algorithm = build_algorithm(config, spec)
+        network = algorithm.network(device=device, seed=0)
         self.dtype = inference_dtype(precision, network, device)
-        self._model = SearchModel(network, self.dtype, device)
-        is_plain = device.type == "cpu" and self.dtype == torch.float32
-        self._interpreted = interpret(network, self._model) if is_plain else None
-        self._search = partial(
-            run_search,
-            config=search,
-            discount=discount,
-            continuous=spec.continuous,
-            choices=spec.choices,
-        )
+        self._model, self._search = algorithm.model(network, self.dtype, device), algorithm.search
+        self._discount = config.targets.discount
+        self._imagines = False  # whether a network value is that of one step of the policy
         self._spec, self._input_shape = spec, spec.input_shape
         self._frame_dtype = np.dtype(spec.frame_dtype)
-        self._sampled_actions = search.candidates
+        self._sampled_actions = config.search.candidates
         self._batch_limit = batch_limit
         self._is_cuda = device.type == "cuda"
 
     def load(self, weights: Mapping[str, Array]) -> None:
         """Take a trainer's `weights()`, in place, so that a captured CUDA graph stays valid."""
         self._model.load(weights)
-        if self._interpreted:
-            self._interpreted.refresh()
 
     def values(self, inputs: Frames, rng: np.random.Generator) -> Array:
         """The network's value of each input, float32 [N]."""
         values = np.empty(len(inputs), np.float32)
         for rows, padded in self._mini_batches(len(inputs)):
+            frames = self._frames(inputs[padded])
             with torch.inference_mode():
-                value = self._value(*self._root(inputs[padded], rng, valued=not self._imagines))
+                value = self._value(*self._model.begin(frames, rng, valued=not self._imagines))
             values[rows] = value[: rows.stop - rows.start]
         return values
 
@@ -112,7 +111,7 @@ class Planner:
                 candidates=found.candidates[:count],
                 root_value=found.root_value[:count],
                 network_value=network_value[:count],
-                improved_value=_improved_value(found)[:count],
+                improved_value=improved_value(found)[:count],
             )
             if count == len(inputs):
                 return part
@@ -132,20 +131,13 @@ class Planner:
         temperature: float = 1.0,
     ) -> tuple[SearchResult, Array]:
         """All that the search found for one mini-batch, and the network's own values."""
-        grow = partial(self._search, legal=legal, rng=rng, explore=explore, temperature=temperature)
         with torch.inference_mode():
-            model, root = self._root(inputs, rng)
+            model, root = self._model.begin(self._frames(inputs), rng)
             value = self._value(model, root)  # first: a GPU's search may reuse the root's memory
-            found = grow(model, root)
-        if self._spec.is_game:  # A mean over all simulations would count the blunders tried.
-            found = replace(found, root_value=_improved_value(found))
+            found = self._search(
+                model, root, legal=legal, rng=rng, explore=explore, temperature=temperature
+            )
         return found, value
-
-    def _root(self, inputs: Frames, rng: np.random.Generator, *, valued: bool = True) -> Start:
-        frames = self._frames(inputs)
-        if interpreted := self._interpreter(len(frames)):
-            return interpreted.compiled, interpreted.root(frames, valued=valued)
-        return self._model, self._model.root(frames, rng)
 
     def _value(self, model: Model | CompiledModel, root: Prediction | ArrayRoot) -> Array:
         if self._imagines:
@@ -165,11 +157,6 @@ class Planner:
             raise ValueError(f"Inputs are {inputs.shape}, not N of {self._input_shape}.")
         return inputs.astype(self._frame_dtype, copy=False)
 
-    def _interpreter(self, roots: int) -> InterpretedModel | None:
-        """The interpreted model, where it is the faster one."""
-        model = self._interpreted
-        return model if model and roots <= model.most_roots else None
-
     def _mini_batches(self, count: int) -> Iterator[tuple[slice, slice | Array]]:
         """The rows of each, and the same with the last repeated up to one of torch's few sizes.
 
@@ -177,7 +164,7 @@ class Planner:
         """
         for start in range(0, count, self._batch_limit):
             rows = slice(start, min(start + self._batch_limit, count))
-            if (interpreted := self._interpreter(rows.stop - start)) and interpreted.encodes:
+            if not self._model.needs_padding(rows.stop - start):
                 yield rows, rows
             else:
                 size = min(_round_up(rows.stop - start, coarsely=self._is_cuda), self._batch_limit)
@@ -194,10 +181,6 @@ class Planner:
             network_value=np.empty(count, np.float32),
             improved_value=np.empty(count, np.float32),
         )
-
-
-def _improved_value(found: SearchResult) -> Array:
-    return np.asarray((found.policy * found.q_values).sum(1))
 
 
 def _round_up(count: int, *, coarsely: bool) -> int:

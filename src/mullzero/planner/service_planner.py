@@ -1,10 +1,9 @@
 """A planner as a service uses it: set up from the run's config, with versioned weights."""
 
-from functools import partial
-
 import numpy as np
 import torch
 
+from mullzero import speedups
 from mullzero.config import Config
 from mullzero.config.services import InferenceConfig, ReanalyzerConfig
 from mullzero.data.records import Searches, Values
@@ -13,7 +12,6 @@ from mullzero.data.weights import Published, unpack_weights
 from mullzero.models.placement import service_device
 from mullzero.planner.planner import Plan, Planner
 from mullzero.spec import EnvSpec
-from mullzero.speedups.compiling import repays_compiling
 
 
 class ServicePlanner(Planner):
@@ -21,24 +19,17 @@ class ServicePlanner(Planner):
 
     def __init__(self, config: Config, spec: EnvSpec, service: InferenceConfig) -> None:
         self.device = service_device(config, spec, service)
-        super().__init__(
-            spec,
-            config.model,
-            config.search,
-            discount=config.targets.discount,
-            device=self.device,
-            precision=service.precision,
-            batch_limit=service.batch_limit,
-            imagines=isinstance(service, ReanalyzerConfig) and config.targets.returns == "q_lambda",
-        )
-        if isinstance(service, ReanalyzerConfig) and repays_compiling(config, spec, self.device):
+        self._assemble(config, spec, self.device, service.precision, service.batch_limit)
+        reanalyzes = isinstance(service, ReanalyzerConfig)
+        self._imagines = reanalyzes and self.algorithm.look_ahead.values_are_imagined
+        if reanalyzes and speedups.repays_compiling(config, spec, self.device):
             self._model.compile()
         self.version = ABSENT
-        no_search = config.search.model_copy(update={"simulations": 0})
-        self._searches = {False: self._search, True: partial(self._search, config=no_search)}
 
     def use(self, weights: Published) -> None:
-        self._search = self._searches[weights.policy_alone]
+        self._search = (
+            self.algorithm.policy_alone if weights.policy_alone else self.algorithm.search
+        )
         if weights.version != self.version:
             self.load(unpack_weights(weights.data))
             self.version = weights.version
@@ -53,11 +44,13 @@ class ServicePlanner(Planner):
             root_value=plan.root_value,
             version=version,
         )
-        value = plan.root_value if self._spec.is_game else plan.network_value
+        are_searched = self.algorithm.look_ahead.values_are_searched
+        value = plan.root_value if are_searched else plan.network_value
         return searches, Values(value=value, version=version)
 
     def metrics(self) -> dict[str, float]:
-        return {"weights_updates": update_of(self.version), **gpu_metrics(self.device)}
+        own = {"weights_updates": update_of(self.version)}
+        return own | gpu_metrics(self.device) | self.algorithm.metrics()
 
 
 def gpu_metrics(device: torch.device) -> dict[str, float]:

@@ -3,8 +3,14 @@
 A name that ends in `_total` is a counter, which starts again with its process. The rest are gauges.
 """
 
+import re
+
 from mullzero.telemetry.evaluation import CHOICE_METRICS, PAIR_METRICS
 from mullzero.telemetry.gradients import GRADIENT_METRICS
+
+USER_PREFIX = "user_"
+"""Of the gauges that a user's loss term, value target or search records."""
+_USER_METRIC = re.compile(USER_PREFIX + r"[a-z0-9_]{1,64}(?<!_total)")
 
 SATURATED = 0.75
 """The share of its time from which a service or a GPU counts as always busy."""
@@ -110,3 +116,11 @@ METRICS = SHARED_METRICS | {
     "cut_episodes_total": "Evaluation episodes cut by the default limit, a stall or crashes.",
 }
 METRICS |= CHOICE_METRICS | MATCH_METRICS | GRADIENT_METRICS
+
+
+def is_user_metric(name: str) -> bool:
+    return bool(_USER_METRIC.fullmatch(name))
+
+
+def is_metric(name: str) -> bool:
+    return name in METRICS or is_user_metric(name)

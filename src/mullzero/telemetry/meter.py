@@ -10,7 +10,7 @@ import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from mullzero.telemetry.catalogue import METRICS
+from mullzero.telemetry.catalogue import METRICS, is_metric
 
 
 class Meter(Collector):
@@ -34,7 +34,7 @@ class Meter(Collector):
     def record(self, metrics: Mapping[str, float]) -> None:
         """Add to the counters among `metrics`, and set the gauges."""
         for name, number in metrics.items():
-            if name not in METRICS:
+            if not is_metric(name):
                 raise KeyError(f"{name} is not in the catalogue of metrics.")
             before = self._values.get(name, 0.0) if name.endswith("_total") else 0.0
             self._values[name] = before + number
@@ -70,6 +70,7 @@ class Meter(Collector):
         for name, value in self.snapshot().items():
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             labels = {"role": self.role} | ({"gpu": self._gpu} if name.startswith("gpu_") else {})
-            family = kind(f"mullzero_{name}", METRICS[name], labels=list(labels))
+            meaning = METRICS.get(name, "Recorded by the user's code.")
+            family = kind(f"mullzero_{name}", meaning, labels=list(labels))
             family.add_metric(list(labels.values()), value)
             yield family

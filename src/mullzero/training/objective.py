@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from mullzero.algorithm.losses import BatchTensors, Loss, LossOutput
+from mullzero.algorithm.unroll import unroll
 from mullzero.models import Network
 from mullzero.models.encoders.named import Named, Stacks, each
 from mullzero.spec import ArraySpec
 from mullzero.training import augmentation
-from mullzero.training.losses import Loss, LossOutput
-from mullzero.training.staging import BatchTensors
-from mullzero.training.unroll import unroll
 
 Noise = dict[str, Tensor]
 """Standard normal numbers, by their use. They are drawn afresh for each batch."""
@@ -23,6 +22,11 @@ class Objective:
     network: Network
     loss: Loss
     dtype: torch.dtype
+
+    @property
+    def is_users(self) -> bool:
+        """Whether it calls the user's functions, whose Python a recording would freeze."""
+        return bool(self.loss.user_terms)
 
     def noise_shapes(self, batch: BatchTensors) -> dict[str, tuple[int, ...]]:
         shapes = self.loss.noise_shapes(batch)
@@ -47,7 +51,7 @@ class Objective:
                 seen=seen,
                 value_trains_dynamics=self.loss.config.value_trains_dynamics,
             )
-        return self.loss(outputs, batch, noise), each(self._first_stack, batch.frames)
+        return self.loss(outputs, batch, self.network, noise), each(self._first_stack, batch.frames)
 
     def _stacks(self, frames: Stacks, noise: Noise) -> tuple[Stacks, Stacks | None, Named]:
         """The inputs at the sampled step, those at the K later ones, and those to reconstruct."""

@@ -3,39 +3,18 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from mullzero.algorithm import BatchTensors
 from mullzero.data.frame_cache import CachedFrames, Frames
 from mullzero.data.records import Array, Targets
-from mullzero.models.encoders.named import Stacks, each
+from mullzero.models.encoders.named import each
 
 _ALIGNMENT = 64
 _NAMED = "frames."
-
-
-@dataclass(frozen=True, kw_only=True)
-class BatchTensors:
-    """A batch on the device. The targets have the unroll axis first: [K, B] or [K+1, B]."""
-
-    frames: Stacks  # [B, S+K, *frame_shape], or each array of a record so
-    weight: Tensor  # [B]
-    action: Tensor
-    reward: Tensor
-    value: Tensor
-    policy: Tensor
-    candidates: Tensor
-    chosen: Tensor
-    reward_mask: Tensor
-    consistency_mask: Tensor
-    value_mask: Tensor
-    policy_mask: Tensor
-    turn: Tensor | None = None
-    legal: Tensor | None = None
 
 
 def batch_arrays(frames: Frames, targets: Targets, weight: Array) -> dict[str, Frames]:

@@ -1,7 +1,7 @@
 """A network and all that it takes to train it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mullzero import speedups
+from mullzero.algorithm import build_algorithm
 from mullzero.base.seeds import draw_seed
 from mullzero.config import Config
 from mullzero.config.model import ModelConfig
@@ -17,16 +19,13 @@ from mullzero.config.training import LossConfig, OptimizerConfig
 from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Array, Targets
 from mullzero.errors import DivergenceError
-from mullzero.models import build_network
 from mullzero.models.arrays import export_arrays, import_arrays
 from mullzero.models.encoders.inputs import Inputs
 from mullzero.models.precision import Precision, training_dtype
 from mullzero.spec import EnvSpec
-from mullzero.speedups.compiling import repays_compiling
-from mullzero.speedups.recorded_call import RecordedCall
+from mullzero.telemetry.catalogue import is_user_metric
 from mullzero.training.backprop import Backprop
 from mullzero.training.flat import FlatLayout
-from mullzero.training.losses import Loss
 from mullzero.training.objective import Objective
 from mullzero.training.optimizer import FlatOptimizer
 from mullzero.training.schedule import RateSchedule
@@ -46,7 +45,8 @@ class Assessment:
 
     def for_meter(self) -> dict[str, float]:
         """The metrics as a meter takes them."""
-        return {f"{name}_total" if name == _COUNT else name: x for name, x in self.metrics.items()}
+        finite = ((name, x) for name, x in self.metrics.items() if math.isfinite(x))
+        return {f"{name}_total" if name == _COUNT else name: x for name, x in finite}
 
     def weighted(self, fraction: float) -> dict[str, float]:
         """What the metrics add to those of a batch of which these samples are a `fraction`."""
@@ -82,20 +82,13 @@ class Trainer:
         compiles: bool = False,
     ) -> None:
         """`batch_size` is that of a whole update, so that ranks agree on what `auto` means."""
-        self.network = network = build_network(spec, model, device=device, seed=seed)
+        algorithm = build_algorithm(Config.model_construct(model=model, loss=loss), spec)
+        self.network = network = algorithm.network(device=device, seed=seed)
         self._generator = torch.Generator().manual_seed(seed ^ 1)  # Apart from the weights' draws.
         self._gpu_generator = torch.Generator(device) if device.type == "cuda" else None
         self._symmetries = Symmetries(spec) if spec.symmetries else None
-        terms = Loss(
-            config=loss,
-            value_scalar=network.value_scalar,
-            reward_scalar=network.reward_scalar,
-            continuous=spec.continuous,
-            choices=spec.choices,
-            compares_directly=model.consistency == "direct",
-        )
         dtype = training_dtype(precision, network, device, batch_size)
-        self._objective = Objective(network, terms, dtype)
+        self._objective = Objective(network, algorithm.loss, dtype)
         self._backprop: Backprop | None = None
         self._compiles = compiles
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
@@ -130,7 +123,7 @@ class Trainer:
             seed=draw_seed(rng),
             precision=config.learner.precision,
             batch_size=config.learner.batch_size,
-            compiles=repays_compiling(config, spec, device),
+            compiles=speedups.repays_compiling(config, spec, device),
         )
 
     @property
@@ -247,7 +240,8 @@ class Trainer:
                 compiles=self._compiles,
             )
         priorities, metrics = self._backprop(arrays, self._device_generator())
-        if not all(map(math.isfinite, metrics.values())):
+        # A user's metric may be the mean of nothing, which harms no weight.
+        if not all(math.isfinite(x) or is_user_metric(name) for name, x in metrics.items()):
             self._backprop.undo()
             raise self.divergence(metrics)
         norm = metrics.pop("gradient_norm")
@@ -271,9 +265,9 @@ class Trainer:
         return self._gpu_generator.manual_seed(int(seed))
 
 
-def _merging(standardizer: Inputs, moments: Tensor) -> RecordedCall:
+def _merging(standardizer: Inputs, moments: Tensor) -> Callable[[], None]:
     def merge() -> None:
         standardizer.merge(moments)
         moments.zero_()
 
-    return RecordedCall(merge, [moments, *standardizer.buffers()], gpu_tolerance=1e-9)
+    return speedups.repeated(merge, [moments, *standardizer.buffers()], gpu_tolerance=1e-9)

@@ -305,87 +305,9 @@ class Chunk(_message.Message):
 Global___Chunk: _TypeAlias = Chunk  # noqa: Y015
 
 @_typing.final
-class Context(_message.Message):
-    """Sampled steps with their look-ahead: all that is needed to build the targets of a batch."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    WEIGHT_FIELD_NUMBER: _builtins.int
-    AGE_FIELD_NUMBER: _builtins.int
-    LENGTH_FIELD_NUMBER: _builtins.int
-    TERMINATED_FIELD_NUMBER: _builtins.int
-    POSITION_FIELD_NUMBER: _builtins.int
-    FRAMES_FIELD_NUMBER: _builtins.int
-    ACTION_FIELD_NUMBER: _builtins.int
-    REWARD_FIELD_NUMBER: _builtins.int
-    LEGAL_FIELD_NUMBER: _builtins.int
-    VALUES_FIELD_NUMBER: _builtins.int
-    SEARCHES_FIELD_NUMBER: _builtins.int
-    TURN_FIELD_NUMBER: _builtins.int
-    TRACE_COEFFICIENT_FIELD_NUMBER: _builtins.int
-    NEXT_LEGAL_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def weight(self) -> Global___Tensor: ...
-    @_builtins.property
-    def age(self) -> Global___Tensor: ...
-    @_builtins.property
-    def length(self) -> Global___Tensor: ...
-    @_builtins.property
-    def terminated(self) -> Global___Tensor: ...
-    @_builtins.property
-    def position(self) -> Global___Tensor: ...
-    @_builtins.property
-    def frames(self) -> Global___Frames: ...
-    @_builtins.property
-    def action(self) -> Global___Tensor: ...
-    @_builtins.property
-    def reward(self) -> Global___Tensor: ...
-    @_builtins.property
-    def legal(self) -> Global___Tensor: ...
-    @_builtins.property
-    def values(self) -> Global___Values: ...
-    @_builtins.property
-    def searches(self) -> Global___Searches: ...
-    @_builtins.property
-    def turn(self) -> Global___Tensor:
-        """In games: as in Steps; the trace coefficient of each move, from 0 to 1; and the
-        legal moves after each step of the unroll. With `targets.cut_returns`, any run has the second.
-        """
-
-    @_builtins.property
-    def trace_coefficient(self) -> Global___Tensor: ...
-    @_builtins.property
-    def next_legal(self) -> Global___Tensor: ...
-    def __init__(
-        self,
-        *,
-        weight: Global___Tensor | None = ...,
-        age: Global___Tensor | None = ...,
-        length: Global___Tensor | None = ...,
-        terminated: Global___Tensor | None = ...,
-        position: Global___Tensor | None = ...,
-        frames: Global___Frames | None = ...,
-        action: Global___Tensor | None = ...,
-        reward: Global___Tensor | None = ...,
-        legal: Global___Tensor | None = ...,
-        values: Global___Values | None = ...,
-        searches: Global___Searches | None = ...,
-        turn: Global___Tensor | None = ...,
-        trace_coefficient: Global___Tensor | None = ...,
-        next_legal: Global___Tensor | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "frames", b"frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "trace_coefficient", b"trace_coefficient", "turn", b"turn", "values", b"values", "weight", b"weight"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "frames", b"frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "trace_coefficient", b"trace_coefficient", "turn", b"turn", "values", b"values", "weight", b"weight"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Context: _TypeAlias = Context  # noqa: Y015
-
-@_typing.final
 class Assignment(_message.Message):
-    """Only what one version of the weights needs of a context: the positions to value, each once, of
-    which the first are to be searched too, and the results that still hold.
+    """Sampled steps with their look-ahead, as one version of the weights needs them: the positions to
+    value, each once, of which the first are to be searched too, and the results that still hold.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -461,7 +383,9 @@ class Assignment(_message.Message):
 
     @_builtins.property
     def turn(self) -> Global___Tensor:
-        """As in Context."""
+        """In games: as in Steps; the trace coefficient of each move, from 0 to 1; and the
+        legal moves after each step of the unroll. With `targets.cut_returns`, any run has the second.
+        """
 
     @_builtins.property
     def trace_coefficient(self) -> Global___Tensor: ...

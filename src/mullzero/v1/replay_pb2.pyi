@@ -148,31 +148,27 @@ class SampleRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    TICKET_FIELD_NUMBER: _builtins.int
     REFRESH_FIELD_NUMBER: _builtins.int
     CLAIM_FIELD_NUMBER: _builtins.int
-    ticket: _builtins.int
-    """Asks for the context of the batch that the learner's ticket stands for."""
     @_builtins.property
     def refresh(self) -> _records_pb2.Refresh:
         """Entries that are evicted, older than what is stored, or of an earlier epoch are ignored."""
 
     @_builtins.property
     def claim(self) -> Global___Claim:
-        """As `ticket`, but answered with an assignment in place of the whole context."""
+        """Asks for the steps of the batch that the learner's ticket stands for."""
 
     def __init__(
         self,
         *,
-        ticket: _builtins.int = ...,
         refresh: _records_pb2.Refresh | None = ...,
         claim: Global___Claim | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "refresh", b"refresh", "request", b"request", "ticket", b"ticket"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "refresh", b"refresh", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "refresh", b"refresh", "request", b"request", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "refresh", b"refresh", "request", b"request"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_request: _TypeAlias = _typing.Literal["ticket", "refresh", "claim"]  # noqa: Y015
+    _WhichOneofReturnType_request: _TypeAlias = _typing.Literal["refresh", "claim"]  # noqa: Y015
     _WhichOneofArgType_request: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_request) -> _WhichOneofReturnType_request | None: ...
 
@@ -216,32 +212,24 @@ Global___Claim: _TypeAlias = Claim  # noqa: Y015
 
 @_typing.final
 class SampleResponse(_message.Message):
-    """The answer to a ticket."""
+    """The answer to a claim."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     TICKET_FIELD_NUMBER: _builtins.int
-    CONTEXT_FIELD_NUMBER: _builtins.int
     ASSIGNMENT_FIELD_NUMBER: _builtins.int
     ticket: _builtins.int
     @_builtins.property
-    def context(self) -> _records_pb2.Context:
-        """For a plain ticket."""
-
-    @_builtins.property
-    def assignment(self) -> _records_pb2.Assignment:
-        """For a claim."""
-
+    def assignment(self) -> _records_pb2.Assignment: ...
     def __init__(
         self,
         *,
         ticket: _builtins.int = ...,
-        context: _records_pb2.Context | None = ...,
         assignment: _records_pb2.Assignment | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "context", b"context"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "context", b"context", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -80,8 +80,8 @@ class ReplayServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Sample(self, request_iterator, context):
-        """Serves one reanalyzer, with no deadline. Requests are handled in order: each ticket or
-        claim is answered once, as soon as a batch can be drawn, and a refresh with nothing.
+        """Serves one reanalyzer, with no deadline. Requests are handled in order: each claim
+        is answered once, as soon as a batch can be drawn, and a refresh with nothing.
         A broken stream loses nothing that counts: the pace follows updates, not contexts.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

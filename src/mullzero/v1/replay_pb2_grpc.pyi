@@ -44,8 +44,8 @@ class ReplayServiceStub:
     stored once. ABORTED means that the lease is over and the chunk was not stored.
     """
     Sample: _grpc.StreamStreamMultiCallable[_replay_pb2.SampleRequest, _replay_pb2.SampleResponse]
-    """Serves one reanalyzer, with no deadline. Requests are handled in order: each ticket or
-    claim is answered once, as soon as a batch can be drawn, and a refresh with nothing.
+    """Serves one reanalyzer, with no deadline. Requests are handled in order: each claim
+    is answered once, as soon as a batch can be drawn, and a refresh with nothing.
     A broken stream loses nothing that counts: the pace follows updates, not contexts.
     """
     Train: _grpc.StreamStreamMultiCallable[_replay_pb2.TrainRequest, _replay_pb2.TrainResponse]
@@ -70,8 +70,8 @@ class ReplayServiceAsyncStub(ReplayServiceStub):
     stored once. ABORTED means that the lease is over and the chunk was not stored.
     """
     Sample: _aio.StreamStreamMultiCallable[_replay_pb2.SampleRequest, _replay_pb2.SampleResponse]  # type: ignore[assignment]
-    """Serves one reanalyzer, with no deadline. Requests are handled in order: each ticket or
-    claim is answered once, as soon as a batch can be drawn, and a refresh with nothing.
+    """Serves one reanalyzer, with no deadline. Requests are handled in order: each claim
+    is answered once, as soon as a batch can be drawn, and a refresh with nothing.
     A broken stream loses nothing that counts: the pace follows updates, not contexts.
     """
     Train: _aio.StreamStreamMultiCallable[_replay_pb2.TrainRequest, _replay_pb2.TrainResponse]  # type: ignore[assignment]
@@ -111,8 +111,8 @@ class ReplayServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_replay_pb2.SampleRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_replay_pb2.SampleResponse], _abc.AsyncIterator[_replay_pb2.SampleResponse]]:
-        """Serves one reanalyzer, with no deadline. Requests are handled in order: each ticket or
-        claim is answered once, as soon as a batch can be drawn, and a refresh with nothing.
+        """Serves one reanalyzer, with no deadline. Requests are handled in order: each claim
+        is answered once, as soon as a batch can be drawn, and a refresh with nothing.
         A broken stream loses nothing that counts: the pace follows updates, not contexts.
         """
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from episodes import Episode, Sender, make_config, make_spec
+from episodes import Episode, Sender, look_into, make_config, make_spec
 
 from mullzero.data.frames import unpack_frames
 from mullzero.services.replay.contexts import Draw
@@ -37,7 +37,7 @@ class Run(Sender):
         """The rewards that reanalysis is given for its steps, before the scale."""
         ids = np.array(episode.ids)
         drawn = Draw(ids=ids, weight=ids, padding=0, reward_scale=1.0)
-        context = self.replay._contexts.whole(drawn)
+        context = look_into(self.replay, drawn)
         assert (unpack_frames(context.frames, self.spec)[:, 0, 0] == episode.number).all()
         return context.reward[:, 0].tolist()
 

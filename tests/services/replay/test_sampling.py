@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from episodes import Episode, Sender, make_config, make_spec
+from episodes import Episode, Sender, look_into, make_config, make_spec
 
 from mullzero.data.records import Priorities, Refresh, Searches, Values
 from mullzero.data.versions import ABSENT, version_of
@@ -25,7 +25,7 @@ def prioritize(sender, priorities, epoch=1, updates=0):
 
 
 def weights_by_id(sender, ticket=0):
-    context = sender.replay.sample(ticket)
+    context = look_into(sender.replay, ticket)
     return dict(zip((context.position[:, 0] // 2).tolist(), context.weight.tolist(), strict=True))
 
 
@@ -116,7 +116,7 @@ def refresh(sender, step, version, value):
 
 def stored(sender, step):
     """The root value before a step and the value after it, each None if there is none."""
-    while step not in (ids := (context := sender.replay.sample(0)).position[:, 0] // 2):
+    while step not in (ids := (context := look_into(sender.replay, 0)).position[:, 0] // 2):
         pass
     row = ids.tolist().index(step)
     search, value = context.searches[row, 0], context.values[row, 1]
@@ -150,7 +150,7 @@ def test_trace_coefficients_follow_the_newest_search_and_are_1_without_one(tmp_p
     sender.replay.refresh(
         Refresh(searched=np.array([2, 4]), searches=searches, valued=none, values=values)
     )
-    context = sender.replay.sample(0)
+    context = look_into(sender.replay, 0)
     assert context.trace_coefficient[context.position[:, 0].argmin(), :4] == pytest.approx(
         [1, 1, 1 / 8, 1]
     )
@@ -172,7 +172,9 @@ def test_the_reward_scale_is_fixed_once_from_the_first_rewards(tmp_path, size):
     sender.send(Episode(7, [50 * size], "terminated"))
     sender.restart()
     assert sender.replay.metrics()["reward_scale"] == pytest.approx(1 / abs(size))
-    rewards = {round(float(r), 3) for _ in range(40) for r in sender.replay.sample(0).reward[:, 0]}
+    rewards = {
+        round(float(r), 3) for _ in range(40) for r in look_into(sender.replay, 0).reward[:, 0]
+    }
     assert rewards == {0, np.sign(size), 50 * np.sign(size)}
 
 

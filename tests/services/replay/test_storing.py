@@ -2,7 +2,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from episodes import Episode, Sender, make_config, make_spec, random_chunks, random_episodes
+from episodes import (
+    Episode,
+    Sender,
+    look_into,
+    make_config,
+    make_spec,
+    random_chunks,
+    random_episodes,
+)
 
 from mullzero.data.frames import unpack_frames
 from mullzero.errors import InvalidMessageError, StaleError, UsageError
@@ -13,7 +21,7 @@ def windows(sender, batches=80):
     """By step id: the frames and rewards of its context, and whether it ends in termination."""
     found = {}
     for _ in range(batches):
-        context = sender.replay.sample(0)
+        context = look_into(sender.replay, 0)
         frames = unpack_frames(context.frames, sender.spec)
         for row, position in enumerate(context.position[:, 0].tolist()):
             length, terminated = context.length[row], context.terminated[row]

@@ -19,7 +19,7 @@ from rpc.rig import (
 from services.resilience.runs import stored_frames
 
 from mullzero.data.layout import Layout
-from mullzero.data.records import Assignment, Context, Refresh, Searches, Values
+from mullzero.data.records import Assignment, Refresh, Searches, Values
 from mullzero.rpc.channels import connect
 from mullzero.rpc.codec import decode, encode
 from mullzero.services.replay.service import ReplayService
@@ -193,5 +193,7 @@ async def test_a_plain_ticket_gets_a_whole_context_and_a_claim_only_what_is_stal
         encode(fresh, claim.refresh)
         assert sorted(stale) == [0, 2, 4, 6]
         assert not (await ask(claim=claim)).assignment.position.data
-        context = decode((await ask(ticket=2)).context, Context, layout)
-        assert (context.searches.version == 7).all()
+        kept = decode(
+            (await ask(claim=pb.Claim(ticket=2, version=7))).assignment, Assignment, layout
+        )
+        assert set(kept.searches.version) == {7}

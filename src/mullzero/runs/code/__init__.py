@@ -28,14 +28,15 @@ class Code:
 
 
 def user_code(config: Config) -> Code:
-    """All that the `env` and `model` sections name, and what that imports of the user's own.
+    """All that the config names, and what that imports of the user's own.
 
     It imports what they name, so a stored config must have passed `check_code`.
     """
     reload_edited()
-    factories = filter(_is_named_code, (config.env.id, config.model.factory or ""))
+    parts = config.search.algorithm, config.targets.value, *config.loss.terms
+    factories = filter(_is_named_code, (config.env.id, config.model.factory or "", *parts))
     roots = {name.partition(":")[0] for name in factories} - {"__main__"}
-    texts = [*_texts(config.model_dump(include={"env", "model"}))]
+    texts = [*_texts(config.model_dump(include={"env", "model"})), *filter(_is_named_code, parts)]
     if named := [*filter(_is_named_code, texts)]:
         search_working_folder()
     for root in roots:  # which may register ids, or add to the path

@@ -9,7 +9,15 @@ from pathlib import Path
 import minari
 import numpy as np
 import pytest
-from episodes import Episode, Sender, make_config, make_spec, random_chunks, random_episodes
+from episodes import (
+    Episode,
+    Sender,
+    look_into,
+    make_config,
+    make_spec,
+    random_chunks,
+    random_episodes,
+)
 from harness import ROOT
 
 from mullzero.data.frames import unpack_frames
@@ -55,7 +63,7 @@ def reopen(sender, folder, caplog):
     episodes = {episode.number: episode for episode, _ in sender.steps}
     with closing(Replay(CONFIG, sender.spec, folder, "run", total)) as replay:
         left, ids = replay.env_steps, np.arange(replay.env_steps)
-        context = replay._contexts.whole(Draw(ids=ids, weight=ids, padding=0, reward_scale=1.0))
+        context = look_into(replay, Draw(ids=ids, weight=ids, padding=0, reward_scale=1.0))
         assert replay.leasable(10**6) == (CONFIG.budget.env_steps - left if left else 20)
         assert replay.metrics().get("reward_scale", 1 / 3) == pytest.approx(1 / 3) or left < total
     frames = unpack_frames(context.frames, sender.spec).astype(int)

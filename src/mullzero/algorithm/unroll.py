@@ -21,6 +21,12 @@ class Unrolled:
     variance: Tensor  # [L] of each number of the real state, over the batch
     rules: Tensor | None = None  # [K, B, TURNS + A], in a game
     reconstruction: Tensor | None = None  # [K+1, B] each state's error on the cameras
+    latents: tuple[Tensor, ...] = ()  # the K+1 `states` as the network gave them
+
+    @property
+    def states(self) -> Tensor:
+        """[K+1, B, ...]: the encoded state, and then the imagined ones."""
+        return torch.stack(self.latents).float()
 
 
 def unroll(
@@ -67,6 +73,7 @@ def unroll(
         variance=(centred * centred).mean(0),
         rules=None if rules is None else rules(imagined).float().view(steps, batch, -1),
         reconstruction=reconstruction,
+        latents=tuple(states),
     )
 
 

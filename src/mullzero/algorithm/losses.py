@@ -7,19 +7,40 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from mullzero.algorithm.unroll import Unrolled
+from mullzero.algorithm.user_parts import UserLossTerm
 from mullzero.config.training import LossConfig
 from mullzero.models.distributions.factored import FactoredPolicy
 from mullzero.models.distributions.gaussian import SquashedGaussian
 from mullzero.models.distributions.scalars import Scalar
-from mullzero.models.network import TURNS
-from mullzero.training.staging import BatchTensors
-from mullzero.training.unroll import Unrolled
+from mullzero.models.encoders.named import Stacks
+from mullzero.models.network import TURNS, Network
 
 LEAST_PRIORITY = 1e-6
 _LEAST_SPREAD = 0.3
 _SMALL_DISTANCE = 0.03
 _DRAWS_TO_SHARE = 100
 """So many draws are precise enough to serve every position."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchTensors:
+    """A batch on the device. The targets have the unroll axis first: [K, B] or [K+1, B]."""
+
+    frames: Stacks  # [B, S+K, *frame_shape], or each array of a record so
+    weight: Tensor  # [B]
+    action: Tensor
+    reward: Tensor
+    value: Tensor
+    policy: Tensor
+    candidates: Tensor
+    chosen: Tensor
+    reward_mask: Tensor
+    consistency_mask: Tensor
+    value_mask: Tensor
+    policy_mask: Tensor
+    turn: Tensor | None = None
+    legal: Tensor | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,11 +53,10 @@ class LossOutput:
 @dataclass(frozen=True, kw_only=True)
 class Loss:
     config: LossConfig
-    value_scalar: Scalar
-    reward_scalar: Scalar
     continuous: bool
     choices: tuple[int, ...] = ()
     compares_directly: bool = False
+    user_terms: tuple[UserLossTerm, ...] = ()
 
     def noise_shapes(self, targets: BatchTensors) -> dict[str, tuple[int, ...]]:
         """The standard normal numbers that a call needs."""
@@ -48,18 +68,22 @@ class Loss:
         return {"entropy": (draws, *(positions if draws < _DRAWS_TO_SHARE else (1, 1)), dimensions)}
 
     def __call__(
-        self, outputs: Unrolled, targets: BatchTensors, noise: Mapping[str, Tensor]
+        self,
+        outputs: Unrolled,
+        targets: BatchTensors,
+        network: Network,
+        noise: Mapping[str, Tensor],
     ) -> LossOutput:
         """Each term is masked, summed over the unroll, weighted by sample and divided by K·B."""
-        config = self.config
+        config, values, rewards = self.config, network.value_scalar, network.reward_scalar
         share = targets.weight / targets.reward.numel()
 
         def total(term: Tensor, mask: Tensor) -> Tensor:
             return term.flatten().dot((mask * share).flatten())
 
         policy_terms, entropies = self._policy(outputs.policy, targets, noise)
-        value = total(self._value(outputs.value, targets.value), targets.value_mask)
-        reward = total(self.reward_scalar.loss(outputs.reward, targets.reward), targets.reward_mask)
+        value = total(self._value(values, outputs.value, targets.value), targets.value_mask)
+        reward = total(rewards.loss(outputs.reward, targets.reward), targets.reward_mask)
         policy = total(policy_terms, targets.policy_mask)
         consistency = total(outputs.mismatch, targets.consistency_mask)
         if self.compares_directly:
@@ -82,9 +106,12 @@ class Loss:
             further["sketch_loss"] = reconstruction
         if bonus := config.entropy_weight if self.continuous else config.discrete_entropy_weight:
             loss = loss.sub(total(entropies, targets.policy_mask), alpha=bonus)
+        for user_term in self.user_terms:
+            term, user_metrics = user_term(outputs, targets, network)
+            loss, further = loss + term, further | user_metrics
 
         with torch.no_grad():
-            error = (self.value_scalar.decode(outputs.value[:, 0]).amin(0) - targets.value[0]).abs()
+            error = (values.decode(outputs.value[:, 0]).amin(0) - targets.value[0]).abs()
             counted = targets.policy_mask.flatten().float()
             metrics = {
                 "loss": loss,
@@ -94,18 +121,18 @@ class Loss:
                 "consistency_loss": consistency,
                 "policy_entropy": entropies.flatten().dot(counted) / counted.sum().clamp_min(1),
                 "value_error": error.mean(),
-                "clipped_targets": self._count_clipped(targets),
+                "clipped_targets": _count_clipped(targets, values, rewards),
                 **further,
             } | _model_metrics(outputs, targets.consistency_mask)
         return LossOutput(loss=loss, priorities=error + LEAST_PRIORITY, metrics=metrics)
 
-    def _value(self, outputs: Tensor, target: Tensor) -> Tensor:
+    def _value(self, values: Scalar, outputs: Tensor, target: Tensor) -> Tensor:
         """The mean over the heads [V, K+1, B, size]."""
-        losses = self.value_scalar.loss(outputs, target)
+        losses = values.loss(outputs, target)
         tau = self.config.iql_weight
         if tau is None:
             return losses.sum(0) * (0.5 / len(outputs))
-        too_low = self.value_scalar.decode(outputs.detach()) <= target
+        too_low = values.decode(outputs.detach()) <= target
         return (losses * torch.where(too_low, tau, 1 - tau)).mean(0)
 
     def _policy(
@@ -128,10 +155,11 @@ class Loss:
         log_p = policy.log_prob(targets.candidates.movedim(2, 0).contiguous())
         return -(targets.policy.movedim(2, 0) * log_p).sum(0), entropy
 
-    def _count_clipped(self, targets: BatchTensors) -> Tensor:
-        values = (targets.value.abs() > self.value_scalar.limit) & targets.value_mask
-        rewards = (targets.reward.abs() > self.reward_scalar.limit) & targets.reward_mask
-        return (values.sum() + rewards.sum()).float()
+
+def _count_clipped(targets: BatchTensors, values: Scalar, rewards: Scalar) -> Tensor:
+    clipped_values = (targets.value.abs() > values.limit) & targets.value_mask
+    clipped_rewards = (targets.reward.abs() > rewards.limit) & targets.reward_mask
+    return (clipped_values.sum() + clipped_rewards.sum()).float()
 
 
 def _rules(outputs: Tensor, targets: BatchTensors) -> tuple[Tensor, Tensor]:

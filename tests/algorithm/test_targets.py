@@ -7,12 +7,17 @@ import numpy as np
 import pytest
 from episodes import Episode, Sender, make_config, make_spec, random_chunks, random_episodes
 
+from mullzero.algorithm.targets import (
+    gae_returns,
+    n_step_returns,
+    q_lambda,
+    q_lambda_returns,
+    value_prefixes,
+)
 from mullzero.config.targets import TargetsConfig
-from mullzero.data.aging import q_lambda
 from mullzero.data.frames import unpack_frames
 from mullzero.data.versions import version_of
 from mullzero.planner import Plan
-from mullzero.planner.targets import gae_returns, n_step_returns, q_lambda_returns, value_prefixes
 from mullzero.services.reanalyzer.reanalyzer import Reanalyzer
 from mullzero.spec import EnvSpec
 
