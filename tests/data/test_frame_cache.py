@@ -190,7 +190,7 @@ def test_batches_from_a_cache_equal_those_without_through_eviction_and_restarts(
             senders, reanalyzers, (rows, 0), carried, strict=True
         ):
             limit(size)
-            reanalyzer.player.version = version_of(1, ticket)
+            reanalyzer.planner.version = version_of(1, ticket)
             result, frames = reanalyzer.draw(sender.replay.assign, ticket)
             counts.append(result.metrics["frames_received_total"])
             ids = result.batch.step_id

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from mullzero import speedups
 from mullzero.algorithm.losses import Loss
@@ -45,8 +44,8 @@ class Algorithm:
 
     network: Callable[..., Network]
     """(device=, seed=) to a network with fresh weights."""
-    model: Callable[[Network, torch.dtype, torch.device], SearchModel]
-    """What the search steps through."""
+    model: Callable[..., SearchModel]
+    """(network, dtype, device, compiles=) to what the search steps through."""
     search: Search
     """(model, root, legal=, rng=, explore=, temperature=)"""
     policy_alone: Search
@@ -75,7 +74,6 @@ def build_algorithm(config: Config, spec: EnvSpec) -> Algorithm:
     search = SEARCHES.get(config.search.algorithm) or UserSearch(config.search.algorithm)
     value_target = VALUE_TARGETS.get(config.targets.value) or UserValueTarget(config.targets.value)
     terms = tuple(map(UserLossTerm, config.loss.terms))
-    is_users_search = isinstance(search, UserSearch)
 
     def bound(search: Search, simulations: int) -> Search:
         search = partial(
@@ -91,7 +89,7 @@ def build_algorithm(config: Config, spec: EnvSpec) -> Algorithm:
     return Algorithm(
         network=partial(build_network, spec, config.model),
         # Only the built-in searches can call a model that is a kernel.
-        model=SearchModel if is_users_search else speedups.search_model,
+        model=partial(speedups.search_model, interpreted=not isinstance(search, UserSearch)),
         search=bound(search, simulations) if simulations else policy_alone,
         policy_alone=policy_alone,
         look_ahead=look_ahead,

@@ -53,7 +53,7 @@ class Planner:
     ) -> None:
         targets = TargetsConfig.model_construct(discount=discount)
         config = Config.model_construct(model=model, search=search, targets=targets)
-        self._assemble(config, spec, device, precision, batch_limit)
+        self._assemble(config, spec, device, precision, batch_limit, compiles=False)
 
     def _assemble(
         self,
@@ -62,12 +62,14 @@ class Planner:
         device: torch.device,
         precision: Precision,
         batch_limit: int,
+        *,
+        compiles: bool,
     ) -> None:
         self.algorithm = algorithm = build_algorithm(config, spec)
         network = algorithm.network(device=device, seed=0)
         self.dtype = inference_dtype(precision, network, device)
-        self._model, self._search = algorithm.model(network, self.dtype, device), algorithm.search
-        self._discount = config.targets.discount
+        self._model = algorithm.model(network, self.dtype, device, compiles=compiles)
+        self._search, self._discount = algorithm.search, config.targets.discount
         self._imagines = False  # whether a network value is that of one step of the policy
         self._spec, self._input_shape = spec, spec.input_shape
         self._frame_dtype = np.dtype(spec.frame_dtype)

@@ -18,12 +18,11 @@ class ServicePlanner(Planner):
     """A planner that knows which version of the weights it holds."""
 
     def __init__(self, config: Config, spec: EnvSpec, service: InferenceConfig) -> None:
-        self.device = service_device(config, spec, service)
-        self._assemble(config, spec, self.device, service.precision, service.batch_limit)
+        self.device = device = service_device(config, spec, service)
         reanalyzes = isinstance(service, ReanalyzerConfig)
+        compiles = reanalyzes and speedups.repays_compiling(config, spec, device)
+        self._assemble(config, spec, device, service.precision, service.batch_limit, compiles=compiles)
         self._imagines = reanalyzes and self.algorithm.look_ahead.values_are_imagined
-        if reanalyzes and speedups.repays_compiling(config, spec, self.device):
-            self._model.compile()
         self.version = ABSENT
 
     def use(self, weights: Published) -> None:

@@ -133,11 +133,11 @@ class Trainer:
     @property
     def is_recorded(self) -> bool:
         """Whether `backward` now replays a recording, which on a GPU is a CUDA graph."""
-        return self._backprop is not None and self._backprop.recorded_call.is_recorded
+        return self._backprop is not None and self._backprop.is_recorded
 
     @property
     def is_compiled(self) -> bool:
-        return self._backprop is not None and self._backprop.recorded_call.is_compiled
+        return self._backprop is not None and self._backprop.is_compiled
 
     def backward(self, frames: Frames, targets: Targets, weight: Array) -> Assessment:
         """Compute the gradient for frames [B, S+K, *frame_shape] with importance weights [B]."""

@@ -27,16 +27,21 @@ class Code:
     """When the newest of its files was written."""
 
 
+def named_parts(config: Config) -> list[str]:
+    """The `module:function` of each part of the agent that is the user's own."""
+    names = config.model.factory or "", config.search.algorithm, config.targets.value
+    return [name for name in (*names, *config.loss.terms) if ":" in name]
+
+
 def user_code(config: Config) -> Code:
     """All that the config names, and what that imports of the user's own.
 
     It imports what they name, so a stored config must have passed `check_code`.
     """
     reload_edited()
-    parts = config.search.algorithm, config.targets.value, *config.loss.terms
-    factories = filter(_is_named_code, (config.env.id, config.model.factory or "", *parts))
+    factories = filter(_is_named_code, (config.env.id, *named_parts(config)))
     roots = {name.partition(":")[0] for name in factories} - {"__main__"}
-    texts = [*_texts(config.model_dump(include={"env", "model"})), *filter(_is_named_code, parts)]
+    texts = [*_texts(config.model_dump(include={"env", "model"})), *named_parts(config)]
     if named := [*filter(_is_named_code, texts)]:
         search_working_folder()
     for root in roots:  # which may register ids, or add to the path
