@@ -4,7 +4,6 @@ import math
 import threading
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,9 +15,9 @@ from mullzero.models.distributions.scalars import value_and_reward
 from mullzero.models.encoders.input_choice import as_one_vector, input_layer
 from mullzero.models.encoders.inputs import Inputs
 from mullzero.models.encoders.joint import array_features, joint_encoder
-from mullzero.models.encoders.named import Stacks, to_stacks
+from mullzero.models.encoders.named import Stacks, blank_stacks
 from mullzero.models.heads import Consistency, Heads
-from mullzero.models.layers import Composite, MinMaxScale, UnitScale
+from mullzero.models.layers import MinMaxScale, UnitScale
 from mullzero.models.reconstruction import Reconstruction
 from mullzero.models.vector import vector_body
 from mullzero.spec import EnvSpec
@@ -30,7 +29,7 @@ _LEARNER_ONLY = "consistency.", "sketch."
 _default_generator_lock = threading.Lock()
 
 
-class Network(Composite):
+class Network(nn.Module):
     """Heads give raw outputs, which `value_scalar`, `reward_scalar` and the policy interpret."""
 
     def __init__(self, spec: EnvSpec, config: ModelConfig, device: torch.device) -> None:
@@ -132,8 +131,7 @@ def _make_body(spec: EnvSpec, config: ModelConfig) -> Body:
 def _state_shape(body: Body, inputs: Inputs, spec: EnvSpec) -> tuple[int, ...]:
     """Found by taking one step, which also checks a user's body."""
     parts = nn.ModuleList([body.encoder, body.action_encoder, body.dynamics]).eval()
-    blank = np.zeros((2, *spec.input_shape), spec.frame_dtype)
-    state = body.encoder(inputs(to_stacks(blank, torch.device("cpu"))))
+    state = body.encoder(inputs(blank_stacks(spec, 2)))
     next_state = body.dynamics(state, body.action_encoder(torch.eye(2, spec.action_size)))
     parts.train()
     if state.ndim not in (2, 4) or len(state) != 2 or next_state.shape != state.shape:

@@ -21,7 +21,9 @@ class ServicePlanner(Planner):
         self.device = device = service_device(config, spec, service)
         reanalyzes = isinstance(service, ReanalyzerConfig)
         compiles = reanalyzes and speedups.repays_compiling(config, spec, device)
-        self._assemble(config, spec, device, service.precision, service.batch_limit, compiles=compiles)
+        self._assemble(
+            config, spec, device, service.precision, service.batch_limit, compiles=compiles
+        )
         self._imagines = reanalyzes and self.algorithm.look_ahead.values_are_imagined
         self.version = ABSENT
 
