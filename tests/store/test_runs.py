@@ -3,13 +3,15 @@
 import json
 import shutil
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from pathlib import Path
 from unittest.mock import ANY
 
 import numpy as np
 import pytest
-from harness import SMALL, background, summary, wait_for
+from harness import SMALL, background, summary
 
 import mullzero
 from mullzero.config import load_config
@@ -19,6 +21,8 @@ from mullzero.experiments.plan import Plan
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import RunRecord
 from mullzero.services.param_server.run import Run
+from mullzero.store.bucket import Bucket
+from mullzero.store.heartbeat import Heartbeat, await_silence
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
 
@@ -74,7 +78,7 @@ def test_a_deployments_parameter_server_finds_its_store_by_a_variable(original, 
     monkeypatch.setenv("MULLZERO_STORE_URL", URL)
     keys = (*SMALL, "budget.env_steps=240")
     with background("serve", "param_server", "cartpole", *keys, "--run-dir=volume") as server:
-        wait_for(lambda: server.process.poll() or Path("volume/address").exists())
+        server.wait_for(Path("volume/address").exists)
     assert summary("volume") == summary(original) | {"wall_seconds": ANY}
 
 
@@ -119,6 +123,16 @@ def test_a_copy_that_was_only_paused_stops_and_its_numbers_are_not_given_out_aga
     for run in runs:
         run.close()
     assert len({RunRecord.load(run.folder.record).run_id for run in runs}) == 1
+
+
+def test_a_live_run_whose_heartbeat_an_outage_let_expire_keeps_its_place():
+    bucket, stale = Bucket(URL), Heartbeat(run_id="live", env_steps=1, expires=time.time() - 600)
+    stale.write(bucket)
+    with ThreadPoolExecutor(1) as thread:
+        newcomer = thread.submit(await_silence, bucket)
+        while not wait([newcomer], timeout=0.3).done:
+            stale.model_copy(update={"expires": time.time() + 2}).write(bucket)
+    assert "is in use by a live run" in str(newcomer.exception())
 
 
 def test_a_restored_run_knows_of_the_steps_since_its_last_snapshot():

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from deploy.tools import needs
-from harness import background, summary, wait_for
+from harness import background, summary
 from services.resilience.runs import NumberedRun, stored_frames
 from store.losing import kill, lose_the_machine, steps_on_disk, told_of_the_loss
 from store.seaweed import KEY_ID, SECRET, seaweed
@@ -37,11 +37,11 @@ def test_a_run_that_loses_its_machine_goes_on_and_solves_cartpole(tmp_path, comm
     words += ["budget.env_steps=30_000", "evaluator.episodes=4", "evaluator.confirm_episodes=10"]
     replay, learner = (Shelf(Bucket(url), role) for role in ("replay", "learner"))
     with background(*words) as train:
-        wait_for(lambda: train.process.poll() or any(folder.glob("learner/checkpoint-*")))
+        train.wait_for(lambda: any(folder.glob("learner/checkpoint-*")))
         due = steps_on_disk(folder)
         # Not a fixed wait, in which a fast machine would solve the task.
-        wait_for(lambda: stored_steps(replay) >= due, interval + an_upload)
-        wait_for(lambda: any(snapshot.files for snapshot in learner.snapshots()))
+        train.wait_for(lambda: stored_steps(replay) >= due, interval + an_upload)
+        train.wait_for(lambda: any(snapshot.files for snapshot in learner.snapshots()))
         played = lose_the_machine(train, folder)
 
     output = command(*words) + caplog.text
@@ -77,10 +77,11 @@ def test_services_train_through_an_outage_and_then_outlive_their_disks(server, t
             after = run.status_when(lambda status: status.updates > before.updates, train)
         finally:
             server.process.send_signal(signal.SIGCONT)
-        wait_for(lambda: stored_steps(replay) >= after.env_steps)
+        train.wait_for(lambda: stored_steps(replay) >= after.env_steps)
         twin = [
             "train",
             run.folder / "config.yaml",
+            "budget.env_steps=200",  # Were it let in, it would end and not hang the test.
             "--allow=services.resilience.envs",
             f"--allow={url}",
             "--single-process",

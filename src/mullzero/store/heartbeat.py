@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 _KEY = "pulse.json"
 _MOST_SECONDS = 5.0
 _GLANCE_SECONDS = 0.25
+_LEAST_WATCH_SECONDS = 3.0
+"""Just after an outage a live run's heartbeat has expired too, until its next try."""
 
 
 class Heartbeat(BaseModel):
@@ -49,11 +51,11 @@ def await_silence(bucket: Bucket) -> None:
     """Raise if a live run writes there. This only spares it: snapshots are fenced either way."""
     heartbeat = Heartbeat.read(bucket)
     for _ in ("a heartbeat that a dead run had sent", "one more"):
-        # The limit is for a writer whose clock is ahead of this one.
-        left = (
-            min(heartbeat.expires - time.time(), lifetime(10 * _MOST_SECONDS)) if heartbeat else 0
-        )
-        if left > 3:
+        if not (heartbeat and heartbeat.expires):
+            return
+        left = max(heartbeat.expires - time.time(), _LEAST_WATCH_SECONDS)
+        left = min(left, lifetime(10 * _MOST_SECONDS))  # Its clock may be ahead of this one.
+        if left > _LEAST_WATCH_SECONDS:
             log.info("Waiting %.0f s to see that no live run writes to %s.", left, bucket.url)
         deadline, before = time.monotonic() + left, heartbeat
         while heartbeat == before:
