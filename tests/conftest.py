@@ -23,6 +23,13 @@ os.environ["MULLZERO_ALLOW"] = " ".join({path.stem for path in Path(__file__).pa
 TINY = (*SMALL, "budget.env_steps=240")
 """Ten updates."""
 
+SLOW = ("deploy/test_stack", "learning/", "store/test_s3", "services/resi", "services/schemes/")
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that neither worker is left alone with one at the end."""
+    items.sort(key=lambda item: [not item.nodeid.startswith(f"tests/{each}") for each in SLOW])
+
 
 @pytest.fixture(scope="session")
 def train_tiny(tmp_path_factory):

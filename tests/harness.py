@@ -1,6 +1,7 @@
 """Runs the real command, as a user would."""
 
 import functools
+import io
 import json
 import os
 import shutil
@@ -9,11 +10,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 
 import psutil
 import pytest
+
+from mullzero.cli.arguments import parse
+from mullzero.cli.status import run as print_status
+from mullzero.errors import MullZeroError
 
 ROOT = Path(__file__).parent.parent
 MULLZERO = (sys.executable, "-P", "-m", "mullzero")
@@ -79,6 +84,16 @@ class Background:
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, number)
 
+    def wait_for(self, condition, seconds=PATIENCE):
+        """As `wait_for`, but it fails as soon as the command has ended."""
+
+        def met():
+            code, result = self.process.poll(), condition()
+            assert result or code is None, f"The command has ended with status {code}."
+            return result
+
+        return wait_for(met, seconds)
+
     def wait(self):
         return self.process.wait(PATIENCE)
 
@@ -97,9 +112,13 @@ def background(*words, **options):
 
 
 def status(run_dir):
-    """What `mullzero status --json` says, or None before there is a run."""
-    done = mullzero("status", run_dir, "--json", check=False)
-    return json.loads(done.stdout) if done.returncode == 0 else None
+    """What `mullzero status --json` says, or None before there is a run.
+
+    In this process, since one for each poll would take a core from the run.
+    """
+    with suppress(MullZeroError), redirect_stdout(io.StringIO()) as output:
+        print_status(parse(["status", str(run_dir), "--json"]))
+        return json.loads(output.getvalue())
 
 
 @functools.cache

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from deploy.tools import needs, run
-from harness import background, wait_for
+from harness import background
 
 from mullzero.errors import UsageError
 from mullzero.rpc.access import client_access, ensure_token, share_authority
@@ -27,11 +27,13 @@ def test_a_service_with_tls_answers_only_given_its_authority(tmp_path):
     request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem"
     run(*request.split(), "-subj", "/CN=mullzero", cwd=tmp_path)
     tls = ("tls.key=key.pem", "tls.certificate=cert.pem", "tls.authority=cert.pem")
-    with background("serve", "param_server", "cartpole", *tls, "--run-dir=.", cwd=tmp_path):
-        wait_for((tmp_path / "address").exists)
-        probe = (*PROBE, (tmp_path / "address").read_text())
+    with background(
+        "serve", "param_server", "cartpole", *tls, "--run-dir=run", cwd=tmp_path
+    ) as server:
+        server.wait_for((tmp_path / "run/address").exists)
+        probe = (*PROBE, (tmp_path / "run/address").read_text())
         trusting = (*probe, "--tls-authority", tmp_path / "cert.pem")
-        wait_for(lambda: run(*trusting, check=False).returncode == 0)
+        server.wait_for(lambda: run(*trusting, check=False).returncode == 0)
         assert run(*probe, check=False).returncode == 1
 
 

@@ -40,7 +40,7 @@ def test_a_killed_sweep_resumes_past_a_failure_and_agrees_with_eval(command, mon
     words = ("sweep", "swept:Moody", *TINY, "--grid", grid, "--out", "out")
     Path("hold").touch()
     with background(*words, "--jobs", 1) as first:
-        wait_for(Path("held").exists)
+        first.wait_for(Path("held").exists)
         assert report()["slow"]["status"] == "running"
         orphans = first.children()
         first.process.kill()

@@ -13,7 +13,6 @@ from harness import (
     source_copy,
     status,
     summary,
-    wait_for,
     wheel,
 )
 
@@ -31,7 +30,7 @@ def test_cartpole_learns_at_its_pace_and_a_late_reanalyzer_takes_a_share(tmp_pat
     # A deep search, so that the run lasts until another process has started.
     overrides += ("search.simulations=32", "reanalyzer.reuse=false")
     with background("train", "cartpole", *overrides, "--run-dir", tmp_path) as run:
-        wait_for(lambda: (status(tmp_path) or {}).get("updates"))
+        run.wait_for(lambda: (status(tmp_path) or {}).get("updates"))
         command = re.search(r"To add a reanalyzer: mullzero (.*)", run.output)[1]
         with background(*command.split()) as extra:
 
@@ -41,7 +40,7 @@ def test_cartpole_learns_at_its_pace_and_a_late_reanalyzer_takes_a_share(tmp_pat
                 counts = [w["metrics"] for w in now["workers"] if w["pid"] == extra.process.pid]
                 return now if counts and counts[0].get("batches_total", 0) >= 20 else None
 
-            midway = wait_for(share)
+            midway = run.wait_for(share)
             assert (run.wait(), extra.wait()) == (0, 0)
     roles = sorted(worker["role"] for worker in midway["workers"])
     assert roles == sorted(

@@ -7,7 +7,7 @@ from contextlib import aclosing, closing, suppress
 import grpc
 import numpy as np
 import psutil
-from harness import ROOT, SMALL, background, mullzero, wait_for
+from harness import ROOT, SMALL, background, mullzero
 
 from mullzero.rpc.access import client_access
 from mullzero.rpc.status import watch_status
@@ -48,11 +48,7 @@ class NumberedRun:
             return asyncio.run(ask())
 
     def status_when(self, condition, train):
-        def met():
-            assert train.process.poll() is None, "The run has ended."
-            return (status := self.status()) and condition(status) and status
-
-        return wait_for(met)
+        return train.wait_for(lambda: (status := self.status()) and condition(status) and status)
 
     def _train(self, overrides):
         return "train", *self.source, *overrides, "--run-dir", self.folder

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import psutil
-from harness import SMALL, background, status, summary, wait_for
+from harness import SMALL, background, status, summary
 from services.schemes.cluster import ALL, run_to_the_end, small
 
 from mullzero.data.frame_cache import FrameCache
@@ -43,12 +43,12 @@ def test_batches_are_right_through_eviction_a_full_cache_and_a_kill_of_each_serv
 
     settings = ("budget.env_steps=100000", "replay.capacity=300", "reanalyzer.replicas=2")
     with numbered(tmp_path, 200, *settings) as run:
-        wait_for(lambda: batches() > 50)
+        run.wait_for(lambda: batches() > 50)
         for role in ("reanalyzer", "learner", "replay", "actor", "evaluator", "param_server"):
-            workers = wait_for(lambda: status(tmp_path / "run"))["workers"]
+            workers = run.wait_for(lambda: status(tmp_path / "run"))["workers"]
             psutil.Process(next(w["pid"] for w in workers if w["role"] == role)).kill()
             before = batches()
-            wait_for(lambda: batches() > before + 50)  # noqa: B023
+            run.wait_for(lambda: batches() > before + 50)  # noqa: B023
         run.process.terminate()
         run.wait()
     for kind, processes in (("batch", 2), ("context", 3)):
