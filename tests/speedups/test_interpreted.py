@@ -133,6 +133,14 @@ def test_functions_hold_over_the_whole_range(function):
     torch.testing.assert_close(found, function(x), rtol=1e-6, atol=3e-7, equal_nan=True)
 
 
+def test_a_mask_is_traced_exactly():
+    def function(x):
+        return torch.where(x >= 0.5, x, -1e30 * (2 - x))
+
+    x = torch.tensor([[0, 0.49999997, 0.5, 1, torch.nan]])
+    torch.testing.assert_close(evaluate(function, x), function(x), rtol=0, atol=0, equal_nan=True)
+
+
 def test_a_change_in_place_reaches_views_and_spares_copies():
     def function(x):
         view, copy, joined = x[:, 1:], x.clone(), torch.cat([x, x], dim=1)
@@ -147,6 +155,7 @@ def test_a_change_in_place_reaches_views_and_spares_copies():
     "function",
     [
         torch.sin,
+        lambda x: x * (x >= 0),
         lambda x: x if x.sum(1) else -x,
         lambda x: x + torch.randn(2),
         lambda x: x * torch.ones(1).item(),

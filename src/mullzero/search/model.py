@@ -27,7 +27,7 @@ class Prediction:
     legal: Tensor | None = None  # [B, A] flags or chances; under a half rules an action out
 
     def legal_policy(self) -> Tensor:
-        """Below `RULED_OUT` where illegal. By arithmetic alone, which can be traced."""
+        """Below `RULED_OUT` where illegal, and the further the less likely to be legal."""
         if self.legal is None:
             return self.policy
         if self.legal.shape != self.policy.shape:
@@ -35,7 +35,8 @@ class Prediction:
                 f"The model's legal has shape {tuple(self.legal.shape)}. It needs discrete "
                 f"actions, and the shape of their logits, {tuple(self.policy.shape)}."
             )
-        return self.policy.float() + (self.legal.float() - 0.5).clamp_max(0) * 3e38
+        legal = self.legal.float()
+        return torch.where(legal >= 0.5, self.policy.float(), RULED_OUT * (2 - legal))
 
 
 Model = Callable[[tuple[Tensor, ...], Tensor], Prediction]

@@ -35,11 +35,15 @@ class SearchResult:
     root_value: Array  # [B] the mean of the root's value and of every simulation's return
     visits: Array  # [B, P]
     q_values: Array  # [B, P] where unvisited, a mix of the root's value and the other Q values
-    _chosen: Array = field(repr=False)  # [B] the edge of `action`
-    _nodes: Tree | Tensor = field(repr=False)  # a GPU keeps their `tabulate`, as few callers ask
+    _chosen: Array | None = field(default=None, repr=False)  # [B] the edge of `action`
+    _nodes: Tree | Tensor | None = field(default=None, repr=False)  # on a GPU, their `tabulate`
 
     def principal_line(self, root: int) -> PrincipalLine:
+        """Empty if the search kept no tree."""
         nodes, line = self._nodes, []
+        if nodes is None or self._chosen is None:
+            none = self.root_value[:0]
+            return PrincipalLine(actions=self.action[:0], rewards=none, values=none, discounts=none)
         table = as_array(nodes[root]) if isinstance(nodes, Tensor) else tabulate(nodes, root)
         (parent, edge, visits, reward, discount, mean), action = table.T[:6], table[:, 6:]
         children = (parent == 0) & (edge == self._chosen[root])

@@ -25,6 +25,7 @@ LANES = 16
 BLOCK = 6  # outputs of a linear layer that are summed at once: 12 of AVX2's 16 registers
 
 LINEAR, NORM, LOOKUP, RELU, ADD, SUB, MUL, DIV, MAX, MIN, COPYSIGN, SQRT, EXP, LOG = range(14)
+SELECT = 14
 
 
 class Program(NamedTuple):
@@ -34,6 +35,7 @@ class Program(NamedTuple):
     - LINEAR: weights are [outputs / BLOCK, 1 + operands, BLOCK], the biases first;
     - NORM: weights are gains, biases and ε;
     - LOOKUP: weights are a table, with a row for each choice;
+    - SELECT: of each three operands, the second if the first is at least 0, or else the third;
     - any other folds its function over that many operands, for each output in turn.
     """
 
@@ -75,6 +77,8 @@ def run(program: Arrays, states: Array, ask: Arrays, new: Array, answer: Arrays)
                 for j in range(count):
                     x = _load(registers, _item(operands, first + j))
                     _store(registers, out + j, (_max(x, _splat(0.0)),))
+            elif operation == SELECT:
+                _choose(registers, out, count, operands, first)
             elif arity == 2:  # LLVM makes a copy with no inner loop
                 _fold(operation, registers, out, count, operands, first, 2)
             else:
@@ -138,6 +142,15 @@ def _norm(
         x = _mul(_sub(_load(registers, _item(operands, first + j)), mean), scale)
         gain, bias = _splat(_item(weights, at + j)), _splat(_item(weights, at + count + j))
         _store(registers, out + j, (_fma(x, gain, bias),))
+
+
+@helper
+def _choose(registers: Array, out: int, count: int, operands: Array, first: int) -> None:
+    for j in range(count):
+        test = _load(registers, _item(operands, first + 3 * j))
+        x = _load(registers, _item(operands, first + 3 * j + 1))
+        y = _load(registers, _item(operands, first + 3 * j + 2))
+        _store(registers, out + j, (_select(test, x, y),))
 
 
 @helper
@@ -299,4 +312,5 @@ _add, _sub = _lanewise(ir.IRBuilder.fadd), _lanewise(ir.IRBuilder.fsub)
 _mul, _div = _lanewise(ir.IRBuilder.fmul), _lanewise(ir.IRBuilder.fdiv)
 _max, _min = _lanewise(_llvm("maximum")), _lanewise(_llvm("minimum"))  # these hand on a NaN
 _fma, _copysign = _lanewise(_llvm("fmuladd")), _lanewise(_llvm("copysign"))
+_select = _lanewise(lambda b, test, x, y: b.select(b.fcmp_ordered(">=", test, _VECTOR(None)), x, y))
 _sqrt, _log, _exp = _lanewise(_llvm("sqrt")), _lanewise(_llvm("log")), _lanewise(_emit_exp)

@@ -24,6 +24,7 @@ from mullzero.speedups.interpreter import (
     MIN,
     MUL,
     RELU,
+    SELECT,
     SQRT,
     SUB,
     Program,
@@ -45,6 +46,7 @@ class Trace(TorchFunctionMode):
         # Tensors hash by identity. One that is not in here depends on no input: it is a constant.
         self._places = {x: self._code.allocate(*x.shape) for x in inputs if x.dtype != torch.int64}
         self._choices = {x for x in inputs if x.dtype == torch.int64}
+        self._conditions: set[Tensor] = set()  # each true where its places hold at least 0
         self._derived: list[tuple[Tensor, Callable[[], Tensor]]] = []
         with self:
             outputs = function(*inputs)
@@ -87,7 +89,12 @@ class Trace(TorchFunctionMode):
 
     def _record(self, func: Any, args: Sequence[Any], kwargs: Any, result: Any) -> None:
         name, outputs = func.__name__.strip("_"), list(_tensors(result))
-        if not outputs or any(x.dtype not in (torch.float32, torch.float64) for x in outputs):
+        used = self._conditions.intersection(_tensors([args, list(kwargs.values())]))
+        if used != ({args[0]} if name == "where" and args else set()):
+            raise UntraceableError(f"{name}: only `where` takes a condition, and that from `>=`")
+        if name == "ge":
+            self._conditions.add(result)
+        elif not outputs or any(x.dtype not in (torch.float32, torch.float64) for x in outputs):
             raise UntraceableError(f"{name} to anything but floats")
         if name in _CASTS:
             places = self._find(args[0]) if result is args[0] else self._find(args[0]).clone()
@@ -189,6 +196,9 @@ _RULES: dict[str, Callable[..., Places]] = {
     "layer_norm": _layer_norm,
     "add": lambda code, x, y: code.each(ADD, x, y),
     "sub": lambda code, x, y: code.each(SUB, x, y),
+    "rsub": lambda code, x, y: code.each(SUB, y, x),
+    "ge": lambda code, x, y: code.each(SUB, x, y),
+    "where": lambda code, test, x, y: code.each(SELECT, test, x, y),
     "mul": lambda code, x, y: code.each(MUL, x, y),
     "div": lambda code, x, y: code.each(DIV, x, y),
     "copysign": lambda code, x, y: code.each(COPYSIGN, x, y),
