@@ -13,7 +13,8 @@ from mullzero.envs import Translator, describe
 from mullzero.envs.families.minatar import MinAtar
 from mullzero.experiments.suites import SUITES
 from mullzero.models import build_network
-from mullzero.models.inference import SearchModel
+from mullzero.speedups import search_model
+from mullzero.speedups.kernels import use_sparse_pairs
 
 FRAMES = 256
 
@@ -28,8 +29,8 @@ def measure() -> list[dict]:
         plain, learners, planners = (
             build_network(spec, config.model, device=CPU, seed=0) for _ in range(3)
         )
-        plain.eval()  # as in an export, which has only the products
-        encoders = plain.encode, learners.encode, SearchModel(planners, torch.float32, CPU).latent
+        use_sparse_pairs(learners)
+        encoders = plain.encode, learners.encode, search_model(planners, torch.float32, CPU).latent
         with torch.inference_mode():
             dense, *sparse = least_seconds([partial(each, frames) for each in encoders], repeats=30)
         for whose, seconds in zip(("learner", "search"), sparse, strict=True):

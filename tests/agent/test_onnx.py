@@ -12,8 +12,8 @@ from harness import ROOT
 from mullzero import load_agent
 from mullzero.envs import Translator
 from mullzero.models import build_network
-from mullzero.models.inference import SearchModel
 from mullzero.runs.stored_agent import StoredAgent
+from mullzero.speedups import search_model
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
 
@@ -54,7 +54,7 @@ def test_the_graphs_predict_what_the_search_sees(untrained, command, words):
     assert str(ROOT).encode() not in Path("a.onnx").read_bytes()
     stored, cpu, rng = StoredAgent.load(path), torch.device("cpu"), np.random.default_rng(1)
     spec = stored.spec
-    model = SearchModel(
+    model = search_model(
         build_network(spec, stored.config.model, device=cpu, seed=0), torch.float32, cpu
     )
     model.load(stored.weights)

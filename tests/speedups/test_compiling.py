@@ -11,10 +11,8 @@ import torch
 from models.cases import CPU, make_trainer, random_inputs, scramble, train
 
 from mullzero.config import load_config
-from mullzero.models.inference import SearchModel
 from mullzero.spec import EnvSpec
-from mullzero.speedups import recorded_call
-from mullzero.speedups.compiling import repays_compiling
+from mullzero.speedups import recorded_call, repays_compiling, search_model
 
 SCREEN = EnvSpec(frame_shape=(3, 8, 8), frame_stack=4, action_size=3)
 MODEL = {"channels": 8, "conv_blocks": 0, "normalization": "batch"}
@@ -48,11 +46,8 @@ def imagine(model, roots):
 
 
 def search_models():
-    plain, compiled = (
-        SearchModel(scramble(make_trainer(SCREEN, MODEL)).network, torch.float32, CPU) for _ in "ab"
-    )
-    compiled.compile()
-    return plain, compiled
+    networks = {each: scramble(make_trainer(SCREEN, MODEL)).network for each in (False, True)}
+    return [search_model(x, torch.float32, CPU, compiles=each) for each, x in networks.items()]
 
 
 def test_only_a_long_run_of_a_large_network_on_a_gpu_is_compiled():

@@ -24,11 +24,10 @@ from torch.nn import functional
 from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchConfig
 from mullzero.models import build_network
-from mullzero.models.inference import SearchModel
 from mullzero.planner import Planner
 from mullzero.search import search
 from mullzero.search.model import CompiledModel, blank_answer
-from mullzero.speedups.interpreted import interpret
+from mullzero.speedups import search_model
 from mullzero.speedups.interpreter import run
 from mullzero.speedups.tracing import Trace, UntraceableError
 
@@ -49,8 +48,8 @@ def planners(spec, settings, **options):
     trainer = scramble(make_trainer(spec, settings))
     config = SearchConfig(simulations=9, candidates=4, **options)
     pair = [Planner(spec, trainer.network.config, config, discount=0.9, device=CPU) for _ in "ab"]
-    assert pair[0]._interpreted
-    pair[1]._interpreted = None
+    assert pair[0]._model.interpreted
+    pair[1]._model.interpreted = None
     for planner in pair:
         planner.load(trainer.weights())
     return pair
@@ -90,7 +89,7 @@ def test_a_root_gets_the_same_plan_in_any_batch():
 
 def test_a_batch_that_is_too_large_goes_to_torch():
     (planner, reference), inputs = planners(VECTOR, {}), random_inputs(VECTOR, 20)
-    planner._interpreted.most_roots = 16
+    planner._model.interpreted.most_roots = 16
     expected = reference.values(inputs, rng())
     np.testing.assert_array_equal(planner.values(inputs, rng()), expected)
     assert (planner.values(inputs[:16], rng()) != expected[:16]).any()
@@ -178,15 +177,15 @@ def test_what_has_no_instruction_is_refused(function):
 def test_other_networks_stay_with_torch(spec, settings):
     config = ModelConfig(projector_size=4, projection_size=4, predictor_size=4, **settings)
     network = build_network(spec, config, device=CPU, seed=0)
-    assert interpret(network, SearchModel(network, torch.float32, CPU)) is None
+    assert search_model(network, torch.float32, CPU).interpreted is None
 
 
 @pytest.mark.parametrize(("layer", "known"), [(nn.LayerNorm(64), True), (nn.Mish(), False)])
 def test_the_program_follows_the_modules(layer, known):
     network = scramble(make_trainer(VECTOR)).network
     network.state_norm = layer
-    model, inputs = SearchModel(network, torch.float32, CPU), random_inputs(VECTOR, 2)
-    interpreted = interpret(network, model)
+    model, inputs = search_model(network, torch.float32, CPU), random_inputs(VECTOR, 2)
+    interpreted = model.interpreted
     assert bool(interpreted) == known
     if known:
         expected = model.root(inputs, rng()).value
@@ -219,7 +218,10 @@ assert [kernel.signatures for kernel in (run, advance, summarize, _loop)] == loa
 
 
 def test_a_kernel_is_never_called_with_types_that_it_was_not_compiled_for():
-    model, config = planners(VECTOR, {})[0]._interpreted, SearchConfig(c_visit=50, q_range_floor=1)
+    model, config = (
+        planners(VECTOR, {})[0]._model.interpreted,
+        SearchConfig(c_visit=50, q_range_floor=1),
+    )
     root, (step, program, _) = model.root(random_inputs(VECTOR, 2)), model.compiled
     search(model.compiled, root, config, discount=1)
     doubled = CompiledModel(step, tuple(array.astype(np.float64) for array in program))

@@ -11,8 +11,6 @@ from mullzero.models.body import Body
 from mullzero.models.encoders.fourier import FourierFeatures
 from mullzero.models.layers import (
     ChannelsFirst,
-    Composite,
-    Convolution,
     Dynamics,
     Flatten,
     Residual,
@@ -65,7 +63,7 @@ def _convolutions(
     layers: list[nn.Module] = []
     for done in range(max(1, halvings)):
         stride, channels = 2 if halvings else 1, config.channels * (2 if done else 1)
-        layers += [Convolution(depth, channels, 3, stride, padding=1, bias=bias), relu()]
+        layers += [nn.Conv2d(depth, channels, 3, stride, padding=1, bias=bias), relu()]
         depth, grid = channels, [math.ceil(side / stride) for side in grid]
     return layers, depth, grid
 
@@ -127,10 +125,10 @@ def _block(config: ModelConfig, inputs: int, outputs: int, stride: int) -> nn.Mo
 
 
 def _conv(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
-    return Convolution(inputs, outputs, 3, stride, padding=1, bias=False)
+    return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
 
 
-class _Pool(Composite):
+class _Pool(nn.Module):
     """Halves an image by 3×3 means.
 
     It pads apart, as CUDA's gradient of a padded channels-last pool is wrong (pytorch#188344).
@@ -140,14 +138,14 @@ class _Pool(Composite):
         return functional.avg_pool2d(functional.pad(x, (1, 1, 1, 1)), 3, 2)
 
 
-class _IndexFraction(Composite):
+class _IndexFraction(nn.Module):
     """One-hot [B, A] to a / A, [B, 1]."""
 
     def forward(self, one_hot: Tensor) -> Tensor:
         return torch.argmax(one_hot, dim=1, keepdim=True).to(one_hot.dtype) / one_hot.shape[1]
 
 
-class _Spread(Composite):
+class _Spread(nn.Module):
     """[B, C] to [B, H, W, C]."""
 
     def __init__(self, grid: tuple[int, int]) -> None:

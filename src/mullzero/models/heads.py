@@ -6,7 +6,7 @@ from torch import nn
 
 from mullzero.config.model import ModelConfig
 from mullzero.models.convolutional import image_blocks
-from mullzero.models.layers import Composite, Flatten, Output, mlp, relu, vector_norm
+from mullzero.models.layers import Flatten, Output, mlp, relu, vector_norm
 from mullzero.models.vector import vector_blocks
 
 
@@ -59,7 +59,7 @@ class Heads:
         return layers
 
 
-class RewardHead(Composite):
+class RewardHead(nn.Module):
     """opening, then the value prefix's LSTM if there is one, then ending."""
 
     def __init__(self, opening: nn.Module, lstm: nn.LSTMCell | None, ending: nn.Module) -> None:

@@ -1,9 +1,7 @@
 """The network as the search sees it: decoded values, plain rewards and a final policy."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
-from operator import itemgetter
 
 import numpy as np
 import torch
@@ -13,18 +11,15 @@ from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Array
 from mullzero.models.arrays import import_arrays, to_tensor
 from mullzero.models.distributions.gaussian import SquashedGaussian
-from mullzero.models.encoders.named import Stacks, each, to_stacks
+from mullzero.models.encoders.named import Stacks, to_stacks
 from mullzero.models.network import Network
 from mullzero.search import Prediction
 from mullzero.search.model import ArrayRoot, CompiledModel, Model
-from mullzero.speedups.compiling import compiled_for_search
-from mullzero.speedups.lowering import Lowering
 
 State = tuple[Tensor, ...]
 Start = tuple[Model, Prediction] | tuple[CompiledModel, ArrayRoot]
+"""The first two arguments of `search`."""
 
-# A CPU encodes images in groups of this many input values, whose activations stay in its cache.
-_CACHED_INPUT_VALUES = 2_000_000
 # A prime whose square fits an int64.
 _DICE_MODULUS = 2**31 - 1
 
@@ -32,28 +27,29 @@ _DICE_MODULUS = 2**31 - 1
 class SearchModel:
     """Call `root` for real observations, and the model itself for imagined steps.
 
-    A step is a pure function of state and action, so a CUDA graph can replay it. The state holds:
+    A step is a pure function of state and action. The state holds:
     - the latent;
     - with a value prefix: the LSTM's two memories, the prefix and the depth;
     - with more than two value heads: dice, the random integer that picks two of them.
     """
 
-    def __init__(self, network: Network, dtype: torch.dtype, device: torch.device) -> None:
-        network.eval().requires_grad_(False)
+    def __init__(self, network: Network, device: torch.device) -> None:
+        self.network = network.eval().requires_grad_(False)
         self._weights = network.inference_weights()
-        self._lowering = Lowering(network, dtype)
-        self._network = self._lowering.network
         self._config = network.config
         self._draws_heads = network.config.value_heads > 2
         self._device = device
 
-    def compile(self) -> None:
-        """From now on, call the network through `torch.compile` where that works."""
-        self._network = compiled_for_search(self._lowering.network, self._device)
-
     def load(self, weights: Mapping[str, Array]) -> None:
         import_arrays(self._weights, weights, "weights")
-        self._lowering.refresh()
+
+    def begin(self, inputs: Frames, rng: np.random.Generator, *, valued: bool = True) -> Start:
+        """Unless the root is to be `valued`, its value may be anything."""
+        return self, self.root(inputs, rng)
+
+    def needs_padding(self, roots: int) -> bool:
+        """Whether a batch of this size should be one of few, as torch keeps a kernel for each."""
+        return True
 
     def root(self, inputs: Frames, rng: np.random.Generator) -> Prediction:
         return self.encode(to_stacks(inputs, self._device), rng)
@@ -74,7 +70,7 @@ class SearchModel:
         return self._predict(state, zero)
 
     def __call__(self, parent: State, action: Tensor) -> Prediction:
-        network = self._network
+        network = self.network
         latent = network.advance(parent[0], network.encode_action(action))
         features = network.reward.opening(latent)
         state: State = (latent,)
@@ -86,43 +82,33 @@ class SearchModel:
         if self._draws_heads:
             state += (_roll(parent[-1], action),)
         prediction = self._predict(state, reward)
-        if not network.spec.is_game:
+        if network.rules is None:
             return prediction
         turn, legal = network.predict_rules(latent)
         return replace(prediction, discount=turn, legal=legal)
 
     def latent(self, inputs: Stacks) -> Tensor:
-        arrays = [inputs] if isinstance(inputs, Tensor) else list(inputs.values())
-        groups = 1 + sum(x.numel() for x in arrays) // _CACHED_INPUT_VALUES
-        if groups == 1 or not arrays[0].is_cpu:
-            return self._network.encode(inputs)
-        size = math.ceil((count := len(arrays[0])) / groups)
-        rows = (itemgetter(slice(start, start + size)) for start in range(0, count, size))
-        return torch.cat([self._network.encode(each(group, inputs)) for group in rows])
-
-    def embed(self, scaled: Tensor) -> Tensor:
-        """`latent`, for inputs that are standardised."""
-        return self._network.embed(scaled)
+        return self.network.encode(inputs)
 
     def _reward_from_prefix(
         self, features: Tensor, hidden: Tensor, cell: Tensor, parent_prefix: Tensor, depth: Tensor
     ) -> tuple[Tensor, State]:
         """The reward is what the prefix grew by. A node on the horizon hands on zeros."""
-        head = self._network.reward
+        head = self.network.reward
         assert head.lstm is not None
         hidden, cell = head.lstm(features, (hidden, cell))
-        prefix = self._network.reward_scalar.decode(head.ending(hidden))
+        prefix = self.network.reward_scalar.decode(head.ending(hidden))
         depth = depth + 1
         goes_on = depth % self._config.prefix_horizon != 0
         kept = goes_on.unsqueeze(1).to(hidden.dtype)
         return prefix - parent_prefix, (hidden * kept, cell * kept, prefix * goes_on, depth)
 
     def _predict(self, state: State, reward: Tensor) -> Prediction:
-        heads, policy = self._network.predict(state[0])
-        if self._network.spec.continuous:
+        heads, policy = self.network.predict(state[0])
+        if self.network.spec.continuous:
             gaussian = SquashedGaussian.from_outputs(policy)
             policy = torch.cat([gaussian.mean, gaussian.std], dim=1)
-        value = self._network.value_scalar.decode(heads)
+        value = self.network.value_scalar.decode(heads)
         if self._draws_heads:
             value = value.gather(0, _two_of(len(heads), dice=state[-1]))
         return Prediction(state=state, value=value.amin(0), policy=policy.float(), reward=reward)

@@ -4,18 +4,13 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from mullzero.config.model import ModelConfig
 
 Norm = Callable[[int], nn.Module]
 
 
-class Composite(nn.Module):
-    """A module with no weights but its children's, which inference may swap for faster ones."""
-
-
-class Residual(Composite):
+class Residual(nn.Module):
     def __init__(self, *layers: nn.Module, skip: nn.Module | None = None) -> None:
         super().__init__()
         self.branch = nn.Sequential(*layers)
@@ -26,7 +21,7 @@ class Residual(Composite):
         return change.add_(x if self.skip is None else self.skip(x))
 
 
-class Dynamics(Composite):
+class Dynamics(nn.Module):
     """refine(state + mix([state, action]))."""
 
     def __init__(self, *, mix: list[nn.Module], refine: list[nn.Module]) -> None:
@@ -40,7 +35,7 @@ class Dynamics(Composite):
         return next_state
 
 
-class GatedAction(Composite):
+class GatedAction(nn.Module):
     """An action's embedding, followed by its gains for `GatedDynamics`."""
 
     def __init__(self, embed: nn.Module, actions: int, width: int, *, may_be_zero: bool) -> None:
@@ -55,7 +50,7 @@ class GatedAction(Composite):
         return torch.cat([self.embed(action), self.gains(action)], 1)
 
 
-class GatedDynamics(Composite):
+class GatedDynamics(nn.Module):
     """`Dynamics` whose last hidden layer is multiplied by the action's gains.
 
     So each action is a function of its own from the start. One that is only a further input
@@ -74,14 +69,14 @@ class GatedDynamics(Composite):
         return next_state
 
 
-class ChannelsFirst(Composite):
+class ChannelsFirst(nn.Module):
     """[B, H, W, C] seen as [B, C, H, W], which leaves it channels-last in memory."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x.movedim(-1, 1)
 
 
-class Flatten(Composite):
+class Flatten(nn.Module):
     """Flattens pixel by pixel, which for channels-last images needs no copy."""
 
     def forward(self, x: Tensor) -> Tensor:
@@ -98,25 +93,7 @@ class Output(nn.Linear):
             return super().forward(x.float())
 
 
-class Convolution(nn.Conv2d):
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        output: Tensor = super()._conv_forward(*pad_channels(input, weight), bias)
-        return output
-
-
-def pad_channels(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """cuDNN's fast kernels take channels in eights, and four colour frames make twelve.
-
-    Only in compiled code, where the zeros cost no pass of their own over the pictures.
-    """
-    channels = weight.shape[1]
-    if not torch.compiler.is_compiling() or channels < 8 or not channels % 8:
-        return x, weight
-    zeros = (0, 0, 0, 0, 0, -channels % 8)
-    return functional.pad(x, zeros), functional.pad(weight, zeros)
-
-
-class MinMaxScale(Composite):
+class MinMaxScale(nn.Module):
     """Scales each state to [0, 1]."""
 
     def forward(self, x: Tensor) -> Tensor:
@@ -125,7 +102,7 @@ class MinMaxScale(Composite):
         return (x - low) / (high - low).clamp_min(1e-5)
 
 
-class UnitScale(Composite):
+class UnitScale(nn.Module):
     """Scales each state to mean 0 and variance 1. A learned gain could shrink it to nothing."""
 
     def forward(self, x: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mullzero.base.switches import speedups_are_on
 from mullzero.config.search import SearchConfig
 from mullzero.search.comparison import trusted_kernels
 from mullzero.search.device import search_on_device
@@ -63,7 +64,7 @@ def search(
     draws = draw(root.policy.shape, options, legal, noise, temperature, rng)
     if isinstance(root, Prediction) and config.simulations > 0 and _is_on_one_gpu(root):
         assert not isinstance(model, CompiledModel)
-        kernels = trusted_kernels(root.value.device)
+        kernels = speedups_are_on() and trusted_kernels(root.value.device)
         if kernels and (result := search_on_device(model, root, options, draws, kernels)):
             return result
     return search_on_host(model, root, options, draws)

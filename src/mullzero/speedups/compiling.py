@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from mullzero.config import Config
@@ -14,6 +14,7 @@ from mullzero.config.pacing import make_pace
 from mullzero.models.cost import measure_cost
 from mullzero.models.network import Network
 from mullzero.spec import EnvSpec
+from mullzero.speedups.kernels import PaddedConvolution
 
 Method = Callable[..., Any]
 
@@ -23,10 +24,7 @@ _TOLERANCE = 0.1
 """Of the outputs' norm. Fused kernels round less often than plain ones in bfloat16."""
 
 
-def repays_compiling(config: Config, spec: EnvSpec, device: torch.device) -> bool:
-    """Never on a CPU, where it has gained nothing."""
-    if device.type != "cuda":
-        return False
+def is_long_run(config: Config, spec: EnvSpec) -> bool:
     cost = measure_cost(spec, config.model)
     update = cost.of_update(config.learner.batch_size, config.targets.unroll_steps)
     return make_pace(config.budget, config.pace).total_updates * update >= _LEAST_RUN
@@ -34,6 +32,9 @@ def repays_compiling(config: Config, spec: EnvSpec, device: torch.device) -> boo
 
 def compiled_for_training(network: Network, device: torch.device) -> Network:
     """The same network, with the same tensors. Its first passes compile, and may raise."""
+    for layer in network.modules():
+        if type(layer) is nn.Conv2d and not network.config.factory:
+            layer.__class__ = PaddedConvolution
     compiled = copy.copy(network)
     for name in ("encode", "advance"):
         vars(compiled)[name] = _compile(getattr(network, name), device, dynamic=False)

@@ -16,7 +16,6 @@ from mullzero.models.encoders.inputs import Inputs, Pixels
 from mullzero.models.encoders.named import Stacks, each
 from mullzero.models.encoders.pairs import Pairs
 from mullzero.models.heads import Consistency
-from mullzero.models.layers import Composite
 from mullzero.models.network import Network
 from mullzero.models.reconstruction import Reconstruction
 from mullzero.speedups import kernels
@@ -68,7 +67,7 @@ class Lowering:
             return _chain(list(self._lower_layers(_flatten(module))))
         if kind is nn.ModuleList:
             return [self._lower(child) for child in module.children()]
-        if isinstance(module, Composite):
+        if _only_composes(module):
             lowered = self._lower_children(module)
             return lowered.forward if kind.forward is not nn.Module.forward else lowered
         return self._simple(module) or self._as_it_is(module)
@@ -104,7 +103,9 @@ class Lowering:
         return is_plain and isinstance(layer, nn.Linear)
 
     def _sparse_pairs(self, pairs: Pairs, linear: Any) -> Function:
-        return pairs.then_linear(*self._derive(lambda: (linear.weight.T, linear.bias)))
+        return kernels.pairs_then_linear(
+            pairs.reach, *self._derive(lambda: (linear.weight.T, linear.bias))
+        )
 
     def _simple(self, layer: Any) -> Any:
         """A function for any other layer of a known kind, or None."""
@@ -144,6 +145,12 @@ class Lowering:
     def _convert(self, exact: Tensor) -> Tensor:
         layout = torch.channels_last if exact.ndim == 4 else torch.contiguous_format
         return exact.to(self._dtype, memory_format=layout, copy=True)
+
+
+def _only_composes(module: nn.Module) -> bool:
+    """Whether it is built in, and has no weights but its children's."""
+    is_built_in = type(module).__module__.startswith("mullzero.")
+    return is_built_in and not list(module.parameters(recurse=False))
 
 
 def _chain(functions: list[Function]) -> Function:

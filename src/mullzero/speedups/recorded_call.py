@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from mullzero.search.graph import capture_cuda_graph
+from mullzero.speedups import Repeated, Work
 from mullzero.speedups.compiling import are_close, warn_of_fallback
-from mullzero.speedups.recording import Work, record
+from mullzero.speedups.recording import record
 
 NOT_RECORDED = "Updates are not recorded, so they are slower."
 PLAIN_CALLS = 16
@@ -20,7 +21,7 @@ _COMPILED_ROUNDING = 5
 """Compiled work rounds at other places, so it may differ so many times more than a graph."""
 
 
-class RecordedCall:
+class RecordedCall(Repeated):
     """Calls `work` as it is at first, and then a recording of it: on a GPU, a CUDA graph.
 
     The recording is used only if it writes what `work` does, on other data than it was made from.
@@ -33,10 +34,7 @@ class RecordedCall:
         gpu_tolerance: float,
         compiled: Work | None = None,
     ) -> None:
-        """A GPU adds in any order, so its results may differ by that share of their norm.
-
-        `compiled` takes the place of `work` before the recording, if it writes the same.
-        """
+        """`compiled` takes the place of `work` before the recording, if it writes the same."""
         self._work, self._written, self._compiled = work, written, compiled
         self._compiled_tolerance = _COMPILED_ROUNDING * gpu_tolerance
         self._on_gpu = written[0].is_cuda
@@ -45,19 +43,12 @@ class RecordedCall:
         self._on_trial: Work | None = None
         self._replay: Work | None = None
 
-    @property
-    def is_recorded(self) -> bool:
-        return self._replay is not None
-
-    @property
-    def is_compiled(self) -> bool:
-        return self._work is self._compiled
-
     def __call__(self) -> None:
         self._calls += 1
         if self._compiled and self._calls == PLAIN_CALLS + 1:
             try:
                 self._work = self._checked(self._compiled, self._compiled_tolerance)
+                self.is_compiled = True
             except Exception as error:
                 warn_of_fallback("Updates are not compiled, so they are slower.", error)
         try:
@@ -72,6 +63,7 @@ class RecordedCall:
         if candidate := self._on_trial:
             self._on_trial = None
             self._replay = self._checked(candidate, self._tolerance)
+            self.is_recorded = True
         elif self._calls == PLAIN_CALLS + 1 and (
             self._on_gpu or self._least_seconds <= _LONGEST_SECONDS
         ):

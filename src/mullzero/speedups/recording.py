@@ -7,7 +7,7 @@ kernels on the same numbers, so it gives the same bits.
 
 from __future__ import annotations  # Without TorchScript, only `record` may fail.
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,8 +16,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-Work = Callable[[], None]
-"""Reads and writes tensors that stay in place."""
+from mullzero.speedups import Work
 
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _MEMORY_FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last)

@@ -96,7 +96,7 @@ def assert_the_planner_agrees(network, inputs, precision="fp32", tolerance=1e-3)
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.3)])
 @pytest.mark.parametrize("keys", [{"frame_stack": 2}, {"history": 5}], ids=str)
 def test_the_planner_follows_a_network_of_named_arrays(keys, precision, tolerance, monkeypatch):
-    monkeypatch.setattr("mullzero.models.inference._CACHED_INPUT_VALUES", 8_000)
+    monkeypatch.setattr("mullzero.speedups.fast_model._CACHED_INPUT_VALUES", 8_000)
     spec = spec_for(space := Rover.observation_space, **keys)
     space.seed(0)
     inputs = stacks_of(spec, [space.sample() for _ in range(5)])

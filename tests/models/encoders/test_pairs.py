@@ -14,10 +14,16 @@ from mullzero.envs import Translator
 from mullzero.models import build_network
 from mullzero.models.encoders.named import to_stacks
 from mullzero.models.encoders.pairs import Pairs
-from mullzero.models.inference import SearchModel
 from mullzero.models.transfer import transfer
+from mullzero.speedups import search_model
+from mullzero.speedups.kernels import pairs_then_linear, use_sparse_pairs
 
 FLAGS = Box(0, 1, (8, 8, 2), bool)
+
+
+def sparse(module):
+    use_sparse_pairs(module)
+    return module
 
 
 def build(spec, **model):
@@ -33,21 +39,23 @@ def test_each_pair_within_reach_is_noted_once_after_the_cells(share, training):
     for (lower, y, x), (upper, top, side) in product(np.argwhere(grid), repeat=2):
         if 0 <= y - top <= 2 and abs(side - x) <= 2:
             expected[y - top, lower, side - x + 2, upper] = 1
-    (found,) = Pairs(2).train(training)(torch.tensor(grid[None]).float()).tolist()
+    (found,) = sparse(Pairs(2)).train(training)(torch.tensor(grid[None]).float()).tolist()
     assert found == [*grid.ravel(), *expected.ravel()]
 
 
 def test_cells_below_zero_may_cancel_each_other():
     grids = torch.randint(2, (2, 1, 20, 20), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
     expected = Pairs(4).eval()(grids)
-    assert torch.equal(Pairs(4)(grids), expected)
-    summed = Pairs(4).then_linear(torch.ones(expected.shape[1], 1), torch.zeros(1))
+    assert torch.equal(sparse(Pairs(4))(grids), expected)
+    summed = pairs_then_linear(4, torch.ones(expected.shape[1], 1), torch.zeros(1))
     assert torch.equal(summed(grids), expected.sum(1, keepdim=True))
 
 
 def test_a_layer_in_training_mode_can_be_exported():
     grids = torch.eye(5).expand(2, 3, 5, 5).contiguous()
-    assert torch.equal(torch.export.export(Pairs(2), (grids,)).module()(grids), Pairs(2)(grids))
+    assert torch.equal(
+        torch.export.export(sparse(Pairs(2)), (grids,)).module()(grids), Pairs(2)(grids)
+    )
 
 
 def test_a_scene_has_the_same_pairs_where_it_has_never_been():
@@ -134,10 +142,10 @@ def test_the_search_finds_the_learners_state_however_many_cells_are_lit(shares, 
             counts[1] = 1
     for parameter in trained.parameters():
         parameter.data.mul_(-2)
-    model = SearchModel(build(spec, pair_reach=reach, crowd_gain=0.25), torch.float32, CPU)
+    model = search_model(build(spec, pair_reach=reach, crowd_gain=0.25), torch.float32, CPU)
     model.load({name: x.numpy() for name, x in trained.inference_weights().items()})
     for training in True, False:  # by lit cells where they are few, and by products
-        expected = trained.train(training).encode(frames)
+        expected = sparse(trained).train(training).encode(frames)
         torch.testing.assert_close(model.latent(frames), expected, atol=1e-4, rtol=0)
 
 

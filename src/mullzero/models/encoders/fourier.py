@@ -3,12 +3,10 @@
 import math
 
 import torch
-from torch import Tensor
-
-from mullzero.models.layers import Composite
+from torch import Tensor, nn
 
 
-class FourierFeatures(Composite):
+class FourierFeatures(nn.Module):
     """[B, C, H, W] to each channel's `count` × `count` lowest cosine coefficients.
 
     To a layer over cells, a thing one cell further is another thing, to be learned anew.

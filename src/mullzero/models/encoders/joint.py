@@ -9,7 +9,7 @@ from mullzero.config.model import ModelConfig
 from mullzero.models.convolutional import board_features, fourier_features, image_features
 from mullzero.models.encoders.named import ByName, Named
 from mullzero.models.encoders.pairs import pair_features, sees_pairs
-from mullzero.models.layers import Composite, Flatten, relu
+from mullzero.models.layers import Flatten, relu
 from mullzero.spec import ArraySpec, EnvSpec
 
 _RECENT_FRAMES = 4
@@ -64,7 +64,7 @@ class _JoinedFrames(ByName):
         return torch.cat(encoded, 2)
 
 
-class _Recall(Composite):
+class _Recall(nn.Module):
     """[B, S, F] to a vector: the latest frames as they are, and what stood out in all of them.
 
     No step waits for another, so a gradient reaches the oldest frame as well as the newest.

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from mullzero.data.frame_cache import CachedFrames, Frames
 from mullzero.models.arrays import to_tensor
 from mullzero.models.encoders.inputs import Inputs
-from mullzero.models.layers import Composite
 from mullzero.spec import ArraySpec, EnvSpec
 
 Named = dict[str, Tensor]
@@ -47,7 +46,7 @@ def each(function: Callable[[Tensor], Tensor], stacks: Stacks) -> Stacks:
     return {name: function(x) for name, x in stacks.items()}
 
 
-class ByName(Composite):
+class ByName(nn.Module):
     """Like `nn.ModuleDict`, for names that may be any text."""
 
     def __init__(self, modules: Mapping[str, nn.Module]) -> None:

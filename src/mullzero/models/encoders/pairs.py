@@ -1,7 +1,6 @@
 """A small grid as what lies beside what, so that a lesson from one cell holds in all the others."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +8,7 @@ from torch.nn import functional
 
 from mullzero.config.model import ModelConfig
 from mullzero.models.encoders.inputs import Inputs
-from mullzero.models.layers import Composite
 from mullzero.spec import ArraySpec, EnvSpec
-from mullzero.speedups.sparse_pairs import pairs_of, suit_the_kernels, weighed_pairs_of
 
 _MOST_PLANES = 12
 """The pairs grow with their square."""
@@ -31,15 +28,15 @@ def sees_pairs(array: ArraySpec, spec: EnvSpec, config: ModelConfig) -> bool:
 
 def pair_features(shape: tuple[int, ...], reach: int) -> tuple[list[nn.Module], int]:
     """Layers that turn planes, which are 0 where unlit, into a vector, and its size."""
-    return [Pairs(reach)], _size(shape, reach)
+    return [Pairs(reach)], pairs_size(shape, reach)
 
 
-def _size(shape: tuple[int, ...], reach: int) -> int:
+def pairs_size(shape: tuple[int, ...], reach: int) -> int:
     offsets = (reach + 1) * (2 * reach + 1)
     return math.prod(shape) + offsets * shape[0] ** 2
 
 
-class Pairs(Composite):
+class Pairs(nn.Module):
     """The cells, and for each two planes and each offset, how much both are lit so apart.
 
     Each is at most 1. For the plane of a lone player that is the view from its cell. An offset
@@ -51,26 +48,10 @@ class Pairs(Composite):
         self.reach = reach
 
     def forward(self, x: Tensor) -> Tensor:
-        # The operator has no gradient, and neither an export nor a compiler can look into it.
-        is_learning = self.training and not torch.compiler.is_compiling()
-        if is_learning and x.is_cpu and x.dtype == torch.float32 and not x.requires_grad:
-            features: Tensor = torch.ops.mullzero.pairs(x, self.reach)
-            return features
-        return _by_products(x, self.reach)
-
-    def then_linear(self, rows: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
-        """For inference on a CPU, in float32. `rows` is the layer's weight, transposed."""
-        weights = rows.numpy(), bias.numpy()
-
-        def run(x: Tensor) -> Tensor:
-            if suit_the_kernels(grids := x.contiguous().numpy()):
-                return torch.from_numpy(weighed_pairs_of(grids, self.reach, *weights))
-            return torch.addmm(bias, _by_products(x, self.reach), rows)
-
-        return run
+        return pairs(x, self.reach)
 
 
-def _by_products(x: Tensor, reach: int) -> Tensor:
+def pairs(x: Tensor, reach: int) -> Tensor:
     x, (height, width) = x.contiguous(), x.shape[2:]
     wide, tall = functional.pad(x, (reach, reach)), functional.pad(x, (0, 0, 0, reach))
     # One product of the shifts across with the shifts down gives every offset.
@@ -78,20 +59,6 @@ def _by_products(x: Tensor, reach: int) -> Tensor:
     down = torch.cat([tall[:, :, i : i + height] for i in range(reach + 1)], 1)
     counts = down.flatten(2) @ across.flatten(2).transpose(1, 2)
     return torch.cat([x.flatten(1), counts.flatten(1)], 1).clamp_max(1)
-
-
-def _by_the_faster_way(x: Tensor, reach: int) -> Tensor:
-    if suit_the_kernels(grids := x.contiguous().numpy()):
-        return torch.from_numpy(pairs_of(grids, reach, _size(grids.shape[1:], reach)))
-    # A recording runs without autocast, and must give the same bits.
-    with torch.autocast("cpu", enabled=False):
-        return _by_products(x, reach)
-
-
-# A recorded update repeats operators only. `torch.library.custom_op` would import the compiler.
-_LIBRARY = torch.library.Library("mullzero", "FRAGMENT")  # type: ignore[no-untyped-call]
-torch.library.define("mullzero::pairs", "(Tensor x, int reach) -> Tensor", lib=_LIBRARY)
-torch.library.impl("mullzero::pairs", "cpu", _by_the_faster_way, lib=_LIBRARY)
 
 
 class PlaneGain(Inputs):
