@@ -1,4 +1,7 @@
-"""Your own loss term, value target and search, each with a metric. Run it from its folder."""
+"""Your own loss term, value target and search, each with a metric.
+
+See docs/extending.md for the command that trains with them.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -6,7 +9,6 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-import mullzero
 from mullzero.algorithm import BatchTensors, Unrolled, ValueEstimates
 from mullzero.models import Network
 from mullzero.search import Model, Prediction, SearchConfig, SearchResult, search
@@ -34,14 +36,3 @@ def sharpened(
     found = search(model, root, config, **options)
     policy = found.policy**2 / (found.policy**2).sum(1, keepdims=True)
     return replace(found, policy=policy), {"top_probability": policy.max(1).mean()}
-
-
-if __name__ == "__main__":
-    result = mullzero.train(
-        "cartpole",
-        "loss.terms=[extending:smoothness]",
-        "targets.value=extending:blend",
-        "search.algorithm=extending:sharpened",
-        "budget.env_steps=1000",
-    )
-    print(result)

@@ -133,5 +133,5 @@ def out_of_range(model, root, config, **options):
     ],
 )
 def test_a_wrong_part_is_named(train_tiny, key, name, fault):
-    with pytest.raises(mullzero.UsageError, match=f"{key}={__name__}:{name} {fault}"):
+    with pytest.raises(mullzero.MullZeroError, match=f"{key}={__name__}:{name} {fault}"):
         train_tiny("cartpole", f"{key}={__name__}:{name}")

@@ -7,7 +7,7 @@ search at `model=` below. Each also needs its word in the config.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,10 @@ from mullzero.algorithm.losses import Loss
 from mullzero.algorithm.targets import ValueEstimates, build_targets
 from mullzero.algorithm.user_parts import UserLossTerm, UserPart, UserSearch, UserValueTarget
 from mullzero.config import Config
+from mullzero.config.model import ModelConfig
+from mullzero.config.search import SearchConfig
+from mullzero.config.targets import TargetsConfig
+from mullzero.config.training import LossConfig
 from mullzero.data.look_ahead import LookAhead
 from mullzero.data.records import Array, Targets
 from mullzero.models import Network, build_network
@@ -68,8 +72,17 @@ class Algorithm:
         return {name: x for part in self.user_parts for name, x in part.metrics.items()}
 
 
-def build_algorithm(config: Config, spec: EnvSpec) -> Algorithm:
-    """Reads the sections `model`, `search`, `targets` and `loss`."""
+class Sections(NamedTuple):
+    """What an algorithm reads of a config, for a planner or trainer that belongs to no run."""
+
+    model: ModelConfig
+    search: SearchConfig = SearchConfig()
+    targets: TargetsConfig = TargetsConfig()
+    loss: LossConfig = LossConfig()
+
+
+def build_algorithm(config: Config | Sections, spec: EnvSpec) -> Algorithm:
+    """The agent that a config describes, for one environment."""
     look_ahead = LookAhead.of(config.targets, spec)
     search = SEARCHES.get(config.search.algorithm) or UserSearch(config.search.algorithm)
     value_target = VALUE_TARGETS.get(config.targets.value) or UserValueTarget(config.targets.value)

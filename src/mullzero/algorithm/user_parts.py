@@ -129,15 +129,19 @@ class UserSearch(UserPart):
             is_allowed = (abs(found.action) <= 1).all() and (abs(found.candidates) <= 1).all()
         else:
             chosen = found.action[:, None] == np.arange(width)
-            is_allowed = (chosen if legal is None else chosen & legal).any(1).all()
+            is_legal = legal is None or legal[chosen | (found.policy > 0)].all()
+            is_allowed = chosen.any(1).all() & is_legal
         if not is_allowed:
-            raise self._refusal("gave an action that is illegal or out of range")
+            raise self._refusal(
+                "gave an action that is illegal or out of range, or a chance of one"
+            )
         return replace(
             found,
             action=found.action.astype(np.float32 if continuous else np.int64),
             policy=found.policy.astype(np.float32).clip(max=1),
             candidates=found.candidates.astype(np.float32),
             root_value=found.root_value.astype(np.float32),
+            q_values=found.q_values.astype(np.float32),
         )
 
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from mullzero.algorithm import build_algorithm
-from mullzero.algorithm.parts import improved_value
+from mullzero.algorithm.parts import Sections, build_algorithm, improved_value
 from mullzero.config import Config
 from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchConfig
@@ -51,13 +50,13 @@ class Planner:
         precision: Precision = "auto",
         batch_limit: int = 2048,
     ) -> None:
-        targets = TargetsConfig.model_construct(discount=discount)
-        config = Config.model_construct(model=model, search=search, targets=targets)
+        # Unchecked, since a search also takes a negative discount.
+        config = Sections(model, search, TargetsConfig.model_construct(discount=discount))
         self._assemble(config, spec, device, precision, batch_limit, compiles=False)
 
     def _assemble(
         self,
-        config: Config,
+        config: Config | Sections,
         spec: EnvSpec,
         device: torch.device,
         precision: Precision,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mullzero import speedups
-from mullzero.algorithm import build_algorithm
+from mullzero.algorithm.parts import Sections, build_algorithm
 from mullzero.base.seeds import draw_seed
 from mullzero.config import Config
 from mullzero.config.model import ModelConfig
@@ -82,7 +82,7 @@ class Trainer:
         compiles: bool = False,
     ) -> None:
         """`batch_size` is that of a whole update, so that ranks agree on what `auto` means."""
-        algorithm = build_algorithm(Config.model_construct(model=model, loss=loss), spec)
+        algorithm = build_algorithm(Sections(model, loss=loss), spec)
         self.network = network = algorithm.network(device=device, seed=seed)
         self._generator = torch.Generator().manual_seed(seed ^ 1)  # Apart from the weights' draws.
         self._gpu_generator = torch.Generator(device) if device.type == "cuda" else None
