@@ -10,7 +10,7 @@ import grpc
 from mullzero.base.waiting import first_of
 from mullzero.data.records import Lease
 from mullzero.data.versions import update_of
-from mullzero.rpc.channels import DEADLINE_SECONDS, Peer
+from mullzero.rpc.channels import Peer
 from mullzero.rpc.codec import encode
 from mullzero.rpc.receiver import Receiver
 from mullzero.rpc.shared_env import SharedEnv
@@ -78,10 +78,8 @@ class ActorService(Service):
         return playing.done()
 
     async def _lease(self, replay: Peer, wanted: int) -> Lease:
-        response = await ReplayServiceStub(replay.channel).Lease(
-            pb.LeaseRequest(actor_id=self._id, wanted=wanted),
-            metadata=replay.metadata,
-            timeout=DEADLINE_SECONDS,
+        response = await replay.stub(ReplayServiceStub).Lease(
+            pb.LeaseRequest(actor_id=self._id, wanted=wanted)
         )
         return Lease(**{name: getattr(response, name) for name in Lease.__annotations__})
 
@@ -107,9 +105,7 @@ class ActorService(Service):
 
     async def _append(self, replay: Peer, request: pb.AppendRequest) -> None:
         try:
-            await ReplayServiceStub(replay.channel).Append(
-                request, metadata=replay.metadata, timeout=DEADLINE_SECONDS
-            )
+            await replay.stub(ReplayServiceStub).Append(request)
         except grpc.aio.AioRpcError as error:
             if error.code() != grpc.StatusCode.ABORTED:
                 raise

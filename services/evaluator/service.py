@@ -10,7 +10,7 @@ from functools import partial
 from mullzero.base.waiting import first_of
 from mullzero.data.versions import ABSENT, update_of
 from mullzero.data.weights import Published
-from mullzero.rpc.channels import DEADLINE_SECONDS, Peer
+from mullzero.rpc.channels import Peer
 from mullzero.rpc.membership import PARAM_SERVER
 from mullzero.rpc.weights import Subscription, publish, watch
 from mullzero.rpc.worker import Service, Worker
@@ -18,6 +18,7 @@ from mullzero.v1 import param_server_pb2 as pb
 from mullzero.v1.param_server_pb2_grpc import ParamServerServiceStub
 
 from .evaluator import Champion, Evaluation, Evaluator, T, advance
+from .reports import is_news, report_of
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +49,9 @@ class EvaluatorService(Service):
     async def _keep_judging(self) -> None:
         judged = ABSENT
         while True:
-            await self._weights.wait_for(is_news := partial(_is_news, judged=judged))
+            await self._weights.wait_for(is_due := partial(is_news, evaluated=judged))
             async with self._turn():
-                weights = await self._weights.wait_for(is_news)  # by now there may be newer ones
+                weights = await self._weights.wait_for(is_due)  # by now there may be newer ones
                 judging = self._evaluator.evaluate(weights, await self._champion())
                 judged = weights.version
                 if result := await self._finish(judging, partial(self._is_overtaken, weights)):
@@ -64,7 +65,8 @@ class EvaluatorService(Service):
         membership = self.worker.membership
         if not (membership.run.HasField("best_return") or membership.run.best_is_stale):
             return None
-        best, run = await membership.once(_best, PARAM_SERVER), membership.run
+        best = await membership.once(lambda peer: anext(watch(peer, pb.SLOT_BEST)), PARAM_SERVER)
+        run = membership.run
         score = run.best_return if run.HasField("best_return") else None
         return Champion(best, dict(run.matches), score)
 
@@ -84,25 +86,11 @@ class EvaluatorService(Service):
         return update_of(weights.version) < self._evaluator.last_update <= update_of(newest)
 
     async def _report(self, evaluation: Evaluation, peer: Peer) -> None:
-        validation, fresh = evaluation.validation, evaluation.fresh
         if best := evaluation.best:
             await publish(peer, pb.SLOT_BEST, best.weights, best.score.mean)
             self.worker.membership.run.best_return = best.score.mean
-        request = pb.ReportEvaluationRequest(
-            version=validation.weights.version,
-            returns=validation.score.returns,
-            target_reached=validation.target_reached,
-            info=validation.score.info,
-            matches=validation.matches,
-            choice=validation.choice,
-            fresh_returns=fresh.returns,
-            fresh_info=fresh.info,
-            fresh_policy_alone=fresh.policy_alone,
-        )
-        await ParamServerServiceStub(peer.channel).ReportEvaluation(
-            request, metadata=peer.metadata, timeout=DEADLINE_SECONDS
-        )
-        self.worker.membership.run.matches.update(validation.matches)
+        await peer.stub(ParamServerServiceStub).ReportEvaluation(report_of(evaluation))
+        self.worker.membership.run.matches.update(evaluation.validation.matches)
 
     async def _finish(
         self, playing: Generator[None, None, T], give_up: Callable[[], bool]
@@ -118,11 +106,3 @@ class EvaluatorService(Service):
         while not (result := await self.worker.compute(play_a_slice)) and not give_up():
             pass
         return result
-
-
-async def _best(peer: Peer) -> Published:
-    return await anext(watch(peer, pb.SLOT_BEST))
-
-
-def _is_news(version: int, judged: int) -> bool:
-    return version > judged and update_of(version) > 0

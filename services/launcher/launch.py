@@ -3,12 +3,13 @@
 import asyncio
 import math
 import shlex
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
+from typing import Any
 
 import uvloop
 
@@ -56,17 +57,10 @@ def launch_command(
     """Start or resume the run that a command means. Without a fork server, in this process."""
     with EnvDescriber(fork_server, may_exit=may_exit) as describer:
         config, folder = describer.find_run(command, run_dir)
+        options: dict[str, Any] = {"describer": describer, "quiet": quiet, "callbacks": callbacks}
         while True:
             try:
-                summary = launch(
-                    config,
-                    folder,
-                    command.origin,
-                    describer=describer,
-                    quiet=quiet,
-                    callbacks=callbacks,
-                )
-                return summary, folder
+                return launch(config, folder, command.origin, **options), folder
             except BusyError:  # A command with other settings may have taken the new folder first.
                 taken, (config, folder) = folder, describer.find_run(command, run_dir)
                 if folder == taken:
@@ -78,33 +72,14 @@ def launch(
     folder: RunFolder,
     origin: Origin | None = None,
     *,
-    fork_server: ForkServer | None = None,
     describer: EnvDescriber | None = None,
     quiet: bool = False,
     callbacks: Callbacks | None = None,
 ) -> Summary:
     """Start or resume a run, and see it to its end. A failure is raised.
 
-    A `describer` that has described the environment before brings its own fork server.
+    It runs as services if the `describer` has a fork server, and else in this process.
     """
-    with nullcontext(describer) if describer else EnvDescriber(fork_server) as minding:
-        return _launch(config, folder, origin, minding, quiet=quiet, callbacks=callbacks)
-
-
-def _launch(
-    config: Config,
-    folder: RunFolder,
-    origin: Origin | None,
-    describer: EnvDescriber,
-    *,
-    quiet: bool,
-    callbacks: Callbacks | None,
-) -> Summary:
-    describer.mind(config.model.factory)
-    describer.stall_seconds = config.watchdog.stall_seconds
-    folder.require_no_strangers()
-    spec = describer.describe(config.env)
-    check_run(config, spec, folder, single_process=describer.fork_server is None)
     callbacks = Callbacks() if callbacks is None else callbacks
 
     def end(summary: Summary) -> Summary:
@@ -112,12 +87,19 @@ def _launch(
         callbacks.tell_end(summary)
         return summary
 
-    with (
-        _claimed(folder),
-        Progress(quiet=quiet) as progress,
-        Interrupts() as interrupts,
-        Trackers(lambda: interrupts.signalled) as trackers,
-    ):
+    with ExitStack() as opened:
+        describer = describer or opened.enter_context(EnvDescriber(None))
+        describer.mind(config.model.factory)
+        describer.stall_seconds = config.watchdog.stall_seconds
+        folder.require_no_strangers()
+        spec = describer.describe(config.env)
+        check_run(config, spec, folder, single_process=describer.fork_server is None)
+        opened.enter_context(own_folder(folder.path, patience=_CLAIM_SECONDS))
+        # Services that were started by hand hold only their own folders.
+        own_folder(folder.of("param_server"), patience=HANDOVER_SECONDS).release()
+        progress = opened.enter_context(Progress(quiet=quiet))
+        interrupts = opened.enter_context(Interrupts())
+        trackers = opened.enter_context(Trackers(lambda: interrupts.signalled))
         callbacks.follow(folder, interrupts)
         restore_run(config, spec, folder)
         record = RunRecord.open(folder.record, config, spec, origin, user_code(config).digests)
@@ -137,9 +119,7 @@ def _launch(
         progress.tell(f"{verb} {config.env.id} in {folder.path}")
         try:
             if describer.fork_server is None:
-                from .single.single_process import (
-                    run_in_turn,  # Only this needs torch in the launcher.
-                )
+                from .single.single_process import run_in_turn  # which loads torch
 
                 run_in_turn(config, spec, folder, describer, progress, interrupts, callbacks)
             else:
@@ -189,14 +169,6 @@ def check_run(
 
         network = build_network(spec, config.model, device=torch.device("cpu"), seed=0)
         start_weights(config, network)
-
-
-@contextmanager
-def _claimed(folder: RunFolder) -> Iterator[None]:
-    """Services that were started by hand hold only their own folders."""
-    with own_folder(folder.path, patience=_CLAIM_SECONDS):
-        own_folder(folder.of("param_server"), patience=HANDOVER_SECONDS).release()
-        yield
 
 
 def _run_services(

@@ -35,8 +35,8 @@ class Broadcaster:
     ) -> None:
         """`changes` must be notified when the `weights` of a slot may have changed."""
         self._worker, self._device, self._weights, self._changes = worker, device, weights, changes
-        self._broadcast_groups: dict[tuple[str, str], BroadcastGroup] = {}
-        self._new_broadcast_groups = asyncio.Queue[BroadcastGroup]()
+        self._groups: dict[tuple[str, str], BroadcastGroup] = {}
+        self._new_groups = asyncio.Queue[BroadcastGroup]()
         if worker.config.learner.direct_weights:
             worker.meter.record({"broadcast_members": 0, "broken_groups_total": 0})
 
@@ -44,24 +44,24 @@ class Broadcaster:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_counting())
             while True:
-                tasks.create_task((await self._new_broadcast_groups.get()).run())
+                tasks.create_task((await self._new_groups.get()).run())
 
     async def Broadcast(self, requests: AsyncIterator[pb.BroadcastRequest], call: Call) -> None:
         if not self._worker.config.learner.direct_weights:
             await call.abort(grpc.StatusCode.FAILED_PRECONDITION, "learner.direct_weights is off.")
         if (first := await anext(requests, None)) is None:
             return
-        broadcast_group = await self._broadcast_group_of(first.application, call)
+        group = await self._group_of(first.application, call)
         member = Member(first.application.gpu)
 
         async def listen() -> None:
             async for request in requests:
-                broadcast_group.hear(member, request)
+                group.hear(member, request)
 
-        with broadcast_group.admitting(member):
+        with group.admitting(member):
             await first_of(listen(), drain(member.outbox, call.write), member.dismissed.wait())
 
-    async def _broadcast_group_of(self, application: pb.Application, call: Call) -> BroadcastGroup:
+    async def _group_of(self, application: pb.Application, call: Call) -> BroadcastGroup:
         if not (slot := _SLOTS.get(application.slot)):
             raise InvalidMessageError("A stream starts with an application for a broadcast slot.")
         try:
@@ -71,18 +71,16 @@ class Broadcaster:
             raise InvalidMessageError("An application's host must be an IP address.") from None
         except OSError as error:
             await call.abort(grpc.StatusCode.UNAVAILABLE, f"No route to that host: {error}")
-        if (slot, host) not in self._broadcast_groups:
+        if (slot, host) not in self._groups:
             weights, meter = partial(self._weights, slot), self._worker.meter
-            broadcast_group = BroadcastGroup(
-                slot, host, self._device, weights, self._changes, meter
-            )
-            self._broadcast_groups[slot, host] = broadcast_group
-            self._new_broadcast_groups.put_nowait(broadcast_group)
-        return self._broadcast_groups[slot, host]
+            group = BroadcastGroup(slot, host, self._device, weights, self._changes, meter)
+            self._groups[slot, host] = group
+            self._new_groups.put_nowait(group)
+        return self._groups[slot, host]
 
     async def _keep_counting(self) -> None:
         def members() -> int:
-            return sum(broadcast_group.size for broadcast_group in self._broadcast_groups.values())
+            return sum(group.size for group in self._groups.values())
 
         count = 0
         while True:

@@ -54,13 +54,11 @@ class Intake(ABC, Generic[Payload]):
     async def Feed(self, requests: AsyncIterator[FeedRequest], call: Call) -> None:
         await self._greet(stream := Stream())
         self._credits.join(stream)
-        if 2 * (holders := len(self._credits.holders)) > (
-            size := self._worker.config.learner.credits
-        ):
+        holders, size = len(self._credits.holders), self._worker.config.learner.credits
+        if 2 * holders > size:
             log.warning(
-                "%d credits cannot keep %d reanalyzers busy. Raise learner.credits to twice that.",
-                size,
-                holders,
+                f"{size} credits cannot keep {holders} reanalyzers busy. Raise learner.credits to "
+                "twice that."
             )
         try:
             self._grant()

@@ -19,14 +19,12 @@ def absentees(status: pb.WatchStatusResponse, config: Config) -> Counter[str]:
     return wanted - Counter(w.role for w in status.workers if w.standing.ready)
 
 
-async def until_all_are_ready(param_server: Peer, config: Config) -> None:
-    stub, told = ParamServerServiceStub(param_server.channel), Counter[str]()
-    async for status in stub.WatchStatus(pb.WatchStatusRequest(), metadata=param_server.metadata):
+async def until_all_are_ready(server: Peer, config: Config) -> None:
+    told = Counter[str]()
+    async for status in server.stub(ParamServerServiceStub).WatchStatus(pb.WatchStatusRequest()):
         if not (missing := absentees(status, config)):
             return
         if missing != told:
-            told, names = (
-                missing,
-                (f"{count} of {role}.replicas" for role, count in missing.items()),
-            )
+            told = missing
+            names = (f"{count} of {role}.replicas" for role, count in missing.items())
             log.info("The first round waits for %s.", " and ".join(names))

@@ -9,7 +9,7 @@ from mullzero.base.waiting import Changes, drain, first_of
 from mullzero.data.versions import version_of
 from mullzero.data.weights import Published
 from mullzero.rpc.addresses import split_address
-from mullzero.rpc.channels import DEADLINE_SECONDS, Peer
+from mullzero.rpc.channels import Peer
 from mullzero.rpc.codec import encode
 from mullzero.rpc.collective import bind_nccl
 from mullzero.rpc.membership import BROKEN, PARAM_SERVER
@@ -93,7 +93,7 @@ class LearnerService(Service):
             async with self.worker.membership.param_server() as peer:
                 await until_all_are_ready(peer, self.worker.config)
             self._all_are_ready = True
-        call = ReplayServiceStub(replay.channel).Train(metadata=replay.metadata)
+        call = replay.stub(ReplayServiceStub).Train()
         if self._to_replay.empty():
             self._to_replay.put_nowait(
                 TrainRequest(epoch=self._epoch, updates=self._learner.updates)
@@ -108,8 +108,8 @@ class LearnerService(Service):
     async def _keep_publishing(self, peer: Peer) -> None:
         """A new connection may be to a restarted server, so it starts with every slot."""
         if not self._epoch:
-            response = await ParamServerServiceStub(peer.channel).BeginEpoch(
-                run_pb.BeginEpochRequest(), metadata=peer.metadata, timeout=DEADLINE_SECONDS
+            response = await peer.stub(ParamServerServiceStub).BeginEpoch(
+                run_pb.BeginEpochRequest()
             )
             self._epoch = response.epoch
             self._changes.notify()

@@ -44,7 +44,7 @@ class Member:
         metrics = {name: value for name, value in worker.metrics.items() if name in METRICS}
         if not all(map(math.isfinite, metrics.values())):
             raise InvalidMessageError("A heartbeat holds a metric that is not finite.")
-        standing = worker.standing if worker.HasField("standing") else _standing_in(metrics)
+        standing = worker.standing
         if standing.HasField("reward_scale") and not 0 < standing.reward_scale < math.inf:
             raise InvalidMessageError("A heartbeat's reward scale is out of range.")
         if not math.isfinite(standing.reward_offset):
@@ -77,15 +77,6 @@ class Member:
         """A worker on this machine keeps "every interface": each caller has its own name for it."""
         placed = address and reachable(address, self.host)
         return address if is_loopback(self.host) else placed
-
-
-def _standing_in(metrics: dict[str, float]) -> pb.WorkerState:
-    """Where workers of commit 2c3d770 tell it."""
-    counts = {name: int(metrics[name]) for name in ("env_steps", "updates") if name in metrics}
-    if not all(0 <= count < 2**63 for count in counts.values()):
-        raise InvalidMessageError("A heartbeat holds a count that is out of range.")
-    ready = "weights_updates" in metrics
-    return pb.WorkerState(**counts, reward_scale=metrics.get("reward_scale"), ready=ready)
 
 
 class Members(list[Member]):

@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
@@ -32,11 +32,7 @@ from mullzero.v1 import param_server_pb2 as pb
 log = logging.getLogger(__name__)
 
 _DURABLE_SLOTS: dict[int, str] = {pb.SLOT_LATEST: "latest", pb.SLOT_BEST: "best"}
-_NO_INFO: Mapping[str, float] = {}
-_COUNTS: tuple[tuple[Literal["env_steps", "updates"], str], ...] = (
-    ("env_steps", "replay"),
-    ("updates", "learner"),
-)
+_COUNTS: dict[Literal["env_steps", "updates"], str] = {"env_steps": "replay", "updates": "learner"}
 
 
 class Run:
@@ -70,9 +66,9 @@ class Run:
         self.slots: dict[int, Published] = {}
         self.failure = ""
         """Why the run has failed. It is not stored, so that starting again resumes the run."""
-        self.eval_info = _NO_INFO
+        self.eval_info: dict[str, float] = {}
         """The `info` scalars of the latest evaluation."""
-        self.choice = _NO_INFO
+        self.choice: dict[str, float] = {}
         """Its choice between the search and the policy alone."""
         self._policy_alone = False  # how the latest weights play
         self._shapes: dict[str, object] = {}
@@ -117,7 +113,8 @@ class Run:
     def observe(self, standing: pb.WorkerState) -> None:
         """Take what replay or the learner says of the run."""
         record, before = self.record, (self.record.env_steps, self.record.updates)
-        for (count, role), had, most in zip(_COUNTS, before, record.most_counts, strict=True):
+        limits = record.most_counts
+        for (count, role), had, most in zip(_COUNTS.items(), before, limits, strict=True):
             if getattr(standing, count) > most:
                 raise InvalidMessageError(f"A heartbeat's {count} are beyond the run's {most}.")
             is_zero = standing.HasField(count) and not getattr(standing, count)
@@ -133,10 +130,8 @@ class Run:
         if standing.HasField("updates") and not is_over:
             record.updates = standing.updates
         if standing.reward_scale:
-            record.reward_scale, record.reward_offset = (
-                standing.reward_scale,
-                standing.reward_offset,
-            )
+            record.reward_scale = standing.reward_scale
+            record.reward_offset = standing.reward_offset
         if record.env_steps >= self.pace.total_steps:
             self._enter(pb.PHASE_DRAINING)
         elif record.updates:
@@ -182,36 +177,27 @@ class Run:
                 self.record.env_steps = max(self.record.env_steps, steps)
             self._enter(pb.PHASE_FINAL_EVALUATION)
 
-    def report_evaluation(
-        self,
-        version: int,
-        returns: Sequence[float],
-        reached: bool,
-        fresh: Sequence[float] = (),
-        *,
-        info: Mapping[str, float] = _NO_INFO,
-        fresh_info: Mapping[str, float] = _NO_INFO,
-        matches: Mapping[str, float] = _NO_INFO,
-        choice: Mapping[str, float] = _NO_INFO,
-        fresh_policy_alone: bool = False,
-    ) -> None:
-        """`fresh` has the returns of the best weights, if this evaluation ends the run."""
-        self._check_version(version)
+    def report_evaluation(self, report: pb.ReportEvaluationRequest) -> None:
+        self._check_version(version := report.version)
+        returns, fresh, reached = report.returns, report.fresh_returns, report.target_reached
+        # Sorted, since a message's maps have no order and the run's files should have one.
+        matches, choice = (dict(sorted(each.items())) for each in (report.matches, report.choice))
         if not returns or not math.isfinite((mean := sum(returns) / len(returns)) + sum(fresh)):
             raise InvalidMessageError("An evaluation needs one finite return or more.")
         _check_scalars("matches", matches, MATCH_METRICS)
         _check_scalars("choice", choice, CHOICE_METRICS)
-        info, fresh_info = under("eval_info", checked_info(info)), checked_info(fresh_info)
+        info = under("eval_info", checked_info(report.info))
+        fresh_info = checked_info(report.fresh_info)
         if self.outcome:
             return
         self.record.eval_return, self.eval_info = mean, info
-        self.record.matches, self.choice = dict(matches), dict(choice)
+        self.record.matches, self.choice = matches, choice
         self._policy_alone = bool(choice.get("policy_alone"))
         if fresh and (best := self.slots.get(pb.SLOT_BEST)):
-            self.slots[pb.SLOT_BEST] = replace(best, policy_alone=fresh_policy_alone)
-            self._store_choice(pb.SLOT_BEST, fresh_policy_alone)
+            self.slots[pb.SLOT_BEST] = replace(best, policy_alone=report.fresh_policy_alone)
+            self._store_choice(pb.SLOT_BEST, report.fresh_policy_alone)
             if best.version == version:
-                self._policy_alone = fresh_policy_alone
+                self._policy_alone = report.fresh_policy_alone
         self._store_choice(pb.SLOT_LATEST, self._policy_alone)
         # A call that is repeated, or a new start, brings the same weights' evaluation again.
         if (update := update_of(version)) != self._history.evaluated_update:
@@ -220,7 +206,7 @@ class Run:
         if reached or self._is_last(version):
             self.record.outcome = "target_reached" if reached else "completed"
             self.record.phase, self.record.fresh_returns = pb.PHASE_DONE, list(fresh)
-            self.record.fresh_info, self.record.policy_alone = fresh_info, fresh_policy_alone
+            self.record.fresh_info, self.record.policy_alone = fresh_info, report.fresh_policy_alone
         self.save()
 
     def fail(self, cause: str) -> None:

@@ -3,8 +3,6 @@
 import asyncio
 import json
 import logging
-import os
-import socket
 import time
 from collections.abc import Mapping
 from contextlib import closing
@@ -19,6 +17,7 @@ from mullzero.rpc.access import Access, ensure_token, share_authority
 from mullzero.rpc.addresses import reachable
 from mullzero.rpc.guard import Guard
 from mullzero.rpc.server import Api, serve_grpc, serve_metrics
+from mullzero.rpc.status import this_process
 from mullzero.rpc.tls import check_tls
 from mullzero.rpc.worker import ServeOptions
 from mullzero.runs.folder import RunFolder
@@ -70,7 +69,7 @@ async def run_param_server(
         access = Access(ensure_token(token), run.record.run_id)
         if deployment():
             share_authority(config.tls.authority if config.tls else None, token)
-        identity = pb.Worker(role=meter.role, host=socket.gethostname(), pid=os.getpid())
+        identity = this_process(meter.role)
         identity.metrics_address = serve_metrics(options.metrics_listen, meter)
         servicer = ParamServerServicer(run, identity)
         api = Api(

@@ -96,17 +96,7 @@ class ParamServerServicer:
         self, request: pb.ReportEvaluationRequest, _: Call
     ) -> pb.ReportEvaluationResponse:
         async with self._storing:
-            self._run.report_evaluation(
-                request.version,
-                request.returns,
-                request.target_reached,
-                request.fresh_returns,
-                info=request.info,
-                fresh_info=request.fresh_info,
-                matches=request.matches,
-                choice=request.choice,
-                fresh_policy_alone=request.fresh_policy_alone,
-            )
+            self._run.report_evaluation(request)
         mean, count = sum(request.returns) / len(request.returns), len(request.returns)
         update = f"{update_of(request.version):,}"
         log.info("Evaluation of update %s: a return of %.4g over %d episodes.", update, mean, count)

@@ -59,15 +59,12 @@ class ReanalyzerService(Service):
         with_peers = self.worker.membership.with_peers
         await first_of(self._weights.run(), with_peers(self._feed, "replay", "learner"))
 
-    async def close(self) -> None:
-        """There is nothing to save."""
-
     async def _feed(self, replay: Peer, learner: Peer) -> None:
         """When either stream breaks both end, which gives the learner its credits back."""
         await self._weights.wait_for(lambda _: True)
         self.worker.standing.ready = True
-        sample = ReplayServiceStub(replay.channel).Sample(metadata=replay.metadata)
-        feed = LearnerServiceStub(learner.channel).Feed(metadata=learner.metadata)
+        sample = replay.stub(ReplayServiceStub).Sample()
+        feed = learner.stub(LearnerServiceStub).Feed()
         tickets: asyncio.Queue[FeedResponse] = asyncio.Queue()
         models: asyncio.Queue[bytes] = asyncio.Queue()
         jobs: asyncio.Queue[Job] = asyncio.Queue()
@@ -89,10 +86,8 @@ class ReanalyzerService(Service):
         async def claim(offer: FeedResponse) -> None:
             await room.acquire()
             weights = await self._weights.wait_for(lambda version: version >= offer.version)
-            claimed[offer.ticket] = (
-                weights,
-                (theirs := Window(offer.window.start, offer.window.stop)),
-            )
+            theirs = Window(offer.window.start, offer.window.stop)
+            claimed[offer.ticket] = weights, theirs
             while len(refreshes) > 1:
                 await sample.write(SampleRequest(refresh=refreshes.popleft()))
             refresh = refreshes.pop() if refreshes else None

@@ -39,6 +39,7 @@ def main() -> None:
     from pydantic import TypeAdapter
     from setproctitle import setproctitle
 
+    from mullzero import speedups
     from mullzero.config.env import EnvConfig
     from mullzero.config.text import read_yaml
     from mullzero.errors import MullZeroError, UsageError
@@ -49,7 +50,6 @@ def main() -> None:
     from mullzero.runs.record import RunRecord
     from mullzero.services.param_server.members import ROLES
     from mullzero.services.param_server.service import run_param_server
-    from mullzero.speedups.interpreted import load_kernels
 
     from .roles import run_actor, runner_of
     from .serving import serve
@@ -58,7 +58,7 @@ def main() -> None:
     services = {role: runner_of(role) for role in ROLES}
     services["actor"] = lambda options, stop: run_actor(options, stop, shared_env())
     read_options = TypeAdapter(ServeOptions).validate_python
-    load_kernels()
+    speedups.preload()
     gc.freeze()
     gc.enable()
 

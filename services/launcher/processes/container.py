@@ -36,8 +36,8 @@ async def reporting(role: str, options: ServeOptions) -> AsyncIterator[None]:
         with suppress(grpc.aio.AioRpcError, MullZeroError):  # The worker says what it waits for.
             access = client_access(options.token_file, options.tls_authority)
             async with connect(options.join, access) as peer:
-                answer = await ParamServerServiceStub(peer.channel).ReportProcess(
-                    news, metadata=peer.metadata, timeout=_REPORT_SECONDS
+                answer = await peer.stub(ParamServerServiceStub).ReportProcess(
+                    news, timeout=_REPORT_SECONDS
                 )
             return str(answer.failure)
         return ""

@@ -40,25 +40,16 @@ async def run_actor(
 
 
 def service_of(role: str) -> type[Service]:
+    kind: type[Service]
     match role:
         case "replay":
-            from mullzero.services.replay.service import ReplayService
-
-            return ReplayService
+            from mullzero.services.replay.service import ReplayService as kind
         case "actor":
-            from mullzero.services.actor.service import ActorService
-
-            return ActorService
+            from mullzero.services.actor.service import ActorService as kind
         case "reanalyzer":
-            from mullzero.services.reanalyzer.service import ReanalyzerService
-
-            return ReanalyzerService
+            from mullzero.services.reanalyzer.service import ReanalyzerService as kind
         case "learner":
-            from mullzero.services.learner.service import LearnerService
-
-            return LearnerService
+            from mullzero.services.learner.service import LearnerService as kind
         case "evaluator":
-            from mullzero.services.evaluator.service import EvaluatorService
-
-            return EvaluatorService
-    raise ValueError(f"There is no worker {role}.")
+            from mullzero.services.evaluator.service import EvaluatorService as kind
+    return kind

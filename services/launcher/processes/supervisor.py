@@ -66,16 +66,11 @@ class Supervisor:
             del threads["evaluator"]
         elif not config.budget.env_steps:  # offline
             replicas["actor"] = 0
-        self._workers = {
-            self._child(
-                role,
-                f"{role}-{number}" if role in replicas else role,
-                threads[role],
-                **self._joining,
-            ): role
-            for role in threads
-            for number in range(replicas.get(role, 1))
-        }
+        self._workers: dict[Child, str] = {}
+        for role in threads:
+            for number in range(replicas.get(role, 1)):
+                name = f"{role}-{number}" if role in replicas else role
+                self._workers[self._child(role, name, threads[role], **self._joining)] = role
 
     async def run(self, interrupted: asyncio.Event, listener: Listener | None = None) -> None:
         """Returns when the run is over or `interrupted` is set. Raises the cause of a failure."""
@@ -91,7 +86,8 @@ class Supervisor:
         self._progress.tell(f"To add a reanalyzer: mullzero serve reanalyzer {' '.join(flags)}")
         try:
             over = self._changes.until(lambda: self.status.phase == pb.PHASE_DONE)
-            await first_of(over, interrupted.wait(), self._first_failure(tasks), self._keep_guard())
+            guards = map(self._guard, children)
+            await first_of(over, interrupted.wait(), self._first_failure(tasks), *guards)
         finally:
             self._scaling.most = 0
             self._server.retire()  # A signal to the whole group stops it too, and that is no crash.
@@ -107,14 +103,10 @@ class Supervisor:
     def _child(self, role: str, name: str, threads: int, **options: str) -> Child:
         options["run_dir"] = str(self._folder.path)
         order = {"role": role, "threads": threads, "options": options}
-        fork_server, idle = (
-            self._describer.fork_server,
-            self._describer.hand_over() if role == "actor" else None,
-        )
+        idle = self._describer.hand_over() if role == "actor" else None
+        log, fork_server = self._folder.logs / f"{name}.log", self._describer.fork_server
         assert fork_server is not None
-        return Child(
-            fork_server, order, self._folder.logs / f"{name}.log", self._progress.tell, idle
-        )
+        return Child(fork_server, order, log, self._progress.tell, idle)
 
     async def _keep_adding_reanalyzers(self) -> None:
         """Raises when one of them cannot be kept running."""
@@ -159,11 +151,9 @@ class Supervisor:
         self._progress.show(status)
         self._changes.notify()
 
-    async def _keep_guard(self) -> None:
-        """Kill whoever is silent for too long. Only the parameter server can hear the others."""
-        await first_of(*map(self._guard, (self._server, *self._workers)))
-
     async def _guard(self, child: Child) -> None:
+        """Kill it if it is silent for too long. Only the parameter server can hear the others."""
+
         def hearing() -> bool:
             return child is self._server or time.monotonic() - self._heard_at < _HEARING_SECONDS
 

@@ -2,21 +2,21 @@
 
 import logging
 import os
-import socket
 import time
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 import torch
 
+from mullzero import speedups
 from mullzero.base.files import write_atomically
 from mullzero.config import Config
 from mullzero.errors import MullZeroError, UsageError
-from mullzero.rpc.status import STRIDE_STEPS
+from mullzero.rpc.status import STRIDE_STEPS, this_process
 from mullzero.runs.crashes import Crashes, cause_of, is_worth_a_restart
 from mullzero.runs.folder import RunFolder
 from mullzero.services.param_server.run import Run
 from mullzero.spec import EnvSpec
-from mullzero.speedups.interpreted import load_kernels
 
 from ..callbacks import Callbacks
 from ..describer import EnvDescriber
@@ -59,74 +59,61 @@ def run_in_turn(
             torch.set_num_threads(1)
         run = opened.enter_context(closing(Run(config, spec, folder)))
         opened.callback(folder.status.unlink, missing_ok=True)
-        single = _SingleProcess(run, describer, progress, interrupts, callbacks)
-        single.show("", 0)
-        with single.watchdog:
-            load_kernels()  # A first start compiles, and that is no stall.
-            single.keep_running()
-
-
-class _SingleProcess:
-    def __init__(
-        self,
-        run: Run,
-        describer: EnvDescriber,
-        progress: Progress,
-        interrupts: Interrupts,
-        callbacks: Callbacks,
-    ) -> None:
-        self._run, self._instance, self._progress = run, describer.instance, progress
-        self._interrupts, self._callbacks = interrupts, callbacks
-        self._limits = run.record.config.watchdog
-        self._metrics: dict[str, float] = {}
-        self.watchdog = Watchdog(
-            self._limits.stall_seconds, self.show, may_exit=describer.may_exit, before_exit=run.fail
+        metrics: dict[str, float] = {}
+        (show := partial(_show, run, progress, metrics))("", 0)
+        limits, record = config.watchdog, run.record
+        watchdog = Watchdog(
+            limits.stall_seconds, show, may_exit=describer.may_exit, before_exit=run.fail
         )
-
-    def keep_running(self) -> None:
-        """After a crash all the workers start again from what is stored, as when a run resumes."""
-        record = self._run.record
+        opened.enter_context(watchdog)
+        speedups.preload()  # A first start compiles, and that is no stall.
         crashes = Crashes(reached=record.env_steps + record.updates)
-        while not (self._run.outcome or self._interrupts.happened):
+        # After a crash all the workers start again from what is stored, as when a run resumes.
+        while not (run.outcome or interrupts.happened):
             started_at = time.monotonic()
             try:
-                self._take_turns()
+                with Turns(run, describer.instance, watchdog) as turns:
+                    _take_turns(turns, interrupts, callbacks, metrics)
             except (Exception, SystemExit) as error:
                 crashes.add(record.env_steps + record.updates, time.monotonic() - started_at)
-                if crashes.in_a_row > self._limits.max_restarts or not is_worth_a_restart(error):
+                if crashes.in_a_row > limits.max_restarts or not is_worth_a_restart(error):
                     if isinstance(error, SystemExit):
                         raise MullZeroError(cause_of(error)) from error
                     raise
                 log.warning("Restarting. %s", cause_of(error).splitlines()[0])
                 with suppress(MullZeroError):
-                    self.watchdog.watch("Closing the environment", self._instance.discard)
+                    watchdog.watch("Closing the environment", describer.instance.discard)
 
-    def show(self, work: str, seconds: float) -> None:
-        """On the watchdog's thread, so that it goes on through long work."""
-        status = self._run.status(self._metrics.get("train_return"))
-        status.workers.add(
-            role="all", host=socket.gethostname(), pid=os.getpid(), metrics=self._metrics
-        )
-        status.verdict = "The services take turns in one process."
-        if work:
-            long = f", and has been at one piece for {seconds:.0f} s" * (seconds >= _LONG_SECONDS)
-            status.verdict = f"{work} is at work{long}."
-        with suppress(MullZeroError):  # Whoever has state to store tells of a full disk.
-            write_atomically(self._run.folder.status, status.SerializeToString())
-        if work or status.env_steps:
-            self._progress.show(status)
 
-    def _take_turns(self) -> None:
-        run, record, callbacks = self._run, self._run.record, self._callbacks
-        with Turns(run, self._instance, self.watchdog) as turns:
+def _take_turns(
+    turns: Turns, interrupts: Interrupts, callbacks: Callbacks, shown: dict[str, float]
+) -> None:
+    run, record, reported_at = turns.run, turns.run.record, time.monotonic()
+    while not (run.outcome or interrupts.happened):
+        strides = record.env_steps // STRIDE_STEPS
+        turns.take_turn(interrupts)
+        callbacks.tell_evaluations()
+        if is_due := time.monotonic() - reported_at >= _REPORT_SECONDS:
             reported_at = time.monotonic()
-            while not (run.outcome or self._interrupts.happened):
-                strides = record.env_steps // STRIDE_STEPS
-                turns.take_turn(self._interrupts)
-                callbacks.tell_evaluations()
-                if is_due := time.monotonic() - reported_at >= _REPORT_SECONDS:
-                    reported_at, self._metrics = time.monotonic(), turns.metrics()
-                    run.log(self._metrics)
-                if callbacks and (is_due or record.env_steps // STRIDE_STEPS > strides):
-                    callbacks.tell_progress(record.env_steps, record.updates, turns.metrics())
-            turns.finish()
+            shown.update(metrics := turns.metrics())
+            run.log(metrics)
+        if callbacks and (is_due or record.env_steps // STRIDE_STEPS > strides):
+            callbacks.tell_progress(record.env_steps, record.updates, turns.metrics())
+    turns.finish()
+
+
+def _show(
+    run: Run, progress: Progress, metrics: dict[str, float], work: str, seconds: float
+) -> None:
+    """On the watchdog's thread, so that it goes on through long work."""
+    status = run.status(metrics.get("train_return"))
+    status.workers.append(this_process("all"))
+    status.workers[0].metrics.update(metrics.copy())
+    status.verdict = "The services take turns in one process."
+    if work:
+        long = f", and has been at one piece for {seconds:.0f} s" * (seconds >= _LONG_SECONDS)
+        status.verdict = f"{work} is at work{long}."
+    with suppress(MullZeroError):  # Whoever has state to store tells of a full disk.
+        write_atomically(run.folder.status, status.SerializeToString())
+    if work or status.env_steps:
+        progress.show(status)

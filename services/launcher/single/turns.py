@@ -5,13 +5,14 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from mullzero.data.versions import version_of
+from mullzero.data.versions import ABSENT
 from mullzero.data.weights import Published
 from mullzero.envs.instance import Instance
 from mullzero.errors import FatalError, MullZeroError
 from mullzero.runs.scalars import under
 from mullzero.services.actor.actor import Actor
 from mullzero.services.evaluator.evaluator import Champion, Evaluator, advance
+from mullzero.services.evaluator.reports import is_news, report_of
 from mullzero.services.learner.learner import Learner
 from mullzero.services.learner.slots import LATEST, REANALYZE, SELF_PLAY
 from mullzero.services.param_server.run import Run
@@ -55,9 +56,8 @@ class Turns(ExitStack):
             backup.closing_seconds = _LAST_UPLOAD_SECONDS
         self._meter = Meter("all")
         self._actor_id, self._sequence = f"in turn {number}", 0
-        self._epoch = run.begin_epoch()
+        self._epoch, self._judged = run.begin_epoch(), ABSENT
         self._replay.note_updates(self._epoch, self._learner.updates, None)
-        self._judged = version_of(self._epoch, 0)
 
     def take_turn(self, interrupts: Interrupts) -> None:
         played, learned = self._playing("actor", self._play), self._as("learner", self._learn)
@@ -101,7 +101,7 @@ class Turns(ExitStack):
             self._meter.record(metrics)
 
     def _has_news(self) -> bool:
-        return self._weights(LATEST).version != self._judged
+        return is_news(self._weights(LATEST).version, self._judged)
 
     def _play(self) -> bool:
         def is_awaited() -> bool:
@@ -145,18 +145,7 @@ class Turns(ExitStack):
             return
         if winner := evaluation.best:
             self._publish(pb.SLOT_BEST, winner.weights, winner.score.mean)
-        validation, fresh = evaluation.validation, evaluation.fresh
-        self.run.report_evaluation(
-            weights.version,
-            validation.score.returns,
-            validation.target_reached,
-            fresh.returns,
-            info=validation.score.info,
-            fresh_info=fresh.info,
-            matches=validation.matches,
-            choice=validation.choice,
-            fresh_policy_alone=fresh.policy_alone,
-        )
+        self.run.report_evaluation(report_of(evaluation))
 
     def _publish(self, slot: int, weights: Published, score: float = 0.0) -> None:
         units: dict[str, Any] = self._replay.reward_units

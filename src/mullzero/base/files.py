@@ -24,15 +24,20 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o666) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync_folder(path.parent)
     except OSError as error:
         if partial.is_file():
             partial.unlink()
         raise unwritable(path, error.strerror) from error
+
+
+def sync_folder(folder: Path) -> None:
+    """A synced file is lost all the same if its name, or its folder's, is not on the disk."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def moved(folder: Path) -> FatalError:

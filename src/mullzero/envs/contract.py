@@ -164,11 +164,8 @@ def checked_step(result: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
             "terminated, truncated and an info"
         ) from None
     reward = checked_reward(reward)
-    terminated, truncated = (
-        checked_flag("terminated", terminated),
-        checked_flag("truncated", truncated),
-    )
-    return observation, reward, terminated, truncated, checked_dict(info)
+    flags = checked_flag("terminated", terminated), checked_flag("truncated", truncated)
+    return observation, reward, *flags, checked_dict(info)
 
 
 def checked_reset(result: Any) -> tuple[Any, dict[str, Any]]:

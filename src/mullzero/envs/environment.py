@@ -159,10 +159,8 @@ class Environment:
         if self._clips:
             reward = float((reward > 0) - (reward < 0))
         truncated = truncated and not terminated
-        endings, hit_default = (
-            (terminated, truncated, game_over),
-            is_cut and self._has_default_limit,
-        )
+        endings = terminated, truncated, game_over
+        hit_default = is_cut and self._has_default_limit
         turn = 0 if terminated else 1 if observation.mover == mover else -1
         left = math.inf if self._has_own_limit else self._limit - self._steps
         return Transition(observation, reward, raw_reward, *endings, info, hit_default, turn, left)
@@ -278,8 +276,7 @@ class Environment:
             return copy(error)  # so that it is not raised from itself
         if isinstance(error, ContractError):  # whose traceback would show none of the user's code
             return EnvError(f"Environment {self._config.id} failed {when}: {error}.")
-        kind, error = (
-            (CrashError, error.args[0]) if type(error) is _RaisedError else (EnvError, error)
-        )
+        is_crash = type(error) is _RaisedError
+        kind, error = (CrashError, error.args[0]) if is_crash else (EnvError, error)
         trace = "".join(traceback.format_exception(error)).rstrip()
         return kind(f"Environment {self._config.id} failed {when}: {error}\n\n{trace}")

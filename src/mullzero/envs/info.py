@@ -83,7 +83,7 @@ def checked_info(means: Mapping[str, float]) -> dict[str, float]:
             f"info holds up to {MOST_NAMES} numbers within ±{_LARGEST:g}, under names of up to "
             f"{_LONGEST_NAME} printables."
         )
-    return dict(means)
+    return dict(sorted(means.items()))
 
 
 def _text(key: object) -> str:
@@ -92,10 +92,7 @@ def _text(key: object) -> str:
 
 
 def _number(value: Any) -> float | None:
-    if (
-        isinstance(value, np.generic | np.ndarray)
-        and value.size == 1
-        and value.dtype.kind in "biuf"
-    ):
+    is_numpy = isinstance(value, np.generic | np.ndarray)
+    if is_numpy and value.size == 1 and value.dtype.kind in "biuf":
         value = value.item()
     return float(value) if isinstance(value, int | float) and abs(value) < _LARGEST else None

@@ -13,7 +13,7 @@ from mullzero.base.advice import deployment
 from mullzero.base.files import write_atomically
 from mullzero.errors import FatalError, MullZeroError, UsageError
 
-PROTOCOL = "1"
+PROTOCOL = "2"
 """Raised when services of different releases can no longer work together."""
 
 TOKEN_VARIABLE = "MULLZERO_TOKEN"

@@ -1,8 +1,9 @@
 """Connections that notice a dead peer within seconds, and go through no proxy."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import grpc
@@ -16,7 +17,7 @@ MAX_STREAMS = 64
 TLS_NAME = "mullzero"
 """What the certificate must name. Services move between addresses, so those cannot be named."""
 
-DEADLINE_SECONDS = 30.0
+_CALL_SECONDS = 30.0
 
 _BOTH_ENDS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -54,6 +55,16 @@ class Peer:
     channel: grpc.aio.Channel
     metadata: tuple[tuple[str, str], ...]
     address: str = ""
+
+    def stub(self, kind: Callable[[grpc.aio.Channel], object]) -> Any:
+        """Its methods send the metadata, and those with no stream have a deadline."""
+        stub = kind(self.channel)
+        for name, method in vars(stub).items():
+            seconds = (
+                _CALL_SECONDS if isinstance(method, grpc.aio.UnaryUnaryMultiCallable) else None
+            )
+            setattr(stub, name, partial(method, metadata=self.metadata, timeout=seconds))
+        return stub
 
 
 @asynccontextmanager

@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import os
-import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import replace
@@ -17,7 +15,7 @@ from mullzero.errors import DivergenceError, FatalError, MullZeroError, Prematur
 from mullzero.rpc.access import Access
 from mullzero.rpc.addresses import reachable, split_address
 from mullzero.rpc.channels import Peer, connect
-from mullzero.rpc.status import STRIDE_STEPS
+from mullzero.rpc.status import STRIDE_STEPS, this_process
 from mullzero.telemetry import Meter
 from mullzero.v1 import param_server_pb2 as pb
 from mullzero.v1.param_server_pb2_grpc import ParamServerServiceStub
@@ -49,8 +47,7 @@ class Membership:
     def __init__(self, address: str, access: Access, meter: Meter) -> None:
         self.access = access
         self.run = pb.AttendResponse()
-        self.identity = pb.Worker(role=meter.role, host=socket.gethostname(), pid=os.getpid())
-        self.identity.standing.SetInParent()
+        self.identity = this_process(meter.role)
         self.changes = Changes()
         self._address, self._meter = address, meter
         self._attendance: int | None = None  # tells one connection from the next
@@ -63,7 +60,7 @@ class Membership:
         while True:
             try:
                 async with self.param_server() as peer:
-                    call = ParamServerServiceStub(peer.channel).Attend(metadata=peer.metadata)
+                    call = peer.stub(ParamServerServiceStub).Attend()
                     await first_of(self._listen(call), self._beat(call))
             except grpc.aio.AioRpcError as error:
                 if error.code() in _TURNED_AWAY:
@@ -95,11 +92,9 @@ class Membership:
 
     async def confirm_epoch(self, epoch: int) -> None:
         """Raise unless the parameter server has given it out. That news may be on its way."""
-
-        def is_known() -> bool:
-            return epoch <= self.run.epoch or not self.run.HasField("epoch")
-
-        if not (is_known() or await self.changes.until(is_known, HEARTBEAT_SECONDS)):
+        if epoch <= self.run.epoch:
+            return
+        if not await self.changes.until(lambda: epoch <= self.run.epoch, HEARTBEAT_SECONDS):
             raise PrematureError(f"The parameter server has announced no epoch {epoch}.")
 
     async def report_failure(self, error: FatalError) -> None:
@@ -107,8 +102,8 @@ class Membership:
         request = pb.ReportFailureRequest(cause=f"{self._meter.role}: {error}", diverged=diverged)
         with suppress(*BROKEN):
             async with self.param_server() as peer:
-                await ParamServerServiceStub(peer.channel).ReportFailure(
-                    request, metadata=peer.metadata, timeout=_FAREWELL_SECONDS
+                await peer.stub(ParamServerServiceStub).ReportFailure(
+                    request, timeout=_FAREWELL_SECONDS
                 )
 
     async def with_peers(self, session: Callable[..., Awaitable[None]], *roles: str) -> NoReturn:

@@ -51,7 +51,7 @@ class Receiver(Subscription):
         """For the life of one group."""
         if not (host := await self._choose_host(learner)):
             return
-        call = LearnerServiceStub(learner.channel).Broadcast(metadata=learner.metadata)
+        call = learner.stub(LearnerServiceStub).Broadcast()
         application = pb.Application(slot=self._slot, host=host, gpu=gpu_name(self._device))
         await call.write(pb.BroadcastRequest(application=application))
         responses, outbox = aiter(call), asyncio.Queue[pb.BroadcastRequest]()

@@ -1,5 +1,7 @@
 """The state of a run, for whoever watches it."""
 
+import os
+import socket
 import time
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Iterable
@@ -27,9 +29,12 @@ async def watch_status(
 ) -> AsyncGenerator[pb.WatchStatusResponse]:
     request = pb.WatchStatusRequest(follow_steps=follow_steps)
     async with connect(address, access) as peer:
-        stub = ParamServerServiceStub(peer.channel)
-        async for status in stub.WatchStatus(request, metadata=peer.metadata):
+        async for status in peer.stub(ParamServerServiceStub).WatchStatus(request):
             yield status
+
+
+def this_process(role: str) -> pb.Worker:
+    return pb.Worker(role=role, host=socket.gethostname(), pid=os.getpid())
 
 
 def merged_metrics(workers: Iterable[pb.Worker]) -> dict[str, float]:

@@ -15,19 +15,13 @@ def check_tls(tls: TlsConfig) -> None:
     """Shake hands in memory, as a worker will with a service."""
     for path in (tls.certificate, tls.key, tls.authority):
         read_secret(path)
-    serving, calling = (
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-    )
+    serving, calling = map(ssl.SSLContext, (ssl.PROTOCOL_TLS_SERVER, ssl.PROTOCOL_TLS_CLIENT))
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
     try:
         serving.load_cert_chain(tls.certificate, tls.key, password="")
         calling.load_verify_locations(tls.authority)
-        ends = (
-            calling.wrap_bio(down, up, server_hostname=TLS_NAME),
-            serving.wrap_bio(up, down, True),
-        )
-        for end in ends * _HANDSHAKE_TURNS:
+        client = calling.wrap_bio(down, up, server_hostname=TLS_NAME)
+        for end in (client, serving.wrap_bio(up, down, True)) * _HANDSHAKE_TURNS:
             with suppress(ssl.SSLWantReadError):
                 end.do_handshake()
     except ssl.SSLError as error:

@@ -49,15 +49,13 @@ async def publish(
         for part in split(weights):
             yield pb.PublishWeightsRequest(slot=slot, part=part, score=score)
 
-    await ParamServerServiceStub(peer.channel).PublishWeights(
-        requests(), metadata=peer.metadata, timeout=_PUBLISH_SECONDS
-    )
+    await peer.stub(ParamServerServiceStub).PublishWeights(requests(), timeout=_PUBLISH_SECONDS)
 
 
 def watch(peer: Peer, slot: pb.Slot.ValueType) -> AsyncIterator[Published]:
     """A slot's weights, then each replacement."""
     request = pb.WatchWeightsRequest(slot=slot)
-    call = ParamServerServiceStub(peer.channel).WatchWeights(request, metadata=peer.metadata)
+    call = peer.stub(ParamServerServiceStub).WatchWeights(request)
     return reassemble(response.part async for response in call)
 
 

@@ -68,11 +68,10 @@ class Worker:
     ) -> None:
         self.options, self.membership, self.meter = options, membership, meter
         self.shared_env = shared_env
-        config, self.spec = _read_run(membership.run)
-        self.config = config
-        if options.device and hasattr(section := getattr(config, meter.role), "device"):
+        self.config, self.spec = _read_run(membership.run)
+        if options.device and hasattr(section := getattr(self.config, meter.role), "device"):
             section = section.model_copy(update={"device": options.device})
-            self.config = config.model_copy(update={meter.role: section})
+            self.config = self.config.model_copy(update={meter.role: section})
         self.layout = Layout(self.config, self.spec)
         self.run_id, self.number = membership.run.run_id, membership.run.number
         self.standing = membership.identity.standing
@@ -141,8 +140,7 @@ class Service(ABC):
     async def run(self) -> None:
         """Work until cancelled."""
 
-    @abstractmethod
-    async def close(self) -> None:
+    async def close(self) -> None:  # noqa: B027
         """Save and release what there is."""
 
 

@@ -1,6 +1,7 @@
 """Where things are in a run's folder."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from mullzero.base.files import write_atomically
@@ -15,61 +16,36 @@ EARLIER = "earlier"
 _LEFTOVERS = (".lock", ".config.yaml.partial", ".DS_Store", ".gitkeep", "lost+found")
 
 
+def _at(name: str) -> cached_property[Path]:
+    return cached_property(lambda folder: Path(folder.path, name))
+
+
 @dataclass(frozen=True)
 class RunFolder:
     """Each service keeps its state in a folder of its own, and no other service reads it."""
 
     path: Path
 
+    config = _at("config.yaml")
+    summary = _at("summary.json")
+    scalars = _at("scalars.jsonl")
+    events = _at("tensorboard")
+    logs = _at("logs")
+    token = _at("token")
+    address = _at("address")
+    """Holds the parameter server's address while it runs."""
+    discovery = _at("prometheus.json")
+    """Lists the metrics endpoints, for Prometheus's `file_sd_configs`."""
+    record = _at("param_server/run.json")
+    status = _at("param_server/status.binpb")
+    """A single process serves nothing, so it keeps its status here while it runs."""
+
     def of(self, role: str) -> Path:
         return self.path / role
-
-    @property
-    def config(self) -> Path:
-        return self.path / "config.yaml"
-
-    @property
-    def summary(self) -> Path:
-        return self.path / "summary.json"
-
-    @property
-    def scalars(self) -> Path:
-        return self.path / "scalars.jsonl"
-
-    @property
-    def events(self) -> Path:
-        return self.path / "tensorboard"
 
     def packages(self, number: int = 1) -> Path:
         """The versions that the run began with, or from 2 on, those that it resumed with."""
         return self.path / ("packages.json" if number == 1 else f"packages-{number}.json")
-
-    @property
-    def token(self) -> Path:
-        return self.path / "token"
-
-    @property
-    def address(self) -> Path:
-        """Holds the parameter server's address while it runs."""
-        return self.path / "address"
-
-    @property
-    def discovery(self) -> Path:
-        """Lists the metrics endpoints, for Prometheus's `file_sd_configs`."""
-        return self.path / "prometheus.json"
-
-    @property
-    def logs(self) -> Path:
-        return self.path / "logs"
-
-    @property
-    def record(self) -> Path:
-        return self.of("param_server") / "run.json"
-
-    @property
-    def status(self) -> Path:
-        """A single process serves nothing, so it keeps its status here while it runs."""
-        return self.of("param_server") / "status.binpb"
 
     def weights(self, slot: str) -> Path:
         return self.of("param_server") / f"{slot}.safetensors"

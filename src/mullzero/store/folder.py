@@ -8,18 +8,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from mullzero.base.files import write_atomically
+from mullzero.base.files import sync_folder, write_atomically
 from mullzero.errors import FatalError, StoreError
 
 _LOCK_SECONDS = 10.0
-_REFUSALS = (
-    errno.EACCES,
-    errno.EPERM,
-    errno.EROFS,
-    errno.ENOTDIR,
-    errno.EEXIST,
-    errno.ENAMETOOLONG,
-)
+_REFUSALS = ("EACCES", "EPERM", "EROFS", "ENOTDIR", "EEXIST", "ENAMETOOLONG")
 
 
 class Folder:
@@ -77,7 +70,7 @@ class Folder:
         except (OSError, FatalError) as error:
             cause = error if isinstance(error, OSError) else error.__cause__
             reason = getattr(cause, "strerror", None) or str(cause).rstrip(".")
-            refused = getattr(cause, "errno", None) in _REFUSALS
+            refused = errno.errorcode.get(getattr(cause, "errno", 0)) in _REFUSALS
             remedy = " Fix that, or give another store.url." * refused
             raise StoreError(
                 f"The store {self._path.as_uri()} has failed: {reason}.{remedy}", is_refusal=refused
@@ -85,12 +78,7 @@ class Folder:
 
 
 def _make(folder: Path) -> None:
-    """A synced file is lost all the same if its folder's name is not on the disk."""
     if not folder.is_dir():
         _make(folder.parent)
         folder.mkdir(exist_ok=True)
-        parent = os.open(folder.parent, os.O_RDONLY)
-        try:
-            os.fsync(parent)
-        finally:
-            os.close(parent)
+        sync_folder(folder.parent)

@@ -153,9 +153,7 @@ class Worker(_message.Message):
         """Its current metrics, by name. They are for people: the run goes by `standing`."""
 
     @_builtins.property
-    def standing(self) -> Global___WorkerState:
-        """If this is absent, as from commit 2c3d770, it is read from the metrics of the same names."""
-
+    def standing(self) -> Global___WorkerState: ...
     @_builtins.property
     def info(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """An actor: the mean of each number in the environment's info, at the ends of its latest games.
@@ -347,23 +345,18 @@ class AttendResponse(_message.Message):
         number: _builtins.int = ...,
         addresses: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         best_return: _builtins.float | None = ...,
-        epoch: _builtins.int | None = ...,
+        epoch: _builtins.int = ...,
         env_steps: _builtins.int = ...,
         matches: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         best_is_stale: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_best_return", b"_best_return", "_epoch", b"_epoch", "best_return", b"best_return", "epoch", b"epoch"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_best_return", b"_best_return", "best_return", b"best_return"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_return", b"_best_return", "_epoch", b"_epoch", "addresses", b"addresses", "best_is_stale", b"best_is_stale", "best_return", b"best_return", "config", b"config", "env_steps", b"env_steps", "epoch", b"epoch", "matches", b"matches", "number", b"number", "phase", b"phase", "run_id", b"run_id", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_return", b"_best_return", "addresses", b"addresses", "best_is_stale", b"best_is_stale", "best_return", b"best_return", "config", b"config", "env_steps", b"env_steps", "epoch", b"epoch", "matches", b"matches", "number", b"number", "phase", b"phase", "run_id", b"run_id", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__best_return: _TypeAlias = _typing.Literal["best_return"]  # noqa: Y015
     _WhichOneofArgType__best_return: _TypeAlias = _typing.Literal["_best_return", b"_best_return"]  # noqa: Y015
-    _WhichOneofReturnType__epoch: _TypeAlias = _typing.Literal["epoch"]  # noqa: Y015
-    _WhichOneofArgType__epoch: _TypeAlias = _typing.Literal["_epoch", b"_epoch"]  # noqa: Y015
-    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__best_return) -> _WhichOneofReturnType__best_return | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__epoch) -> _WhichOneofReturnType__epoch | None: ...
 
 Global___AttendResponse: _TypeAlias = AttendResponse  # noqa: Y015
 

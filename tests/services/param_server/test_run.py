@@ -33,7 +33,7 @@ def publish(run, slot, published, score=0.0):
 def finish(run):
     last = weights(run.begin_epoch(), UPDATES)
     publish(run, pb.SLOT_LATEST, last)
-    run.report_evaluation(last.version, [1.0], reached=False)
+    run.report_evaluation(pb.ReportEvaluationRequest(version=last.version, returns=[1.0]))
 
 
 def test_epochs_and_numbers_are_stored_before_they_are_told(start, tmp_path):
@@ -156,7 +156,8 @@ def test_what_an_environment_is_given_may_not_change_under_any_name(start):
 
 def test_a_run_that_reached_its_target_goes_on_to_a_higher_one(start):
     with start("budget.target_return=10") as run:
-        run.report_evaluation(version_of(run.begin_epoch(), 5), [20.0], reached=True)
+        report = {"version": version_of(run.begin_epoch(), 5), "returns": [20.0]}
+        run.report_evaluation(pb.ReportEvaluationRequest(**report, target_reached=True))
         assert run.outcome == "target_reached"
     with start("budget.target_return=5") as run:
         assert run.outcome == "target_reached"

@@ -77,8 +77,7 @@ def bad_calls(stub, channel):
         "printables": pb.Worker(role="actor", host="\x1b[2J"),
         "no address": pb.Worker(role="replay", address="nowhere"),
         "not finite": pb.Worker(role="learner", metrics={"updates": math.nan}),
-        "out of range": pb.Worker(role="replay", metrics={"env_steps": -1}),
-        "beyond the run's 600": pb.Worker(role="replay", metrics={"env_steps": 601}),
+        "beyond the run's 600": pb.Worker(role="replay", standing={"env_steps": 601}),
         "beyond the run's 100": pb.Worker(role="learner", standing={"updates": 101}),
         "reward scale": pb.Worker(role="replay", standing={"reward_scale": math.inf}),
     }.items():
@@ -134,13 +133,10 @@ async def test_a_run_that_stands_still_is_told_so_with_what_it_lacks(tmp_path, c
 
 
 @in_loop
-async def test_the_run_goes_by_standings_and_by_metrics_only_from_release_0_1(tmp_path):
+async def test_the_run_goes_by_standings_and_never_by_metrics(tmp_path):
     async with param_server(tmp_path) as server, server.connect() as peer:
-        call = ParamServerServiceStub(peer.channel).Attend(metadata=peer.metadata)
-        for worker, steps in [
-            (pb.Worker(role="replay", metrics={"env_steps": 7}), 7),
-            (pb.Worker(role="replay", metrics={"env_steps": 600}, standing={"env_steps": 9}), 9),
-        ]:
-            await call.write(pb.AttendRequest(worker=worker))
-            status = await server.status_when(lambda status, n=steps: status.env_steps >= n)
-            assert (status.env_steps, status.phase) == (steps, pb.PHASE_WARMUP)
+        worker = pb.Worker(role="replay", metrics={"env_steps": 600}, standing={"env_steps": 9})
+        call = peer.stub(ParamServerServiceStub).Attend()
+        await call.write(pb.AttendRequest(worker=worker))
+        status = await server.status_when(lambda status: status.env_steps)
+        assert (status.env_steps, status.phase) == (9, pb.PHASE_WARMUP)

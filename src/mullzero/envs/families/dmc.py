@@ -36,9 +36,7 @@ class Control(gymnasium.Env[Any, Array]):
         domain, task = _find_task(config.id, suite.ALL_TASKS)
         # A few tasks draw their model at random, and every worker must get the same one.
         self._env = suite.load(domain, task, task_kwargs={"random": 0} | config.kwargs)
-        if (
-            not render
-        ):  # quadruped-escape asks for OpenGL's contexts at each reset, which makes them
+        if not render:  # At each reset quadruped-escape asks for OpenGL's contexts, and makes them.
             kind = type(self._env.physics)
             self._env.physics.__class__ = type(kind.__name__, (kind,), {"contexts": None})
         self.has_time_limit = domain != "lqr"

@@ -68,10 +68,8 @@ class AnyApi(gymnasium.Env[Any, Any]):
         if not (isinstance(result, tuple | list) and len(result) == 4):
             return result
         observation, reward, done, info = result
-        done, is_timed_out = (
-            checked_flag("done", done),
-            checked_dict(info).get("TimeLimit.truncated"),
-        )
+        done = checked_flag("done", done)
+        is_timed_out = checked_dict(info).get("TimeLimit.truncated")
         return observation, reward, done and not is_timed_out, bool(done and is_timed_out), info
 
     def render(self) -> Any:
