@@ -20,7 +20,7 @@ from mullzero.errors import BusyError, FatalError, MullZeroError, UsageError
 from mullzero.redaction import redact
 from mullzero.rpc.status import merged_metrics
 from mullzero.rpc.tls import check_tls
-from mullzero.runs.code import user_code
+from mullzero.runs.code import named_parts, user_code
 from mullzero.runs.command import Command
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.in_store import check_store, restore_run
@@ -89,7 +89,8 @@ def launch(
 
     with ExitStack() as opened:
         describer = describer or opened.enter_context(EnvDescriber(None))
-        describer.mind(config.model.factory)
+        for name in named_parts(config):
+            describer.mind(name)
         describer.stall_seconds = config.watchdog.stall_seconds
         folder.require_no_strangers()
         spec = describer.describe(config.env)
@@ -162,13 +163,14 @@ def check_run(
         load_opponent(config.evaluator.opponent, config.env, spec)
     if is_new:
         start_data(config, spec)
-    if is_new and (config.model.factory or config.start.weights):
+    if named_parts(config) or (is_new and config.start.weights):
         import torch  # Only here, since it takes seconds to load.
 
-        from mullzero.models import build_network
+        from mullzero.algorithm import build_algorithm
 
-        network = build_network(spec, config.model, device=torch.device("cpu"), seed=0)
-        start_weights(config, network)
+        (algorithm := build_algorithm(config, spec)).check()
+        if is_new:
+            start_weights(config, algorithm.network(device=torch.device("cpu"), seed=0))
 
 
 def _run_services(

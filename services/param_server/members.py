@@ -9,7 +9,7 @@ from mullzero.envs.info import checked_info
 from mullzero.errors import InvalidMessageError
 from mullzero.rpc.addresses import is_loopback, reachable
 from mullzero.rpc.status import merged_metrics
-from mullzero.telemetry.catalogue import METRICS
+from mullzero.telemetry.catalogue import is_metric
 from mullzero.v1 import param_server_pb2 as pb
 
 ROLES = ("replay", "actor", "reanalyzer", "learner", "evaluator")
@@ -41,7 +41,7 @@ class Member:
         texts = (worker.host, worker.address, worker.metrics_address, worker.waiting_for)
         if not all(text.isprintable() and len(text) <= _LONGEST_TEXT for text in texts):
             raise InvalidMessageError(f"A heartbeat's texts are up to {_LONGEST_TEXT} printables.")
-        metrics = {name: value for name, value in worker.metrics.items() if name in METRICS}
+        metrics = {name: value for name, value in worker.metrics.items() if is_metric(name)}
         if not all(map(math.isfinite, metrics.values())):
             raise InvalidMessageError("A heartbeat holds a metric that is not finite.")
         standing = worker.standing

@@ -19,6 +19,7 @@ from mullzero.experiments.plan import Planned, spoken
 from mullzero.experiments.report import describe_runs
 from mullzero.experiments.results import Entry
 from mullzero.experiments.run_queue import RunQueue
+from mullzero.runs.code import named_parts
 from mullzero.runs.folder import RunFolder
 
 from ..interrupts import Interrupts
@@ -76,7 +77,7 @@ def _check(run_queue: RunQueue, single_process: bool) -> None:
                 Config(**placed(entry, run_queue.out)[0].config),
                 run_queue.folder(entry.name),
             )
-            if any(n.startswith("__main__:") for n in (entry.env, config.model.factory or "")):
+            if any(n.startswith("__main__:") for n in (entry.env, *named_parts(config))):
                 raise UsageError("A sweep's processes cannot import a script. Move it to a module.")
             spec = spec_of(config.env.model_dump_json())
             check_run(config, spec, folder, single_process=single_process)
