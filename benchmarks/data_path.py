@@ -99,10 +99,10 @@ def _scrape(port: int) -> Metrics:
 
 
 def fill(game: str, folder: str) -> None:
-    from mullzero.config import load_config
+    from mullzero.runs.completing import training_config
 
     on_cpu = [f"{role}.device=cpu" for role in WORKERS[1:]]
-    config = load_config(
+    config = training_config(
         "atari", [f"env.id={game}", f"budget.warmup_steps={STORED_STEPS}", *on_cpu]
     )
     with filled_run(config, STORED_STEPS) as (filled, replay):

@@ -19,7 +19,6 @@ import numpy as np
 import psutil
 
 from mullzero.base.waiting import first_of
-from mullzero.config import load_config
 from mullzero.data.frames import pack_frame
 from mullzero.data.layout import Layout
 from mullzero.data.records import Chunk, Steps
@@ -31,6 +30,7 @@ from mullzero.rpc.channels import connect
 from mullzero.rpc.codec import encode
 from mullzero.rpc.status import watch_status
 from mullzero.rpc.weights import Subscription, publish
+from mullzero.runs.completing import training_config
 from mullzero.v1.param_server_pb2 import SLOT_LATEST, BeginEpochRequest
 from mullzero.v1.param_server_pb2_grpc import ParamServerServiceStub
 from mullzero.v1.replay_pb2 import AppendRequest, LeaseRequest
@@ -74,7 +74,7 @@ def read(folder: Path, **processes: psutil.Process) -> Reading:
 
 def chunks() -> Iterator[Chunk]:
     """Of noise, which does not compress."""
-    config, rng = load_config(SOURCE[0], SOURCE[1:]), np.random.default_rng(0)
+    config, rng = training_config(SOURCE[0], SOURCE[1:]), np.random.default_rng(0)
     spec = describe(config.env)
     steps = Layout(config, spec).zeros(Steps, CHUNK_STEPS)
     steps.legal[:] = True

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from rig import row
 
-from mullzero.config import load_config
 from mullzero.envs import Environment
 from mullzero.planner import Plan
 from mullzero.planner.service_planner import ServicePlanner
+from mullzero.runs.completing import training_config
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.services.launcher.launch import launch
@@ -20,7 +20,7 @@ ROOTS = 1536
 
 def measure(device: torch.device) -> list[dict]:
     torch.set_num_threads(1)
-    config = load_config("dmc-small", ["budget.env_steps=10000", f"reanalyzer.device={device}"])
+    config = training_config("dmc-small", ["budget.env_steps=10000", f"reanalyzer.device={device}"])
     with tempfile.TemporaryDirectory() as scratch:
         launch(config, RunFolder(Path(scratch)), quiet=True)
         return compare(StoredAgent.find(Path(scratch)))

@@ -6,7 +6,7 @@ import torch
 from products import bare_products, clock, least_seconds
 from rig import filled_run, row
 
-from mullzero.config import Config, load_config
+from mullzero.config import Config
 from mullzero.data.frame_ids import Select
 from mullzero.data.layout import Layout
 from mullzero.data.records import Assignment
@@ -14,6 +14,7 @@ from mullzero.data.versions import version_of
 from mullzero.envs import describe
 from mullzero.models.precision import has_bf16
 from mullzero.rpc.codec import decode, encode
+from mullzero.runs.completing import training_config
 from mullzero.services.reanalyzer.reanalyzer import Reanalyzer
 from mullzero.services.replay.replay import Replay
 from mullzero.v1 import records_pb2 as pb
@@ -32,7 +33,7 @@ def measure(device: torch.device) -> list[dict]:
 
 
 def _config(source: tuple[str, ...], device: torch.device, *overrides: str) -> Config:
-    return load_config(
+    return training_config(
         source[0], [*source[1:], "pace.scheme=free", f"reanalyzer.device={device}", *overrides]
     )
 

@@ -9,9 +9,10 @@ from products import CPU, Work, least_seconds
 from rig import row
 from torch import Tensor, nn
 
-from mullzero.config import Config, load_config
+from mullzero.config import Config
 from mullzero.data.records import Array, Targets
 from mullzero.models import Network, build_network
+from mullzero.runs.completing import training_config
 from mullzero.spec import EnvSpec
 from mullzero.speedups.recorded_call import PLAIN_CALLS
 from mullzero.training import Trainer
@@ -27,7 +28,7 @@ def measure() -> list[dict]:
     torch.set_num_threads(1)
     rows = []
     for preset, (spec, mark) in CASES.items():
-        config = load_config(preset, ["learner.precision=fp32"])
+        config = training_config(preset, ["learner.precision=fp32"])
         repeats, calls = (8, 1) if preset == "dmc" else (20, 5)
         works = [bare_products(config, spec), updating(config, spec)]
         bare, update = least_seconds(works, repeats, calls)

@@ -10,10 +10,11 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
-from mullzero.config import Config, load_config
+from mullzero.config import Config
 from mullzero.data.records import Array
 from mullzero.envs import describe
 from mullzero.models import Network
+from mullzero.runs.completing import training_config
 from mullzero.spec import EnvSpec
 
 CPU = torch.device("cpu")
@@ -63,7 +64,7 @@ SMALL = (
 def settings(name: str, device: torch.device, *overrides: str) -> tuple[Config, EnvSpec]:
     """A case at its preset's sizes, or at small ones if the device is the CPU."""
     small = SMALL if device == CPU else ()
-    config = load_config(CASES[name].preset, [*stand_in(name), *small, *overrides])
+    config = training_config(CASES[name].preset, [*stand_in(name), *small, *overrides])
     return config, describe(config.env)
 
 

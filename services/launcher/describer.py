@@ -3,12 +3,11 @@
 import json
 import logging
 import socket
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mullzero.base.upcalls import described_by
 from mullzero.config import Config
 from mullzero.config.env import EnvConfig
 from mullzero.config.services import WatchdogConfig
@@ -43,13 +42,13 @@ class EnvDescriber(ExitStack):
         self.callback(self._release)
 
     def find_run(self, command: Command, run_dir: Path | None) -> tuple[Config, RunFolder]:
-        with self.describing_for(command):
-            return command.find_run(run_dir)
+        return self.describe_for(command).find_run(run_dir)
 
-    def describing_for(self, command: Command) -> AbstractContextManager[None]:
+    def describe_for(self, command: Command) -> Command:
         self.mind(command.given("model.factory"))
         self.stall_seconds = command.watchdog.stall_seconds
-        return described_by(self.describe)
+        command.describe = self.describe
+        return command
 
     def describe(self, env: EnvConfig) -> EnvSpec:
         self.mind(env.id)

@@ -1,8 +1,7 @@
 """EfficientZero V2 and MuZero Reanalyze as gRPC microservices."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from mullzero.base import upcalls
 from mullzero.errors import MullZeroError, UsageError
 
 __all__ = [
@@ -34,19 +33,3 @@ else:
 
     def __dir__() -> list[str]:
         return __all__
-
-
-def _describe_environment(env: Any) -> Any:
-    from mullzero.envs import describe  # Only here: most processes never need Gymnasium.
-
-    return (upcalls.describer.get() or describe)(env)
-
-
-def _stored_config(place: str) -> Any:
-    from mullzero.runs.stored_agent import StoredAgent
-
-    return StoredAgent.find(place, to_build=()).config
-
-
-upcalls.describe_environment = _describe_environment
-upcalls.stored_config = _stored_config

@@ -8,10 +8,10 @@ from awkward_actions import Cockpit
 from gymnasium.vector.utils import batch_space
 
 import mullzero
-from mullzero.config import load_config
 from mullzero.data.actions import are_legal
 from mullzero.datasets import DataSet
 from mullzero.envs import describe
+from mullzero.runs.completing import training_config
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
 
@@ -60,7 +60,7 @@ def test_a_run_with_nested_masked_actions_resumes_and_its_data_starts_another(
     assert "-1 to 1, 2 to 3" in caplog.text
     assert train_tiny(source, "budget.env_steps=280", run_dir=run_dir).updates > 10
     command("export", run_dir, "--data", "flown")
-    config = load_config(source)
+    config = training_config(source)
     episodes = list(DataSet("flown", config.env, describe(config.env)).episodes())
     assert sum(len(episode.action) for episode in episodes) == 280
     for episode in episodes:

@@ -12,6 +12,7 @@ from mullzero.config.loading import merge, override_keys, resolve, source_keys
 from mullzero.config.text import MAX_BYTES, MAX_DEPTH, dump_yaml, parse_yaml
 from mullzero.data.layout import Layout
 from mullzero.errors import UsageError
+from mullzero.runs.completing import training_config
 from mullzero.services.replay.sizing import ring_capacity
 from mullzero.spec import EnvSpec
 
@@ -131,7 +132,7 @@ def test_a_python_file_is_not_read_as_a_config(tmp_path):
 
 def test_a_source_too_long_for_a_file_is_no_environment_either():
     with pytest.raises(UsageError, match="There is no environment"):
-        load_config("x" * 300)
+        training_config("x" * 300)
 
 
 def test_a_resolved_config_loads_as_itself(load):

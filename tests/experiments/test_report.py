@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from mullzero.config.loading import merge
-from mullzero.config.predated import PREDATED
 from mullzero.experiments import statistics
+from mullzero.migrations import PREDATED
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from mullzero.agent.evaluation import EpisodeRunner
-from mullzero.config import load_config
 from mullzero.planner.service_planner import ServicePlanner
+from mullzero.runs.completing import training_config
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.services.launcher.launch import launch
@@ -34,7 +34,7 @@ def train(tmp_path, monkeypatch):
     monkeypatch.chdir(Path(__file__).parent)
 
     def run(environment, overrides):
-        config = load_config(f"puzzles:{environment}", QUICK | overrides)
+        config = training_config(f"puzzles:{environment}", QUICK | overrides)
         launch(config, RunFolder(tmp_path), quiet=True)
         stored = StoredAgent.find(tmp_path, "latest")
         planner = ServicePlanner(config, stored.spec, config.evaluator)
@@ -100,5 +100,5 @@ def test_continuous_actions_learn_in_an_episode_that_never_ends(train):
 def test_the_untuned_agent_solves_what_needs_a_model(tmp_path, monkeypatch, environment, target):
     monkeypatch.chdir(Path(__file__).parent)
     keys = {"budget.env_steps": 8000, "budget.target_return": target}
-    config = load_config(f"puzzles:{environment}", keys | {"evaluator.weights_interval": 100})
+    config = training_config(f"puzzles:{environment}", keys | {"evaluator.weights_interval": 100})
     assert launch(config, RunFolder(tmp_path), quiet=True).status == "target_reached"

@@ -22,6 +22,15 @@ FLAGS = EnvSpec(
 )
 CAMERA = EnvSpec(frame_shape=(1, 23, 13), frame_stack=3, action_size=2, continuous=True)
 
+PLAIN_MODEL = {"image_state": "grid", "hidden_size": 64, "gated_dynamics": False}
+PLAIN_MODEL |= {"encoder_layers": 1, "dynamics_layers": 1, "head_layers": 1}
+PLAIN_MODEL |= {"state_norm": False, "consistency": "projected", "scalar_head": "categorical"}
+PLAIN_MODEL |= {"value_limit": 1000, "reward_limit": 100, "value_atoms": 51, "reward_atoms": 41}
+"""A small network of the paper's kind, from which the variants depart."""
+PLAIN_LOSS = {"value_weight": 0.5, "reward_weight": 1, "consistency_weight": 2}
+PLAIN_OPTIMIZER = {"weight_decay": 1e-4, "decay_matrices_only": False}
+PLAIN_OPTIMIZER |= {"average_updates": 1, "schedule": "constant"}
+
 BATCH_NORM = {"normalization": "batch", "blocks": 1, "head_blocks": 1}
 PREFIX = {"value_prefix": True, "prefix_horizon": 2, "lstm_size": 8}
 PAIRS = {"image_state": "vector", "pair_reach": 2, "crowd_gain": 0.25}
@@ -41,13 +50,17 @@ VARIANTS = {
 }
 
 
+def plain_model(**keys):
+    return ModelConfig(**PLAIN_MODEL | keys)
+
+
 def make_trainer(spec, model=None, loss=None, optimizer=None, **options):
     options = {"total_updates": 100, "device": CPU, "seed": 0, "precision": "fp32"} | options
     return Trainer(
         spec,
-        ModelConfig(**model or {}),
-        LossConfig(**loss or {}),
-        OptimizerConfig(**optimizer or {}),
+        plain_model(**model or {}),
+        LossConfig(**PLAIN_LOSS | (loss or {})),
+        OptimizerConfig(**PLAIN_OPTIMIZER | (optimizer or {})),
         **options,
     )
 

@@ -1,12 +1,21 @@
 import numpy as np
 import pytest
 import torch
-from models.cases import ARM, CPU, GRID, VARIANTS, VECTOR, make_trainer, random_inputs, scramble
+from models.cases import (
+    ARM,
+    CPU,
+    GRID,
+    VARIANTS,
+    VECTOR,
+    make_trainer,
+    plain_model,
+    random_inputs,
+    scramble,
+)
 from torch import nn
 
 from mullzero.base.devices import resolve_device
 from mullzero.config import load_config
-from mullzero.config.model import ModelConfig
 from mullzero.errors import UsageError
 from mullzero.models import Body, build_network, precision
 from mullzero.models.encoders.inputs import Standardizer
@@ -16,7 +25,7 @@ from mullzero.speedups.lowering import Lowering
 
 
 def build(spec, seed=0, **model):
-    return build_network(spec, ModelConfig(**model), device=CPU, seed=seed)
+    return build_network(spec, plain_model(**model), device=CPU, seed=seed)
 
 
 def test_gated_dynamics_heed_the_state_when_every_dimension_is_at_zero():

@@ -2,16 +2,15 @@
 
 import pytest
 import torch
-from models.cases import CAMERA, CPU, VECTOR
+from models.cases import CAMERA, CPU, VECTOR, plain_model
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from mullzero.config import load_config
-from mullzero.config.model import ModelConfig
 from mullzero.models import build_network
 from mullzero.models.cost import measure_cost
 from mullzero.models.placement import choose_device, learner_device, service_device
+from mullzero.runs.completing import training_config
 from mullzero.spec import EnvSpec
 
 GPU = torch.device("cuda", 0)
@@ -32,7 +31,7 @@ class Paddings(TorchDispatchMode):
 
 
 def test_pools_are_those_of_stored_weights_but_pad_apart():
-    encoder = build_network(CAMERA, ModelConfig(downsample=3), device=CPU, seed=0).encoder
+    encoder = build_network(CAMERA, plain_model(downsample=3), device=CPU, seed=0).encoder
     released = nn.Sequential(*encoder[:6], nn.AvgPool2d(3, 2, 1), *encoder[7:])
     assert encoder.state_dict().keys() == released.state_dict().keys()
     images = torch.rand(2, *CAMERA.input_shape).contiguous(memory_format=torch.channels_last)
@@ -61,7 +60,7 @@ def one_gpu(monkeypatch):
     ],
 )
 def test_auto_goes_by_size_and_a_name_is_obeyed(name, model, batch, expected):
-    assert choose_device(name, VECTOR, ModelConfig(**model), batch) == expected
+    assert choose_device(name, VECTOR, plain_model(**model), batch) == expected
 
 
 @pytest.mark.usefixtures("one_gpu")
@@ -74,18 +73,18 @@ def test_auto_goes_by_size_and_a_name_is_obeyed(name, model, batch, expected):
     ],
 )
 def test_each_service_is_placed_by_its_own_batch(preset, spec, expected):
-    config = load_config(preset)
+    config = training_config(preset)
     services = (config.actor, config.evaluator, config.reanalyzer, config.learner)
     assert [service_device(config, spec, service) for service in services] == expected
 
 
 @pytest.mark.usefixtures("one_gpu")
 def test_small_ranks_that_outnumber_the_gpus_stay_on_the_cpu():
-    assert learner_device(load_config("cartpole", ["learner.replicas=2"]), VECTOR) == CPU
+    assert learner_device(training_config("cartpole", ["learner.replicas=2"]), VECTOR) == CPU
 
 
 def test_the_counted_cost_is_what_torch_counts():
-    config = load_config("atari").model
+    config = training_config("atari").model
     network, cost = build_network(SCREEN, config, device=CPU, seed=0), measure_cost(SCREEN, config)
     with FlopCounterMode(display=False) as counter:
         network.encode(torch.zeros(2, *SCREEN.input_shape))

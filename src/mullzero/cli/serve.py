@@ -70,8 +70,7 @@ def _serve_the_run(source: str, overrides: list[str], options: "ServeOptions") -
     with noting_errors():
         with EnvDescriber(None, may_exit=True) as describer:
             if deployment() == "compose" and run_dir and not is_restart:
-                with describer.describing_for(command):
-                    choose_run(command, Path(source), Volume(run_dir))
+                choose_run(describer.describe_for(command), Path(source), Volume(run_dir))
             config, folder = describer.find_run(command, run_dir)
             folder.require_no_strangers(options.token_file)
             if deployment():

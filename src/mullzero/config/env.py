@@ -25,7 +25,7 @@ ActionRange = (
 _ID_TEMPLATES = {"atari": "ALE/{}-v5", "minatar": "MinAtar/{}-v1", "dmc": "dmc/{}"}
 _FULL_ID = re.compile(r"[/:]|-v\d+$")
 _ATARI_ID = re.compile(r"(?:ale_py:)?(?:ALE/(\w+)(?:-v5)?|(\w+)NoFrameskip-v[04])")
-_ATARI_100K = {
+ATARI_100K = {
     "action_repeat": 4,
     "frame_stack": 4,
     "image_size": 96,
@@ -67,7 +67,7 @@ class EnvConfig(Section):
     to it, through a sequence encoder. It takes the place of a shorter `frame_stack`."""
     observations: Literal["named", "flat"] = "named"
     """`named`: each array keeps its name, its kind and its precision. `flat`: all become one
-    float32 vector or one uint8 image, as in commit 2c3d770."""
+    float32 vector or one uint8 image."""
     replace_non_finite: Literal["previous"] | Annotated[float, Field(ge=-3e38, le=3e38)] | None = (
         None
     )
@@ -87,7 +87,7 @@ class EnvConfig(Section):
     of such pairs."""
     colour_swap: Literal["owners", "counts"] = "owners"
     """Which planes of an OpenSpiel game change places for the second player. `owners`: all that
-    belong to a side. `counts`: only those whose sums favour a side, as agents of 0.1.0 learned."""
+    belong to a side. `counts`: only those whose sums favour a side."""
     max_episode_steps: PositiveInt | None = None
     """Steps after which a training episode is cut off."""
     eval_max_episode_steps: PositiveInt | None = None
@@ -110,7 +110,7 @@ class EnvConfig(Section):
     subprocesses: bool = False
     """Give each instance a process of its own, so that slow ones overlap and none can block or
     kill its service."""
-    crash_rate: Fraction = 0.0
+    crash_rate: Fraction = 0.05
     """An instance that raises or dies is rebuilt, while no more than this share of steps do so."""
 
     @field_validator("kwargs")
@@ -131,4 +131,4 @@ class EnvConfig(Section):
             return keys
         if (family := keys.get("family")) in tuple(_ID_TEMPLATES):
             keys = keys | {"id": qualify(family, keys["id"])}
-        return _ATARI_100K | keys if atari_game(keys["id"]) else keys
+        return ATARI_100K | keys if atari_game(keys["id"]) else keys

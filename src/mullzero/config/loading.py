@@ -4,25 +4,23 @@ import difflib
 import os
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
-from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from mullzero.base import upcalls
-from mullzero.config.derived import Traits, derived_keys
+from mullzero.config.conflicts import refuse_conflicts
 from mullzero.config.env import EnvConfig
-from mullzero.config.pace import BudgetConfig
-from mullzero.config.predated import PREDATED
-from mullzero.config.recipe import recipe_keys
+from mullzero.config.rules import derived_keys, followed_rules
 from mullzero.config.schema import Config
 from mullzero.config.secrets import conceal, conceal_stored, is_secret
 from mullzero.config.text import MAX_DEPTH, parse_yaml, read_yaml
 from mullzero.config.trust import check_code, vouch_for
-from mullzero.errors import MullZeroError, UsageError
-from mullzero.presets import PRESETS, PUBLISHED, SUITES
+from mullzero.errors import UsageError
+from mullzero.migrations import ONLY_FOR_OLD_WEIGHTS, PREDATED, with_predated
+from mullzero.presets import PRESETS, SUITES
+from mullzero.spec import EnvSpec
 
 Keys = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
@@ -34,13 +32,18 @@ _OPENINGS = ('"', "'", "[", "{")
 _SECTIONS = Config.model_fields.keys() - {"seed", "tls"}
 
 
-def load_config(source: str | Path, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Config:
+def load_config(
+    source: str | Path,
+    overrides: Iterable[str] | Mapping[str, Any] = (),
+    spec: EnvSpec | None = None,
+) -> Config:
     """Resolve a preset, a YAML file, a Gymnasium id or a `module:factory`, and then overrides.
 
     Overrides are `key=value` strings, or a mapping from dotted keys to values. What is left open
-    follows from the environment's spaces and the budget.
+    follows from the budget and the `spec`, which `mullzero.envs.describe` gives. Without one, it is
+    what suits vectors and a few discrete actions. No environment is built, and no weights are read.
     """
-    return resolve(merge(source_keys(source), given_keys(overrides)))
+    return resolve(merge(source_keys(source), given_keys(overrides)), spec)
 
 
 def given_keys(overrides: Iterable[str] | Mapping[str, Any]) -> Keys:
@@ -57,62 +60,77 @@ def override_keys(overrides: Iterable[str] | Mapping[str, Any]) -> Keys:
     return conceal(keys)
 
 
-def resolve(keys: Keys) -> Config:
-    """Fill in what the keys leave open: from their preset or environment, then from the recipe.
+def resolve(keys: Keys, spec: EnvSpec | None = None, started: Config | None = None) -> Config:
+    """Fill in what the keys leave open. `started` is the config of their `start.weights`.
 
     Keys may come from a stored run, so code that the user has not allowed is refused.
     """
-    preset, keys = keys.get("preset"), _with_preset(keys)
-    check_code(keys)
+    full = _checked(keys)
+    if _is_whole(full):
+        return _validate(Config, with_predated(full, but=ONLY_FOR_OLD_WEIGHTS))
+    spec = spec if _follows_spaces(keys) else None
+    beneath = merge(_nest(derived_keys(full, spec)), _started_network(full, started))
+    config = _validate(Config, merge(beneath, full))
+    refuse_conflicts(config, spec, flatten(keys), flatten(merge(beneath, _preset_keys(keys))))
+    return config
+
+
+def origins(keys: Keys, spec: EnvSpec | None, started: Config | None) -> dict[str, str]:
+    """For each dotted key that `resolve` fills in with anything but its default, whence."""
+    full = _checked(keys)
+    if _is_whole(full):
+        return dict.fromkeys(settings_in(with_predated({}, ONLY_FOR_OLD_WEIGHTS)), "older file")
+    rules = followed_rules(full, spec if _follows_spaces(keys) else None)
+    return (
+        {key: f"rule: {name}" for name, values in rules for key in values}
+        | dict.fromkeys(settings_in(_started_network(full, started)), "start.weights")
+        | dict.fromkeys(settings_in(_preset_keys(keys)), f"preset {keys.get('preset')}")
+    )
+
+
+def env_to_describe(keys: Keys) -> EnvConfig | None:
+    """The environment whose spec `resolve` would use, if any."""
+    full = _checked(keys)
+    is_open = _follows_spaces(keys) and not _is_whole(full)
+    return _validate(EnvConfig, full["env"], "env") if is_open else None
+
+
+def settings_in(keys: Keys) -> set[str]:
+    """The dotted keys that these set, wholly or in part."""
+    return {".".join(key.split(".")[:2]) for key in flatten(keys)}
+
+
+def _checked(keys: Keys) -> Keys:
+    """With those of their preset."""
+    check_code(keys := _with_preset(keys))
     if not isinstance(keys.get("env"), dict) or "id" not in keys["env"]:
         raise UsageError("The config names no environment. Set `env.id`, or start from a `preset`.")
-    if preset in PUBLISHED or _is_whole(keys):
-        return _validate(Config, keys)
-    traits = Traits()
-    if preset is None or preset in SUITES:
-        env = _validate(EnvConfig, keys["env"], "env")
-        # A preset loads where its simulator is missing. Training then says what to install.
-        with suppress(UsageError) if preset else nullcontext():
-            spec = upcalls.describe_environment(env)
-            keys, traits = merge(_nest(derived_keys(env, spec)), keys), Traits.of(spec)
-    config = _with_recipe(keys, traits, flatten(keys))
-    if not (network := _started_network(config, keys.get("model", {}))):
-        return config
-    # Where it departs from the recipe, the keys that go with those yield too.
-    ours = config.model.model_dump()
-    departures = {f"model.{key}": value for key, value in network.items() if value != ours[key]}
-    model = keys.get("model", {}) | network
-    return _with_recipe(keys | {"model": model}, traits, flatten(keys) | departures)
+    return keys
 
 
-def _with_recipe(keys: Keys, traits: Traits, given: Keys) -> Config:
-    budget = _validate(BudgetConfig, keys.get("budget", {}), "budget")
-    return _validate(Config, merge(_nest(recipe_keys(budget, traits, given)), keys))
+def _follows_spaces(keys: Keys) -> bool:
+    return "preset" not in keys or keys["preset"] in SUITES
 
 
-def _started_network(config: Config, asked: Keys) -> Keys | None:
-    """The `model` of `start.weights`, if they learned this task and no other network is `asked`."""
-    if not config.start.weights:
-        return None
-    try:
-        theirs: Config = upcalls.stored_config(config.start.weights)
-    except MullZeroError:  # A run that needs them says so, and one that resumes does not.
-        return None
-    network = theirs.model.model_dump(exclude={"sketch_waves"})  # no part of the weights
-    ours = config.model.model_dump()
-    # A file must not name code to import.
-    agrees = all(network[key] == ours[key] for key in network.keys() & {*asked, "factory"})
-    if theirs.env.id != config.env.id or not agrees:
-        return None
-    if "kwargs" not in asked:
-        check_code({"model": {"kwargs": network["kwargs"]}})
-    return network
+def _started_network(keys: Keys, started: Config | None) -> Keys:
+    """The `model` of the weights, if they learned this task. A file names no code to import."""
+    asked = keys.get("model", {})
+    if not (started and isinstance(asked, dict)):
+        return {}
+    if started.env.id != _validate(EnvConfig, keys["env"], "env").id:
+        return {}
+    # Reconstruction is no part of the weights.
+    network = started.model.model_dump(exclude={"factory", "sketch_waves"})
+    if "kwargs" in asked or started.model.factory != asked.get("factory"):
+        del network["kwargs"]
+    check_code({"model": network})
+    return {"model": network}
 
 
 def _is_whole(keys: Keys) -> bool:
-    """As a run's config.yaml is. Keys newer than it then keep their plain defaults, as it did."""
-    wanted = recipe_keys(BudgetConfig(), Traits(), {}).keys() | {"env.image_size"}
-    return flatten(keys).keys() >= wanted - flatten(PREDATED).keys()
+    """As a run's config.yaml is, of whatever release."""
+    wanted = {key for key in _known_keys(Config) if "." in key and not key.startswith("tls.")}
+    return settings_in(keys) >= wanted - settings_in(PREDATED)
 
 
 def merge(base: Keys, changes: Keys) -> Keys:
@@ -161,13 +179,15 @@ def _is_a_runs_own(path: Path) -> bool:
 
 
 def _with_preset(keys: Keys) -> Keys:
+    return merge(_preset_keys(keys), {key: keys[key] for key in keys if key != "preset"})
+
+
+def _preset_keys(keys: Keys) -> Keys:
     if "preset" not in keys:
-        return keys
-    keys = dict(keys)
-    name = keys.pop("preset")
-    if not isinstance(name, str) or name not in PRESETS:
+        return {}
+    if not isinstance(name := keys["preset"], str) or name not in PRESETS:
         raise _unknown_preset(str(name or ""))
-    return merge(_with_preset(_nest(read_yaml(PRESETS[name]))), keys)
+    return _with_preset(_nest(read_yaml(PRESETS[name])))
 
 
 def _unknown_preset(name: str) -> UsageError:
@@ -215,7 +235,7 @@ def _nest(keys: Keys, sections: Container[str] = _SECTIONS) -> Keys:
 
 def _validate(model: type[Model], keys: Keys, *section: str) -> Model:
     try:
-        valid = model.model_validate(keys)
+        valid = model.model_validate(keys, context="resolved")
     except ValidationError as error:
         lines = (_explain(each, section) for each in error.errors())
         raise UsageError("\n".join(dict.fromkeys(lines))) from None

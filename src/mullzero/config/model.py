@@ -5,12 +5,17 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from mullzero.base.section import ImportPath, Section
+from mullzero.spec import ArraySpec, EnvSpec
 
 Atoms = Annotated[int, Field(ge=2)]
 
+_MOST_PAIRED_PLANES = 12
+"""The pairs grow with their square."""
+_LONGEST_PAIRED_SIDE = 20
+
 
 class ModelConfig(Section):
-    """Images get the convolutional network, and everything else the vector network."""
+    """The networks. The convolutional one serves pictures with `image_state=grid`."""
 
     factory: ImportPath | None = None
     """Your own encoder and dynamics, as `module:callable`: (spec, this section) gives a `Body`."""
@@ -19,7 +24,7 @@ class ModelConfig(Section):
     flatten_images: bool = False
     """Feed images to the vector network, which is much faster on small grids."""
 
-    image_state: Literal["grid", "vector"] = "grid"
+    image_state: Literal["grid", "vector"] = "vector"
     """Whether the convolutional network's state stays a grid, or its convolutions feed the vector
     network, whose imagined steps cost far less."""
     pair_reach: Annotated[int, Field(ge=0, le=10)] = 0
@@ -34,21 +39,21 @@ class ModelConfig(Section):
 
     latent_size: PositiveInt = 64
     """Vector network: the width of a latent state."""
-    hidden_size: PositiveInt = 64
+    hidden_size: PositiveInt = 128
     """The width of hidden layers. It stands in for each `_size` below that is `null`."""
-    encoder_layers: NonNegativeInt = 1
+    encoder_layers: NonNegativeInt = 2
     """Vector network: hidden layers between the observation and its latent state."""
-    dynamics_layers: PositiveInt = 1
+    dynamics_layers: PositiveInt = 2
     """Vector network: hidden layers between a state and action, and the change in the state."""
-    gated_dynamics: bool = False
+    gated_dynamics: bool = True
     """Vector network: the action also multiplies the last of those layers, by gains of its own."""
     blocks: NonNegativeInt = 0
     """Vector network: residual blocks that end the encoder, and as many that end the dynamics."""
     normalize_observations: bool = True
     """Vector network: standardise each input by its running mean and variance."""
     standardizer: Literal["exact", "damped"] = "exact"
-    """`exact` serves any scale and offset. `damped` starts from numbers of size 1, magnifies none
-    more than 316 times, and is that of commit 2c3d770."""
+    """`exact` serves any scale and offset. `damped` starts from numbers of size 1, and magnifies
+    none more than 316 times."""
 
     channels: PositiveInt = 16
     """Convolutional network: the channels of a latent state."""
@@ -65,13 +70,13 @@ class ModelConfig(Section):
     """The width, or the channels, of an encoded action. `null`: half a state's."""
     normalization: Literal["layer", "batch"] = "layer"
     """The normalisation layer of the heads, and of the whole convolutional network."""
-    state_norm: bool | Literal["layer"] = False
+    state_norm: bool | Literal["layer"] = "layer"
     """Scale each latent state, real or imagined: `true` to [0, 1], as MuZero does, and `layer` to
     mean 0 and variance 1."""
 
     head_blocks: NonNegativeInt = 0
     """Residual blocks that open each head. For images, one set that value and policy share."""
-    head_layers: NonNegativeInt = 1
+    head_layers: NonNegativeInt = 2
     """Hidden layers of the reward, value and policy heads."""
     head_size: PositiveInt | None = None
     """The width of the heads' hidden layers."""
@@ -80,7 +85,7 @@ class ModelConfig(Section):
     value_heads: PositiveInt = 1
     """Value heads. With several, the search takes the lower of two, which curbs optimism."""
 
-    consistency: Literal["projected", "direct"] = "projected"
+    consistency: Literal["projected", "direct"] = "direct"
     """Compare an imagined state with the real one by the cosine of their projections, as
     EfficientZero does, or by their squared distance, which needs a `state_norm`."""
     projector_layers: NonNegativeInt = 1
@@ -102,16 +107,16 @@ class ModelConfig(Section):
     lstm_size: PositiveInt = 64
     """The width of the value prefix's LSTM."""
 
-    scalar_head: Literal["categorical", "logarithmic", "symlog"] = "categorical"
+    scalar_head: Literal["categorical", "logarithmic", "symlog"] = "logarithmic"
     """Predict a value or reward as a distribution over bins (atoms), spaced by square roots
     (`categorical`) or by ratios (`logarithmic`), or as one unbounded number on a log scale."""
-    value_limit: PositiveFloat = 1000.0
+    value_limit: PositiveFloat = 2e5
     """With atoms: values are clipped to ± this, after `env.reward_scale`."""
-    reward_limit: PositiveFloat = 100.0
+    reward_limit: PositiveFloat = 2e3
     """Likewise for one reward. A value prefix gets `prefix_horizon` times as much."""
-    value_atoms: Atoms = 51
+    value_atoms: Atoms = 192
     """The bins of a value."""
-    reward_atoms: Atoms = 41
+    reward_atoms: Atoms = 60
     """The bins of a reward."""
 
     @model_validator(mode="after")
@@ -124,3 +129,12 @@ class ModelConfig(Section):
     def reward_horizon(self) -> int:
         """How many rewards the reward head sums before it starts again: 1 without the prefix."""
         return self.prefix_horizon if self.value_prefix else 1
+
+    def sees_pairs(self, array: ArraySpec, spec: EnvSpec) -> bool:
+        if not self.pair_reach or array.kind != "grid" or spec.is_game:
+            return False
+        is_built_in = not (self.factory or self.flatten_images)
+        ends_flat = spec.is_record or self.image_state == "vector"
+        planes, *sides = spec.input_shapes[array.name][-3:]
+        is_small = planes <= _MOST_PAIRED_PLANES and max(sides) <= _LONGEST_PAIRED_SIDE
+        return is_built_in and ends_flat and is_small

@@ -21,7 +21,7 @@ class BudgetConfig(Section):
     """Stop once evaluation confirms this mean return. `null`: no early stop."""
     updates_per_step: Annotated[float, Field(ge=1e-6)] = 0.25
     """Gradient updates for each step after the warm-up."""
-    warmup_steps: Count = 400
+    warmup_steps: Count = 1000
     """Steps before the first update, or more if they do not yet fill a batch."""
     offline_updates: Count = 0
     """Further updates after the last step."""

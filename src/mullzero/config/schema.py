@@ -1,15 +1,22 @@
 """The whole config, and the rules that span its sections."""
 
-from typing import Self
+from typing import Annotated, Any, Self
 
-from pydantic import NonNegativeInt, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    NonNegativeInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from mullzero.base.section import Section
 from mullzero.config.env import EnvConfig
 from mullzero.config.model import ModelConfig
 from mullzero.config.pace import MOST_COUNTED, BudgetConfig, PaceConfig
-from mullzero.config.search import SearchConfig
-from mullzero.config.secrets import conceal
+from mullzero.config.rules import derived_keys
+from mullzero.config.search import SearchSection
+from mullzero.config.secrets import conceal, conceal_stored
 from mullzero.config.services import (
     ActorConfig,
     EvaluatorConfig,
@@ -24,6 +31,7 @@ from mullzero.config.store import StoreConfig
 from mullzero.config.targets import TargetsConfig
 from mullzero.config.tracking import TrackingConfig
 from mullzero.config.training import LossConfig
+from mullzero.migrations import with_predated
 
 
 class Config(Section):
@@ -36,7 +44,7 @@ class Config(Section):
     budget: BudgetConfig = BudgetConfig()
     pace: PaceConfig = PaceConfig()
     model: ModelConfig = ModelConfig()
-    search: SearchConfig = SearchConfig()
+    search: SearchSection = SearchSection()
     targets: TargetsConfig = TargetsConfig()
     loss: LossConfig = LossConfig()
     actor: ActorConfig = ActorConfig()
@@ -75,6 +83,17 @@ class Config(Section):
         rounds, ratio = self.pace.scheme == "rounds", self.budget.updates_per_step
         after_warmup = self.pace.round_steps if rounds else int(1 / ratio) + 1
         return max(self.budget.warmup_steps + after_warmup, self.learner.batch_size)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_rules(cls, keys: Any, info: ValidationInfo) -> Any:
+        """As `load_config` does without a spec. A context says that they have been followed."""
+        if isinstance(keys, dict) and not info.context:
+            for key, value in derived_keys(keys, None).items():
+                section, name = key.split(".")
+                if isinstance(given := keys.get(section, {}), dict):
+                    keys = keys | {section: {name: value} | given}
+        return keys
 
     @field_validator("model")
     @classmethod
@@ -127,9 +146,9 @@ class Config(Section):
     def _check_prefix(self) -> Self:
         if (horizon := self.model.reward_horizon) > self.targets.unroll_steps:
             raise ValueError(
-                f"model.prefix_horizon={horizon} would have the search use steps of the value "
-                f"prefix that targets.unroll_steps={self.targets.unroll_steps} never trains. "
-                "Lower the one or raise the other."
+                f"model.value_prefix with model.prefix_horizon={horizon} has the search use steps "
+                f"that targets.unroll_steps={self.targets.unroll_steps} never trains. "
+                f"Lower the horizon, or set targets.unroll_steps={horizon}."
             )
         return self
 
@@ -139,7 +158,8 @@ class Config(Section):
             if steps is not None and steps < self.steps_for_a_batch:
                 raise ValueError(
                     f"replay.{key}={steps} may never hold a batch of steps with their look-ahead. "
-                    f"Raise it to {self.steps_for_a_batch}, or lower learner.batch_size."
+                    f"Raise it to {self.steps_for_a_batch}, or lower learner.batch_size or "
+                    "targets.td_steps."
                 )
         return self
 
@@ -165,7 +185,7 @@ class Config(Section):
         if round(updates) < 1 or abs(updates - round(updates)) > 1e-9:
             raise ValueError(
                 f"pace.round_steps={steps} times budget.updates_per_step gives {updates:g} updates "
-                "a round. Choose them so that it is a whole number."
+                "a round. Choose them so that it is a whole number, as pace.scheme=rounds needs."
             )
         if (self.budget.env_steps - warmup) % steps:
             raise ValueError(
@@ -175,7 +195,8 @@ class Config(Section):
         if warmup + steps < self.steps_for_a_batch:
             raise ValueError(
                 "The first round may end before a batch can be drawn. "
-                f"Raise budget.warmup_steps to {self.steps_for_a_batch - steps}."
+                f"Raise budget.warmup_steps to {self.steps_for_a_batch - steps}, or lower "
+                "targets.td_steps."
             )
         if self.pace.round_sweep and round(updates) * self.learner.batch_size < steps:
             raise ValueError(
@@ -187,3 +208,11 @@ class Config(Section):
                 f"replay.capacity={self.replay.capacity} would evict a round before "
                 f"pace.round_sweep reaches it. Raise it to {steps * (self.pace.round_offset + 1)}."
             )
+
+
+def _up_to_date(keys: object) -> object:
+    return with_predated(conceal_stored(keys)) if isinstance(keys, dict) else keys
+
+
+StoredConfig = Annotated[Config, BeforeValidator(_up_to_date)]
+"""As runs and exported agents store it: whole, and perhaps by an earlier release."""

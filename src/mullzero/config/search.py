@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from mullzero.base.section import Fraction, ImportPath, Section
 
 
 class SearchConfig(Section):
-    """How a position is searched."""
+    """The arguments of `search()`, whose defaults give the published algorithms."""
 
     algorithm: Literal["gumbel", "puct"] | ImportPath = "gumbel"
     """Gumbel search with sequential halving (EfficientZero V2), MuZero's pUCT, or
@@ -66,3 +66,18 @@ class SearchConfig(Section):
 
     inner_candidates: PositiveInt = 2
     """Continuous actions: the number sampled at each node below the root."""
+
+
+class SearchSection(SearchConfig):
+    """How a position is searched."""
+
+    model_config = ConfigDict(from_attributes=True)  # so that a `SearchConfig` will do
+
+    simulations: NonNegativeInt = 8
+    candidates: PositiveInt = 8
+    batch_rounds: bool = True
+    q_range_floor: PositiveFloat = 0.05
+    uniform_prior: Fraction = 0.02
+    c_scale: NonNegativeFloat = 0.15
+    widened_fraction: Fraction = 0.5
+    std_magnification: PositiveFloat = 2.0

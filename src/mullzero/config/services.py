@@ -43,7 +43,7 @@ class ActorConfig(InferenceConfig):
     """Updates between fresh weights for the actors."""
     random_warmup: bool = True
     """Act at random during the warm-up, in place of searching with untrained weights."""
-    exploration: Fraction = 0.0
+    exploration: Fraction = 0.15
     """The share of steps in which a random action is held for a random while. It falls to a tenth
     of this by the middle of the run. Above 0, all steps are random until rewards differ.
     In a game it stays, each move is drawn anew, and above 0 games open with random moves."""
@@ -61,14 +61,14 @@ class ReanalyzerConfig(InferenceConfig):
     replicas: Replicas | Literal["auto"] = "auto"
     """The reanalyzers that `train` starts. `auto`: one, and more while the learner waits for them
     and the machine has room, up to half of `learner.credits`."""
-    ratio: Fraction = 1.0
+    ratio: Fraction = 0.34
     """The share of each batch that is searched with current weights. The rest keeps the newest
     search result that replay has."""
     reuse: bool = True
     """Search a position once for each version of the weights. `false` searches every time."""
-    weights_interval: PositiveInt = 100
+    weights_interval: PositiveInt = 50
     """Updates between fresh weights for the reanalyzers."""
-    weights_lag: bool = True
+    weights_lag: bool = False
     """Search with the weights of the refresh before the last, which steadies the targets."""
 
     @property
@@ -91,7 +91,7 @@ def _anchored(opponent: str) -> str:
 class EvaluatorConfig(InferenceConfig):
     """The evaluator scores weights, keeps the best and stops the run at its target."""
 
-    weights_interval: PositiveInt = 500
+    weights_interval: PositiveInt = 1250
     """Updates between evaluations. A busy evaluator skips to the newest weights."""
     episodes: PositiveInt = 10
     """The episodes of one evaluation."""
@@ -155,7 +155,7 @@ class ReplayConfig(Section):
     """The steps that are kept. The oldest are evicted."""
     window: PositiveInt | None = None
     """Draw only from this many newest steps. `null`: from all."""
-    alpha: NonNegativeFloat = 0.6
+    alpha: NonNegativeFloat = 0.0
     """Steps are drawn in proportion to priority to this power. 0 is uniform."""
     beta: Fraction = 0.4
     """The exponent of the importance weights at the start. It rises to 1 over the run."""

@@ -12,20 +12,20 @@ class TargetsConfig(Section):
 
     discount: Annotated[float, Field(gt=0, le=1)] = 0.99
     """γ for one step, whatever the action repeat. The agent looks about 1 / (1 - γ) steps ahead."""
-    unroll_steps: Annotated[int, Field(ge=1, le=100)] = 5
+    unroll_steps: Annotated[int, Field(ge=1, le=100)] = 2
     """K: how many steps ahead the model is trained to predict."""
     value: Literal["sarsa", "search", "max", "mixed"] | ImportPath = "sarsa"
     """The value target: the bootstrapped return, the search's value, the larger of the two, or
     the return early in the run and for young steps and otherwise the search's value. Or
     [your own](extending.md), as `module:function`."""
-    returns: Literal["n_step", "gae", "q_lambda"] = "n_step"
+    returns: Literal["n_step", "gae", "q_lambda"] = "q_lambda"
     """How the bootstrapped return is formed. The first two learn the value of replay's actions.
     `q_lambda` lets the present policy take over, in the model, with a chance of 1 - λ a step."""
-    td_steps: Annotated[int, Field(ge=1, le=1000)] = 10
+    td_steps: Annotated[int, Field(ge=1, le=1000)] = 6
     """n: the real rewards in an n-step return; with `q_lambda`, the most after the unroll."""
-    gae_lambda: Annotated[float, Field(ge=0, lt=1)] = 0.95
+    gae_lambda: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """λ of `gae` and `q_lambda` returns."""
-    final_lambda: Annotated[float, Field(ge=0, lt=1)] | None = None
+    final_lambda: Annotated[float, Field(ge=0, lt=1)] | None = 0.6
     """With `q_lambda`: λ moves to this over about 10,000 updates. Real rewards teach fastest while
     the model is poor, and mislead once replay is full of older policies. `null`: λ stays."""
     cut_returns: bool = False

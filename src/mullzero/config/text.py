@@ -15,13 +15,12 @@ from ruamel.yaml.reader import Reader
 from ruamel.yaml.representer import SafeRepresenter
 
 from mullzero.errors import UsageError
+from mullzero.migrations import YAML_HEADER_WITHOUT_SWITCHES
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 12
 
 _SWITCHES = ("yes", "no", "on", "off")
-_OLD_HEADER = "# The run's resolved config. Each start writes it anew."
-"""Of stored configs in which those four words, unquoted, are text."""
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -47,7 +46,7 @@ def parse_yaml(text: str, origin: str) -> Any:
     try:
         if (root := yaml.compose(text)) is None:
             return None
-        _settle(root, () if text.startswith(_OLD_HEADER) else _SWITCHES)
+        _settle(root, () if text.startswith(YAML_HEADER_WITHOUT_SWITCHES) else _SWITCHES)
         return yaml.constructor.construct_document(root)
     except RecursionError:
         limits = f"more than {MAX_DEPTH} deep, or its aliases come to over {MAX_BYTES // 1024} KiB"

@@ -14,13 +14,13 @@ def _listed(value: object) -> object:
 class LossConfig(Section):
     """The terms of the unrolled loss."""
 
-    value_weight: NonNegativeFloat = 0.5
+    value_weight: NonNegativeFloat = 8.0
     """Weight of the value loss. The loss is itself halved, unless `iql_weight` is set."""
     policy_weight: NonNegativeFloat = 1.0
     """Weight of the policy loss."""
-    reward_weight: NonNegativeFloat = 1.0
+    reward_weight: NonNegativeFloat = 2.0
     """Weight of the reward, or value prefix, loss."""
-    consistency_weight: NonNegativeFloat = 2.0
+    consistency_weight: NonNegativeFloat = 20.0
     """Weight of the agreement between predicted and observed latent states. MuZero has 0."""
     sketch_weight: NonNegativeFloat = 5.0
     """Weight of the error in reconstructing the cameras, with `model.sketch_waves`."""
@@ -56,20 +56,20 @@ class OptimizerConfig(Section):
     """`adam` and `sgd` add the weight decay to the gradient; `adamw` applies it separately."""
     learning_rate: PositiveFloat = 1e-3
     """The rate after its warm-up and before any decay."""
-    weight_decay: NonNegativeFloat = 1e-4
+    weight_decay: NonNegativeFloat = 0.05
     """L2 decay."""
-    decay_matrices_only: bool = False
+    decay_matrices_only: bool = True
     """Spare norms and biases the weight decay, and apply it apart from the gradient."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or Adam's β1."""
     max_gradient_norm: PositiveFloat = 5.0
     """The global norm of the gradient is clipped to this."""
-    average_updates: PositiveInt = 1
+    average_updates: PositiveInt = 20
     """Acting, reanalysis and evaluation get a moving average of the weights over about this many
     updates, which has less of their noise."""
     rate_warmup: Fraction = 0.01
     """The rate rises linearly from 0 over this fraction of all updates."""
-    schedule: Literal["constant", "step", "cosine"] = "constant"
+    schedule: Literal["constant", "step", "cosine"] = "cosine"
     """What the rate does after its warm-up."""
     decay_updates: PositiveInt = 100_000
     """`step`: the rate drops each time this many updates have passed."""

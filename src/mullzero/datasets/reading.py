@@ -15,7 +15,6 @@ from minari.storage import get_dataset_path
 
 from mullzero.base.files import check_format
 from mullzero.config.env import EnvConfig, atari_game
-from mullzero.config.predated import PREDATED
 from mullzero.data.frames import is_finite, no_action
 from mullzero.data.records import Array
 from mullzero.datasets.episode import FORMAT, MARK, MOVER, PROTOCOL, Episode
@@ -27,6 +26,7 @@ from mullzero.envs.spaces.description import spec_of
 from mullzero.envs.spaces.factored import leaves
 from mullzero.envs.spaces.masks import MASK, observed_mask, row_of
 from mullzero.errors import UsageError
+from mullzero.migrations import DATA_SET_MARK
 from mullzero.spec import EnvSpec
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ class DataSet:
     def _frames(self, observations: Any) -> Array:
         if self._mark:
             stored = from_stored(observations, self._spec, self._mark["format"])
-            swap = self._mark.get("colour_swap", PREDATED["env"]["colour_swap"])
+            swap = (DATA_SET_MARK | self._mark)["colour_swap"]
             return openspiel.recoloured(stored, self._env, swap, self._env.colour_swap)
         frames, translator = list[Array](), self._translator
         for step, raw in enumerate(translator.rows(observations)):

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from mullzero.config.loading import Keys, flatten, merge
-from mullzero.config.predated import PREDATED
+from mullzero.config.loading import Keys, flatten
 from mullzero.experiments.gathering import Found
 from mullzero.experiments.plan import settings, spoken
+from mullzero.migrations import with_predated
 from mullzero.runs.record import differing, is_operational
 
 _MOST_KEYS = 4
@@ -63,7 +63,7 @@ def _varied(runs: Sequence[Found]) -> list[str]:
 
 def _keys(run: Found) -> Keys:
     """A key that is newer than a run does not set it apart."""
-    return settings(flatten(merge(PREDATED, run.entry.config)))
+    return settings(flatten(with_predated(run.entry.config)))
 
 
 def _source(run: Found, _: Sequence[Found]) -> str:

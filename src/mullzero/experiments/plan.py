@@ -19,7 +19,6 @@ from mullzero.config.loading import (
     given_keys,
     merge,
     override_keys,
-    resolve,
     source_keys,
 )
 from mullzero.config.secrets import conceal, one_value_each, without_ordinals
@@ -29,6 +28,7 @@ from mullzero.experiments.results import Entry, Trial
 from mullzero.experiments.suites import PREFIX, SUITES, suite_tasks
 from mullzero.presets import PRESETS
 from mullzero.runs.code import user_code
+from mullzero.runs.completing import complete
 from mullzero.runs.record import Origin
 
 Grid = dict[str, list[Any]]
@@ -96,12 +96,12 @@ class Plan:
 
     def _seeds(self, source: Source, overrides: Keys, trial: Trial | None) -> Iterator[Planned]:
         keys = merge(source.keys, override_keys(overrides))
-        config, asked = resolve(keys), plain(flatten(keys))
+        config, asked = complete(keys), plain(flatten(keys))
         if source.simulator_steps and "env.id" in overrides:
             raise UsageError("A suite chooses env.id. For some tasks, write suite:NAME/TASK,TASK.")
         if source.simulator_steps and "budget.env_steps" not in overrides:
             decisions = source.simulator_steps // config.env.action_repeat
-            config = resolve(keys := merge(keys, {"budget": {"env_steps": decisions}}))
+            config = complete(keys := merge(keys, {"budget": {"env_steps": decisions}}))
             asked["simulator_steps"] = source.simulator_steps
         # Named by what was asked for, so that a change of defaults does not lose a run.
         asked = without_ordinals(settings(asked))

@@ -3,7 +3,5 @@
 from pathlib import Path
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
-PUBLISHED = ("atari", "dmc", "dmc-pixels")
-"""These are EfficientZero V2's own settings, and take nothing from the default agent."""
 SUITES = {"atari-small", "dmc-small", "minatar"}
-"""These serve many environments, so the recipe asks each for its spaces."""
+"""These serve many environments, and follow the spaces of each. The others are used as they are."""

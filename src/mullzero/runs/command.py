@@ -6,14 +6,13 @@ import logging
 import re
 import shlex
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from mullzero.base.upcalls import described_by
 from mullzero.config import Config
 from mullzero.config.loading import (
     Keys,
@@ -28,6 +27,7 @@ from mullzero.config.secrets import reveal
 from mullzero.config.services import WatchdogConfig
 from mullzero.errors import MullZeroError, UsageError
 from mullzero.runs.code import Code, reload_edited, user_code
+from mullzero.runs.completing import Describe, complete, describe
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.in_store import find_record
 from mullzero.runs.record import BUDGET, Origin, RunRecord, differing, flat, is_decisive
@@ -43,6 +43,8 @@ class Command:
         self._source, self._overrides = source_keys(source), given_keys(overrides)
         self._keys = merge(self._source, self._overrides)
         self._name, self.origin = str(source), Origin.of(self._source, self._keys)
+        self.describe: Describe = describe
+        """Gives the spec for the config of a new run."""
 
     def given(self, key: str) -> Any:
         """What it says of a dotted key, or None."""
@@ -62,10 +64,11 @@ class Command:
         if not (record := find_record(folder, url if isinstance(url, str) else None)):
             return self.fresh, folder
         config = self.resumed(record)
-        with described_by(lambda _: record.spec) if config.env.instances else nullcontext():
-            if not folder.record.exists():
-                self._check_stored(record, str(url), is_named=bool(run_dir))
-            self._tell_what_is_kept(config, folder)
+        if config.env.instances:  # its workers may hold them all
+            self.describe = lambda _: record.spec
+        if not folder.record.exists():
+            self._check_stored(record, str(url), is_named=bool(run_dir))
+        self._tell_what_is_kept(config, folder)
         return config, folder
 
     def _tell_what_is_kept(self, config: Config, folder: RunFolder) -> None:
@@ -94,7 +97,7 @@ class Command:
     @cached_property
     def fresh(self) -> Config:
         """The config of a new run."""
-        return resolve(self._keys)
+        return complete(self._keys, self.describe)
 
     @cached_property
     def code(self) -> Code:

@@ -18,8 +18,8 @@ from mullzero.base.files import check_format, write_atomically
 from mullzero.config import Config
 from mullzero.config.loading import Keys, flatten
 from mullzero.config.pacing import Pace, make_pace
+from mullzero.config.schema import StoredConfig
 from mullzero.config.secrets import conceal_stored, without_ordinals
-from mullzero.config.stored import StoredConfig
 from mullzero.errors import UsageError
 from mullzero.runs.summary import Summary
 from mullzero.spec import EnvSpec

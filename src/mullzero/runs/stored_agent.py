@@ -12,12 +12,13 @@ from safetensors import SafetensorError, safe_open
 
 from mullzero.base.files import check_format, write_atomically
 from mullzero.config import Config
+from mullzero.config.schema import StoredConfig
 from mullzero.config.secrets import conceal_stored
 from mullzero.config.store import is_url
-from mullzero.config.stored import StoredConfig
 from mullzero.config.trust import check_code
 from mullzero.data.weights import Weights
 from mullzero.errors import DamagedAgentError, UsageError
+from mullzero.migrations import AGENT_METADATA
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.in_store import borrowed
 from mullzero.spec import EnvSpec
@@ -86,7 +87,7 @@ class StoredAgent:
     def load(cls, path: Path) -> "StoredAgent":
         try:
             with safe_open(path, "numpy") as file:
-                metadata = file.metadata() or {}
+                metadata = AGENT_METADATA | (file.metadata() or {})
                 check_format(path, metadata["mullzero_format"], FORMAT)
                 return cls(
                     config=TypeAdapter(StoredConfig).validate_json(metadata["config"]),
@@ -94,8 +95,8 @@ class StoredAgent:
                     weights={name: file.get_tensor(name) for name in list(file.keys())},
                     version=int(metadata["version"]),
                     reward_scale=float(metadata["reward_scale"]),
-                    reward_offset=float(metadata.get("reward_offset", 0)),
-                    policy_alone=metadata.get("policy_alone") == "true",
+                    reward_offset=float(metadata["reward_offset"]),
+                    policy_alone=metadata["policy_alone"] == "true",
                 )
         except (SafetensorError, OSError, KeyError, ValueError) as error:
             raise DamagedAgentError(

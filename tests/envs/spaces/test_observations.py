@@ -7,13 +7,13 @@ from envs.spaces.test_spaces import image, spec_for, translator
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Text, Tuple
 from gymnasium.vector.utils import batch_space, iterate
 
-from mullzero.config import load_config
 from mullzero.config.env import EnvConfig
 from mullzero.data.frames import pack_frame, unpack_frames
 from mullzero.envs import Translator, describe
 from mullzero.envs.pool import EnvPool
 from mullzero.envs.spaces.arrays import text_notice
 from mullzero.errors import EnvError, InvalidMessageError
+from mullzero.runs.completing import training_config
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_only_large_cameras_are_resized_beside_other_arrays():
     [("Robot", {"side": 120}, 64), ("Ledger", {"rows": 200, "columns": 40}, None)],
 )
 def test_a_large_camera_is_shrunk_by_default_and_a_table_is_not(source, kwargs, side):
-    config = load_config(f"awkward_observations:{source}", {"env.kwargs": kwargs})
+    config = training_config(f"awkward_observations:{source}", {"env.kwargs": kwargs})
     assert config.env.image_size == side
 
 

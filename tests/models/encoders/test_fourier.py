@@ -5,10 +5,9 @@ import pytest
 import torch
 from envs.spaces.test_spaces import spec_for
 from gymnasium.spaces import Box, Dict
-from models.cases import CPU
+from models.cases import CPU, plain_model
 from scipy.fft import dctn
 
-from mullzero.config.model import ModelConfig
 from mullzero.models import build_network
 from mullzero.models.encoders.fourier import FourierFeatures
 
@@ -16,7 +15,7 @@ CAMERA = Box(0, 255, (48, 48, 1), np.uint8)
 
 
 def build(space, **model):
-    config = ModelConfig(**{"image_state": "vector", "camera_waves": 4} | model)
+    config = plain_model(**{"image_state": "vector", "camera_waves": 4} | model)
     return build_network(spec_for(space), config, device=CPU, seed=0)
 
 

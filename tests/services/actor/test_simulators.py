@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from harness import SMALL
 
-from mullzero.config import load_config
 from mullzero.data.frames import unpack_frames
 from mullzero.data.records import Lease
 from mullzero.envs import describe
 from mullzero.errors import UsageError
+from mullzero.runs.completing import training_config
 from mullzero.services.actor.actor import Actor
 from mullzero.services.replay.replay import Replay
 
@@ -18,7 +18,7 @@ WARMUP = Lease(token=1, steps=200, weights_update=0, progress=0.0, warmup=True)
 
 
 def setting(name, *overrides):
-    config = load_config(f"simulators:{name}", [*SMALL, *overrides])
+    config = training_config(f"simulators:{name}", [*SMALL, *overrides])
     return config, describe(config.env)
 
 

@@ -1,0 +1,54 @@
+"""Combinations of keys that a new run is refused. A stored config that has one still opens."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mullzero.config.schema import Config
+from mullzero.errors import UsageError
+from mullzero.spec import EnvSpec
+
+
+def refuse_conflicts(
+    config: Config, spec: EnvSpec | None, given: Mapping[str, Any], beneath: Mapping[str, Any]
+) -> None:
+    """`given` are the user's dotted keys, and `beneath` those of presets, weights and rules."""
+    model = config.model
+    if model.consistency == "direct" and not model.state_norm and config.loss.consistency_weight:
+        raise UsageError(
+            "model.consistency=direct compares states of a fixed scale, which "
+            "model.state_norm=false does not give. Set model.consistency=projected too."
+        )
+    for name in ("value", "reward") * (model.scalar_head == "logarithmic"):
+        atoms, limit = getattr(model, f"{name}_atoms"), getattr(model, f"{name}_limit")
+        # With less than one for each doubling, the outermost are so large that they drown the mean.
+        if atoms < (fewest := math.ceil(2 * math.log2(limit))):
+            raise UsageError(
+                f"model.{name}_atoms={atoms} logarithmic atoms cannot span model.{name}_limit="
+                f"{limit:g}. Raise them to {fewest}, or lower the limit."
+            )
+    for section, names, remedy in _unread(config, spec):
+        values = getattr(config, section)
+        for name in names.split():
+            key, default = f"{section}.{name}", type(values).model_fields[name].default
+            if key in given and getattr(values, name) != beneath.get(key, default):
+                raise UsageError(
+                    f"{key}={given[key]} would have no effect. Set {remedy} too, or leave it out."
+                )
+
+
+def _unread(config: Config, spec: EnvSpec | None) -> Iterator[tuple[str, str, str]]:
+    """Keys of a section that belong to a part that is switched off, and what switches it on."""
+    model, targets = config.model, config.targets
+    if targets.returns == "n_step":
+        yield "targets", "gae_lambda", "targets.returns=q_lambda"
+    if targets.returns == "q_lambda":
+        yield "targets", "aging_steps", "targets.returns=n_step"
+    if model.consistency == "direct":
+        projector = "projector_layers projector_size projection_size predictor_size"
+        yield "model", projector, "model.consistency=projected"
+    if spec and spec.has_pictures and not model.factory:
+        if model.image_state == "vector":
+            yield "model", "conv_blocks head_channels action_planes", "model.image_state=grid"
+        if all(model.sees_pairs(part, spec) for part in spec.parts if part.is_picture):
+            yield "model", "channels downsample", "model.pair_reach=0"

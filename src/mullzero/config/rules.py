@@ -1,0 +1,181 @@
+"""The defaults that follow from an environment and a budget. docs/tuning.md gives the reasons.
+
+The fields' own defaults serve a long run on vectors, with a few discrete actions.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from mullzero.config.env import ATARI_100K, EnvConfig, atari_game
+from mullzero.config.pace import MOST_COUNTED, BudgetConfig
+from mullzero.spec import ArraySpec, EnvSpec
+
+_SHORT_RUN_STEPS = 30_000
+_SMALL_GAME_STEPS = 300_000
+_FEW_ACTIONS = 8
+_EVALUATIONS = 20
+
+
+class Task:
+    """All that a rule may ask."""
+
+    def __init__(self, env_id: str, spec: EnvSpec, budget: BudgetConfig) -> None:
+        self.env_id, self.budget, self.steps = env_id, budget, max(budget.env_steps, 1)
+        self.long = self.steps > _SHORT_RUN_STEPS
+        self.game, self.actions = spec.is_game, spec.action_size
+        self.sampled = spec.continuous  # The search samples candidates, as an action is a vector.
+        self.continuous = spec.continuous and not spec.choices
+        self.many_actions = spec.action_size > (1 if spec.continuous else _FEW_ACTIONS)
+        self.long_discrete = self.long and not (self.sampled or self.game)
+        self.pictures = spec.has_pictures
+        self.flags = any(part.kind == "grid" and part.levels == 2 for part in spec.parts)
+        cameras = [part for part in spec.parts if part.is_camera]
+        self.camera = bool(cameras) and all(map(_may_shift, cameras))
+        self.oversized = any(map(_is_oversized, cameras))
+        space = spec.observation_space
+        is_number = space.get("type") == "Choices" and not space["shape"]
+        self.tabular = is_number and not spec.has_history
+
+
+def _is_oversized(camera: ArraySpec) -> bool:
+    """A long table of floats is no picture, and would lose its rows."""
+    return (max if camera.kind == "image" else min)(camera.shape[1:]) > 96
+
+
+def _may_shift(camera: ArraySpec) -> bool:
+    """Floats have no least variance, so a thing shifted into a still cell would be magnified."""
+    return camera.kind == "image" and (min(camera.shape[1:]) >= 48 or _is_oversized(camera))
+
+
+def _updates_between_evaluations(task: Task) -> int:
+    """Only a run that waits for a target needs more scores than draw a curve."""
+    updates = task.budget.env_steps * task.budget.updates_per_step
+    if task.game:
+        return max(100, round(min(updates, MOST_COUNTED) / _EVALUATIONS))
+    spacing = (updates + task.budget.offline_updates) / _EVALUATIONS
+    return round(min(max(500, spacing), 10_000)) if task.budget.target_return is None else 500
+
+
+def _keys(section: str, **values: Any) -> dict[str, Any]:
+    return {f"{section}.{name}": value for name, value in values.items()}
+
+
+class Rule(NamedTuple):
+    name: str
+    applies: Callable[[Task], object]
+    keys: dict[str, Any]
+    """Each is a value, or a function of the task."""
+
+
+_ONE_LAYER = _keys("model", encoder_layers=1, dynamics_layers=1, head_layers=1)
+
+# fmt: off
+RULES = (
+    Rule("Atari 100k protocol", lambda t: atari_game(t.env_id), _keys("env", **ATARI_100K)),
+    Rule("DeepMind Control protocol", lambda t: t.env_id.startswith("dmc/"),
+         _keys("env", action_repeat=2)),
+    Rule("MinAtar protocol", lambda t: t.env_id.startswith("MinAtar/"),
+         _keys("budget", env_steps=500_000)),
+    Rule("oversized camera", lambda t: t.oversized, _keys("env", image_size=64)),
+
+    Rule("many actions", lambda t: t.many_actions, _keys("search", simulations=16, candidates=16)),
+    Rule("sampled actions", lambda t: t.sampled,
+         _keys("budget", updates_per_step=0.5) | _keys("search", q_range_floor=0.3)
+         | _keys("model", gated_dynamics=False)),
+    Rule("factored actions", lambda t: t.sampled and not t.continuous,
+         _keys("loss", value_trains_dynamics=False)),
+    Rule("tabular", lambda t: t.tabular,
+         _keys("actor", exploration=0.3) | _keys("reanalyzer", ratio=1.0)
+         | _keys("model", hidden_size=64) | _ONE_LAYER),
+
+    Rule("short", lambda t: not t.long,
+         _keys("budget", warmup_steps=400) | _keys("search", q_range_floor=0.3)
+         | _keys("model", hidden_size=64, gated_dynamics=False) | _ONE_LAYER
+         | _keys("targets", td_steps=10, final_lambda=None)
+         | _keys("reanalyzer", weights_interval=20) | _keys("learner", average_updates=10)),
+    Rule("short, few actions", lambda t: not (t.long or t.many_actions),
+         _keys("reanalyzer", ratio=1.0)),
+    Rule("short, pictures", lambda t: not t.long and t.pictures, _keys("model", hidden_size=128)),
+    Rule("short, vectors, discrete actions",
+         lambda t: not (t.long or t.sampled or t.pictures or t.tabular or t.game),
+         _keys("targets", returns="n_step", td_steps=30, value="max", discount=0.997)
+         | _keys("search", q_range_floor=1.0) | _keys("actor", exploration=0.02)
+         | _keys("learner", learning_rate=2e-3)),
+    Rule("many sampled actions", lambda t: t.sampled and t.many_actions,
+         _keys("model", hidden_size=128) | _keys("learner", batch_size=128)),
+
+    Rule("long, continuous actions", lambda t: t.long and t.continuous,
+         _keys("targets", gae_lambda=0.8, td_steps=3)),
+    Rule("long, continuous actions, no picture",
+         lambda t: t.long and t.continuous and not t.pictures,
+         _keys("loss", consistency_weight=200.0)),
+    Rule("long, many continuous actions", lambda t: t.long and t.continuous and t.many_actions,
+         _keys("search", candidate_noise=0.3)),
+    Rule("long, pictures", lambda t: t.long and t.pictures and not t.game,
+         _keys("model", pair_reach=3, crowd_gain=1 / 32)),
+    Rule("long, pictures, discrete actions", lambda t: t.long_discrete and t.pictures, _ONE_LAYER),
+    Rule("long, flags, discrete actions", lambda t: t.long_discrete and t.flags,
+         _keys("targets", cut_returns=True, td_steps=3)),
+    Rule("long, camera, discrete actions", lambda t: t.long_discrete and t.camera,
+         _keys("model", camera_waves=4, sketch_waves=8)
+         | _keys("loss", consistency_weight=5.0, augmentation=True, augmentation_shift=2)),
+    Rule("long, tabular", lambda t: t.long and t.tabular,
+         _keys("targets", gae_lambda=0.5, final_lambda=0.0, td_steps=2)),
+    Rule("long, tabular, discrete actions", lambda t: t.long_discrete and t.tabular,
+         _keys("search", simulations=lambda t: min(16, max(2, t.actions)),
+               candidates=lambda t: min(16, max(2, t.actions)), uniform_prior=0.8)
+         | _keys("targets", cut_returns=True)),
+
+    Rule("game", lambda t: t.game,
+         _keys("budget", warmup_steps=lambda t: min(2000, max(100, t.steps // 10)),
+               updates_per_step=lambda t: min(0.25, round(0.05 * (100_000 / t.steps) ** 0.3, 3)))
+         | _ONE_LAYER
+         | _keys("model", hidden_size=128, channels=32, head_size=64, gated_dynamics=False,
+                 scalar_head="categorical", value_limit=30.0, reward_limit=10.0, value_atoms=21,
+                 reward_atoms=11)
+         | _keys("search", simulations=16, candidates=16, q_range_floor=0.5)
+         | _keys("targets", discount=1.0, unroll_steps=3, gae_lambda=0.8, final_lambda=None,
+                 td_steps=8)
+         | _keys("loss", value_weight=4.0, reward_weight=4.0, consistency_weight=0.0)
+         | _keys("actor", exploration=0.15,
+                 environments=lambda t: min(128, max(8, t.steps // 1000)))
+         | _keys("replay", capacity=lambda t: max(100_000, t.steps // 8))
+         | _keys("reanalyzer", weights_interval=50,
+                 ratio=lambda t: min(1.0, max(0.05, round(10_000 / t.steps, 2))))
+         | _keys("learner", batch_size=256, learning_rate=3e-3) | _keys("evaluator", episodes=100)),
+    Rule("board game", lambda t: t.game and t.pictures,
+         _keys("model", latent_size=128, encoder_layers=0, normalize_observations=False)),
+    Rule("large game", lambda t: t.game and t.steps > _SMALL_GAME_STEPS,
+         _keys("model", latent_size=128, hidden_size=256, channels=48)),
+
+    Rule("evaluations", lambda _: True,
+         _keys("evaluator", weights_interval=_updates_between_evaluations)),
+)
+"""Where two give one key, the later counts. All yield to a preset, a file and an override."""
+# fmt: on
+
+_USUAL_SPEC = EnvSpec(frame_shape=(1,), action_size=_FEW_ACTIONS)
+
+
+def followed_rules(
+    keys: Mapping[str, Any], spec: EnvSpec | None
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The name and the dotted keys of each rule that applies. `keys` are nested."""
+    with suppress(ValidationError):  # which the whole config will name
+        env_id = EnvConfig.model_validate(keys.get("env")).id
+        budget = BudgetConfig.model_validate(keys.get("budget", {}))
+        given = budget.model_fields_set
+        for rule in RULES:
+            if rule.applies(task := Task(env_id, spec or _USUAL_SPEC, budget)):
+                values = {key: v(task) if callable(v) else v for key, v in rule.keys.items()}
+                yield rule.name, values
+                names = BudgetConfig.model_fields.keys() - given
+                news = {n: values[key] for n in names if (key := f"budget.{n}") in values}
+                budget = budget.model_copy(update=news)
+
+
+def derived_keys(keys: Mapping[str, Any], spec: EnvSpec | None) -> dict[str, Any]:
+    return {key: each for _, values in followed_rules(keys, spec) for key, each in values.items()}

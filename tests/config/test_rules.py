@@ -1,0 +1,290 @@
+"""The default agent follows from spaces and budgets, and a key changes only itself."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import gymnasium
+import pytest
+from harness import ROOT
+
+from mullzero.config import Config, load_config
+from mullzero.config.loading import flatten, merge, resolve
+from mullzero.config.rules import RULES
+from mullzero.errors import UsageError
+from mullzero.runs.completing import training_config
+from mullzero.runs.stored_agent import StoredAgent
+from mullzero.search import SearchConfig
+from mullzero.spec import ArraySpec, EnvSpec
+
+
+def picture(kind, *shape, levels=0, **actions):
+    array = ArraySpec(name="observation", kind=kind, shape=shape, dtype="uint8", levels=levels)
+    return EnvSpec(frame_shape=shape, arrays=(array,), **actions)
+
+
+STATES = {"type": "Choices", "shape": []}
+SPECS = {
+    "vector": EnvSpec(frame_shape=(4,), action_size=2),
+    "continuous": EnvSpec(frame_shape=(9,), action_size=6, continuous=True),
+    "tabular": EnvSpec(frame_shape=(9,), action_size=4, observation_space=STATES),
+    "grid": picture("grid", 4, 10, 10, levels=2, action_size=3),
+    "camera": picture("image", 3, 210, 160, action_size=18),
+    "game": picture("grid", 3, 6, 7, levels=2, action_size=7, is_game=True),
+}
+SCHEMA = Config.model_json_schema()["$defs"]
+CHOICES = {
+    f"{section}.{name}": [c for kind in field.get("anyOf", [field]) for c in kind.get("enum", [])]
+    for section, model in Config.model_fields.items()
+    for name, field in SCHEMA.get(getattr(model.annotation, "__name__", ""), {})
+    .get("properties", {})
+    .items()
+}
+OTHERS = {
+    "env.id": "Other-v0",
+    "env.kwargs": {"a": 1},
+    "env.symmetries": "a:b",
+    "model.factory": "a:b",
+    "model.kwargs": {"a": 1},
+    "loss.terms": ["a:b"],
+    "actor.temperatures": [[0, 2]],
+    "store.url": "file:store",
+    "tls": dict.fromkeys(("certificate", "key", "authority"), "a"),
+}
+DERIVED = {
+    "env.family": {"env.id"},
+    "budget.env_steps": {key for rule in RULES for key in rule.keys if not key.startswith("env.")},
+    "budget.updates_per_step": {"evaluator.weights_interval"},
+    "budget.offline_updates": {"evaluator.weights_interval"},
+    "budget.target_return": {"evaluator.weights_interval"},
+}
+"""As docs/configuration.md has them."""
+
+
+def by_key(config):
+    keys = config.model_dump(mode="json")
+    sections = {name: keys.pop(name) for name in list(keys) if name not in ("seed", "tls")}
+    return keys | {f"{name}.{key}": v for name, own in sections.items() for key, v in own.items()}
+
+
+def other_values(key, value):
+    if key in OTHERS or isinstance(value, bool):
+        return [OTHERS.get(key, not value)]
+    guesses = [value * 2 or 1, value // 2] if isinstance(value, int | float) else [64, 0.5, "cpu"]
+    return [each for each in CHOICES.get(key) or guesses if each != value]
+
+
+@pytest.mark.parametrize("steps", [20_000, 100_000])
+@pytest.mark.parametrize("kind", SPECS)
+def test_a_key_changes_only_itself(kind, steps, monkeypatch):
+    monkeypatch.setenv("MULLZERO_ALLOW", "")
+
+    def resolved(**keys):
+        return by_key(load_config("Task-v0", {"budget.env_steps": steps} | keys, SPECS[kind]))
+
+    before, never_taken = resolved(), set()
+    for key, value in before.items():
+        assert resolved(**{key: value}) == before, key
+        refusals, others = [], other_values(key, value)
+        for other in others:
+            try:
+                after = resolved(**{key: other})
+            except UsageError as error:
+                refusals.append(str(error))
+                continue
+            changed = {each for each in before if before[each] != after[each]}
+            assert {key} <= changed <= {key, *DERIVED.get(key, ())}, other
+        assert all(key in refusal for refusal in refusals), refusals
+        never_taken |= {key} if len(refusals) == len(others) else set()
+    assert len(never_taken) < 20, never_taken
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "remedy"),
+    [
+        ("vector", "model.state_norm=false", "model.consistency=projected"),
+        ("vector", "model.projector_size=32", "model.consistency=projected"),
+        ("vector", "targets.aging_steps=100", "targets.returns=n_step"),
+        ("vector", "model.value_prefix=true", "targets.unroll_steps=5"),
+        ("camera", "model.conv_blocks=2", "model.image_state=grid"),
+        ("grid", "model.channels=32", "model.pair_reach=0"),
+    ],
+)
+def test_a_conflict_is_refused_with_a_remedy_that_works(kind, key, remedy):
+    with pytest.raises(UsageError, match=remedy):
+        load_config("Task-v0", [key], SPECS[kind])
+    load_config("Task-v0", [key, remedy], SPECS[kind])
+
+
+def test_too_few_atoms_are_refused_and_a_stored_config_with_a_conflict_still_opens():
+    with pytest.raises(UsageError, match=r"value_atoms=21 .* Raise them to 36"):
+        load_config("Task-v0", ["model.value_atoms=21"])
+    keys = merge(load_config("Task-v0").model_dump(), {"model": {"value_atoms": 21}})
+    assert resolve(keys).model.value_atoms == 21
+
+
+@pytest.mark.parametrize("name", ["absent:make", "dmc/cup-catch", "ALE/Pong-v5"])
+@pytest.mark.parametrize("budget", [{}, {"env_steps": 5000}])
+def test_the_class_and_the_loader_agree_and_build_no_environment(name, budget):
+    assert Config(env={"id": name}, budget=budget) == load_config(name, {"budget": budget})
+
+
+def test_the_fields_defaults_are_a_runs_and_the_search_alone_has_the_published_ones():
+    config = load_config("Task-v0", spec=SPECS["vector"])
+    for name, field in Config.model_fields.items():
+        assert field.is_required() or getattr(config, name) == field.default
+    alone = SearchConfig()
+    assert (alone.simulations, alone.c_scale, alone.batch_rounds) == (16, 0.1, False)
+    assert Config(env=config.env, search=alone).search.model_dump() == alone.model_dump()
+
+
+@pytest.mark.parametrize("preset", ["atari", "dmc", "dmc-pixels"])
+def test_a_papers_preset_is_the_same_agent_at_any_budget(preset):
+    short, long = (by_key(load_config(preset, {"budget.env_steps": n})) for n in (5000, 10**6))
+    assert {key for key in short if short[key] != long[key]} == {"budget.env_steps"}
+    assert (long["targets.returns"], long["model.consistency"]) == ("n_step", "projected")
+
+
+def test_an_old_runs_config_as_a_source_has_the_old_agent():
+    path = ROOT / "tests/fixtures/2c3d770/trained/cartpole-seed0/config.yaml"
+    model = load_config(path, spec=SPECS["vector"]).model
+    assert (model.consistency, model.standardizer) == ("projected", "exact")
+
+
+@pytest.mark.usefixtures("empty_folder")
+def test_the_command_says_where_each_value_came_from_and_prints_a_config(command, untrained):
+    start = f"start.weights={untrained('cartpole', 'model.latent_size=8')}"
+    Path("mine.yaml").write_text("preset: cartpole\nseed: 3")
+    printed = command("config", "mine.yaml", "learner.batch_size=32", start)
+    assert {
+        "seed: 3 # file",
+        "batch_size: 32 # command line",
+        "target_return: 475.0 # preset cartpole",
+        "warmup_steps: 400 # rule: short",
+        "latent_size: 8 # start.weights",
+        "momentum: 0.9 # default",
+    } <= {" ".join(line.split()) for line in printed.splitlines()}
+    Path("again.yaml").write_text(printed)
+    assert load_config("again.yaml") == training_config(
+        "mine.yaml", ["learner.batch_size=32", start]
+    )
+
+
+def settings(source, *overrides):
+    keys = flatten(training_config(source, overrides).model_dump())
+    return {key: value for key, value in keys.items() if not key.startswith(("env.", "evaluator."))}
+
+
+def lake():
+    return gymnasium.make("FrozenLake-v1")
+
+
+@pytest.mark.parametrize(
+    ("named", "other"),
+    [
+        ("FrozenLake-v1", f"{__name__}:lake"),
+        ("dmc-small", "dmc/cartpole-swingup"),
+        ("minatar", "MinAtar/Breakout-v1"),
+        ("atari-small", "ALE/Pong-v5"),
+    ],
+)
+@pytest.mark.parametrize("steps", [5000, 100_000])
+def test_no_name_or_small_preset_changes_the_agent(named, other, steps):
+    budget = f"budget.env_steps={steps}"
+    assert settings(named, budget) == settings(other, budget)
+
+
+def test_a_whole_config_takes_nothing_from_the_recipe_whatever_its_budget():
+    keys = training_config("cartpole").model_dump()
+    keys["budget"]["env_steps"] = 10**6
+    assert resolve(keys).model_dump() == keys
+
+
+def test_a_preset_loads_without_its_simulator():
+    assert (
+        training_config("minatar", ["env.family=null", "env.id=absent:make"]).env.id
+        == "absent:make"
+    )
+
+
+def test_a_long_run_evaluates_twenty_times_unless_it_waits_for_a_target():
+    long = ["budget.env_steps=400000"]
+    assert training_config("CartPole-v1", long).evaluator.weights_interval == 5000
+    aimed = training_config("CartPole-v1", [*long, "budget.target_return=475"])
+    assert aimed.evaluator.weights_interval == 500
+
+
+@pytest.mark.parametrize(
+    ("budget", "interval"),
+    [
+        (["env_steps=1000000", "updates_per_step=0.02"], 1000),
+        (["env_steps=40000", "offline_updates=30000"], 2000),
+        (["env_steps=100000000"], 10_000),
+    ],
+)
+def test_evaluations_follow_the_updates_that_the_run_will_make(budget, interval):
+    config = training_config("CartPole-v1", [f"budget.{key}" for key in budget])
+    assert config.evaluator.weights_interval == interval
+
+
+@pytest.mark.parametrize(
+    ("source", "is_cut"),
+    [("MinAtar/Breakout-v1", True), ("MiniGrid-DoorKey-5x5-v0", False), ("LunarLander-v3", False)],
+)
+def test_returns_are_cut_only_where_that_helped(source, is_cut):
+    assert training_config(source).targets.cut_returns == is_cut
+
+
+@pytest.mark.parametrize(
+    ("overrides", "is_filmed"),
+    [
+        ([], True),
+        (["budget.env_steps=5000"], False),
+        (["env.image_size=24"], False),
+    ],
+)
+def test_only_a_large_camera_in_a_long_run_is_shifted_and_read_by_fourier_features(
+    overrides, is_filmed
+):
+    config = training_config("atari-small", overrides)
+    chosen = config.loss.augmentation, config.model.camera_waves > 0, config.model.sketch_waves > 0
+    assert chosen == (is_filmed,) * 3
+
+
+def test_a_long_run_on_a_tabular_task_searches_one_step():
+    assert training_config("FrozenLake-v1").search.simulations == lake().action_space.n
+
+
+def test_a_run_has_the_network_of_its_start_weights_whatever_its_budget(untrained):
+    start, long = f"start.weights={untrained('cartpole')}", "budget.env_steps=100000"
+    started, fresh = settings("cartpole", start, long), settings("cartpole", long)
+    assert training_config("cartpole", [start, long]).model == training_config("cartpole").model
+    assert {key.partition(".")[0] for key in fresh if fresh[key] != started[key]} == {
+        "model",
+        "start",
+    }
+
+
+def test_start_weights_do_not_shape_another_task(untrained):
+    start, keys = f"start.weights={untrained('cartpole')}", ["budget.env_steps=100000"]
+    keys += ["env.id=Acrobot-v1"]
+    assert (
+        training_config("cartpole", [start, *keys]).model == training_config("cartpole", keys).model
+    )
+
+
+def test_a_key_changes_only_itself_in_the_network_of_the_start_weights(untrained):
+    keys = [f"start.weights={untrained('cartpole')}", "budget.env_steps=100000"]
+    asked = training_config("cartpole", [*keys, "model.latent_size=8"]).model
+    assert asked == training_config("cartpole").model.model_copy(update={"latent_size": 8})
+
+
+def test_start_weights_bring_no_reconstruction(untrained):
+    start = f"start.weights={untrained('cartpole', 'model.sketch_waves=3')}"
+    assert training_config("cartpole", [start]).model == training_config("cartpole").model
+
+
+def test_start_weights_bring_no_code(untrained):
+    stored = StoredAgent.find(path := untrained("cartpole", "model.hidden_size=8"))
+    model = stored.config.model.model_copy(update={"factory": "elsewhere:body"})
+    replace(stored, config=stored.config.model_copy(update={"model": model})).save(path)
+    assert training_config("cartpole", [f"start.weights={path}"]).model == stored.config.model
