@@ -11,10 +11,10 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
 import mullzero
-from mullzero.config import load_config
 from mullzero.data.frames import unpack_frames
 from mullzero.data.versions import ABSENT
 from mullzero.envs import describe
+from mullzero.runs.completing import training_config
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.services.actor.actor import Actor
 from mullzero.services.replay.replay import Replay
@@ -49,7 +49,7 @@ def record(name="counter-v0", rewards=(4.0,) * 8, actions=None):
 
 
 def open_replay(*overrides, source="toys:Counter"):
-    config = load_config(source, [*OFFLINE, "start.data=counter-v0", *overrides])
+    config = training_config(source, [*OFFLINE, "start.data=counter-v0", *overrides])
     return closing(Replay(config, describe(config.env), Path("replay"), "run"))
 
 
@@ -67,7 +67,7 @@ def test_imported_steps_are_drawn_as_played_ones_are():
         context, metrics = look_into(replay, 0), replay.metrics()
     assert (metrics["env_steps"], metrics["replay_steps"], metrics["reward_scale"]) == (0, 40, 0.25)
     time = context.position[:, 0] // 2 % 5
-    spec = describe(load_config("toys:Counter").env)
+    spec = describe(training_config("toys:Counter").env)
     shown = unpack_frames(context.frames[:, :3], spec)[..., 0]
     assert (shown == np.maximum(time[:, None] + [-1, 0, 1], 0)).all()
     assert (context.action[:, 0] == np.take([1, 2, 1, 1, 2], time)).all()
@@ -97,7 +97,7 @@ def test_a_sweep_goes_through_played_steps_and_not_imported_ones():
     record()
     words = ["pace.scheme=rounds", "pace.round_sweep=true", "pace.round_steps=32"]
     words += ["budget.env_steps=32", "budget.warmup_steps=0", "actor.environments=1"]
-    config = load_config("toys:Counter", [*OFFLINE, *words])
+    config = training_config("toys:Counter", [*OFFLINE, *words])
     with open_replay(*words) as replay, Actor(config, describe(config.env), 0) as actor:
         replay.note_updates(1, 0, None)
         lease = replay.lease("actor", 32, now=0)

@@ -12,6 +12,7 @@ from models.cases import (
     VECTOR,
     assert_same_arrays,
     make_trainer,
+    plain_model,
     random_inputs,
     scramble,
     train,
@@ -19,15 +20,14 @@ from models.cases import (
 from torch import nn
 
 from mullzero.algorithm.unroll import unroll
-from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchConfig
 from mullzero.errors import UsageError
 from mullzero.models import build_network
 from mullzero.models.distributions.gaussian import SquashedGaussian
-from mullzero.models.inference import SearchModel
 from mullzero.planner import Planner
 from mullzero.search import search
 from mullzero.spec import EnvSpec
+from mullzero.speedups import search_model
 
 
 def make_planner(trainer, **options):
@@ -53,7 +53,9 @@ def test_the_search_sees_what_the_learner_unrolls(variant):
         actions = torch.linspace(-1, 1, 10 * spec.action_size).view(5, 2, -1)
     learned = unroll(network, torch.tensor(inputs), actions, None)
 
-    model = SearchModel(build_network(spec, network.config, device=CPU, seed=1), torch.float32, CPU)
+    model = search_model(
+        build_network(spec, network.config, device=CPU, seed=1), torch.float32, CPU
+    )
     model.load(trainer.weights())
     seen = [model.root(inputs, rng())]
     for action in actions:
@@ -87,10 +89,10 @@ class Recite(nn.Module):
 
 def test_the_tree_recovers_rewards_from_prefixes_that_reset():
     corridor = EnvSpec(frame_shape=(1,), action_size=1)
-    config = ModelConfig(value_prefix=True, prefix_horizon=3, scalar_head="symlog")
+    config = plain_model(value_prefix=True, prefix_horizon=3, scalar_head="symlog")
     network = build_network(corridor, config, device=CPU, seed=0)
     network.reward.ending = Recite([1.0, 1, 3, 1, 4])
-    model = SearchModel(network, torch.float32, CPU)
+    model = search_model(network, torch.float32, CPU)
     root = model.root(random_inputs(corridor, 1), rng())
     found = search(model, root, SearchConfig(simulations=5), discount=0.9, rng=rng())
     # With one action and no values, simulation n returns the first n rewards.
@@ -101,12 +103,12 @@ def test_the_tree_recovers_rewards_from_prefixes_that_reset():
 @pytest.mark.parametrize(("spec", "actions"), [(VECTOR, (0, 1)), (ARM, ([0.1, 0], [-0.7, 0]))])
 def test_a_large_ensemble_gives_the_lower_of_two_heads_drawn_for_each_node(spec, actions):
     network = build_network(
-        spec, ModelConfig(scalar_head="symlog", value_heads=3), device=CPU, seed=0
+        spec, plain_model(scalar_head="symlog", value_heads=3), device=CPU, seed=0
     )
     for head, value in zip(network.values, (1.0, 2.0, 3.0), strict=True):
         head[-1].weight.data.zero_()
         head[-1].bias.data.fill_(np.log1p(value))
-    model = SearchModel(network, torch.float32, CPU)
+    model = search_model(network, torch.float32, CPU)
     root = model.root(random_inputs(spec, 3000), rng())
     children = [model(root.state, torch.tensor([action] * 3000)) for action in actions]
     values = np.round([node.value.numpy() for node in (root, *children)])
@@ -170,8 +172,8 @@ def test_padding_shows_the_search_few_sizes_and_changes_nothing(monkeypatch, is_
 def test_a_step_never_reads_its_data_on_the_host(variant):
     """Meta tensors have no data, and refuse to mix with a CPU's: as a CUDA graph needs it."""
     (spec, settings), meta = VARIANTS[variant], torch.device("meta")
-    network = build_network(spec, ModelConfig(**settings | {"value_heads": 3}), device=meta, seed=0)
-    model = SearchModel(network, torch.bfloat16, meta)
+    network = build_network(spec, plain_model(**settings | {"value_heads": 3}), device=meta, seed=0)
+    model = search_model(network, torch.bfloat16, meta)
     root = model.root(random_inputs(spec, 2), rng())
     action = torch.zeros(2, spec.action_size) if spec.continuous else torch.tensor([0, 1])
     child = model(root.state, action.to(meta))

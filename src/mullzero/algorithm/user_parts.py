@@ -132,9 +132,7 @@ class UserSearch(UserPart):
             is_legal = legal is None or legal[chosen | (found.policy > 0)].all()
             is_allowed = chosen.any(1).all() & is_legal
         if not is_allowed:
-            raise self._refusal(
-                "gave an action that is illegal or out of range, or a chance of one"
-            )
+            raise self._refusal("gave an action that is illegal or out of range, or its chance")
         return replace(
             found,
             action=found.action.astype(np.float32 if continuous else np.int64),

@@ -105,7 +105,7 @@ def bad_calls(stub, token):
     for reason, request in bad_appends(token).items():
         yield reason, stub.Append, request
     yield "actor's id", stub.Lease, pb.LeaseRequest(wanted=1)
-    yield "Refresh.searched", stub.Sample, iter([pb.SampleRequest()])
+    yield "a claim or a refresh", stub.Sample, iter([pb.SampleRequest()])
     yield "epoch must be", stub.Train, iter([pb.TrainRequest(epoch=2**32 - 1)])
     yield "only 100 updates", stub.Train, iter([pb.TrainRequest(epoch=2, updates=101)])
     yield "Priorities.step_id", stub.Train, iter([pb.TrainRequest(epoch=2, priorities={})])
