@@ -1,18 +1,13 @@
 """Rewrites the tables that end configuration.md, from the typed config."""
 
-import dataclasses
-import functools
-import itertools
 import json
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from mullzero.config import Config
-from mullzero.config.derived import Traits
-from mullzero.config.pace import BudgetConfig
-from mullzero.config.recipe import recipe_keys
+from mullzero.config.rules import RULES
+from mullzero.config.search import SearchConfig
 
 Schema = dict[str, Any]
 
@@ -32,12 +27,15 @@ _COMMON = [
     "learner.batch_size",
     "reanalyzer.replicas",
 ]
+_DERIVED = {key for rule in RULES for key in rule.keys}
 _TYPES = {"boolean": "true, false", "object": "mapping", "array": "list", "string": "text"}
 _BOUNDS = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "maximum": "≤"}
 
 
 def fresh_page() -> str:
     schema = Config.model_json_schema()
+    for key, field in SearchConfig.model_fields.items():  # whose docstrings the section inherits
+        schema["$defs"]["SearchSection"]["properties"][key]["description"] = field.description
     fields, sections = {"seed": schema["properties"].pop("seed")}, []
     for name, field in schema["properties"].items():
         section = schema["$defs"][field.get("anyOf", [field])[0]["$ref"].rpartition("/")[2]]
@@ -52,41 +50,21 @@ def fresh_page() -> str:
 
 def _table(fields: dict[str, Schema]) -> str:
     rows = [("Key", "Default", "Takes", "Meaning"), ("---",) * 4]
-    recipes, others = _recipes((1, 10**9), action_size=8), _recipes((50_000,), action_size=5)
     for key, field in fields.items():
         default = f"`{_yaml(field['default'])}`" if "default" in field else "required"
-        if chosen := sorted(recipes[key], key=_order):
-            agent = " or ".join(f"`{value}`" for value in chosen)
-            if not others[key] <= recipes[key]:  # a formula, whose values no list would hold
-                agent = "[derived](tuning.md#what-it-chooses)"
-            default = agent if agent == default else f"{agent} (plain: {default})"
+        default += " †" * (key in _DERIVED)
         rows.append(
             (f"`{key}`", default, ", ".join(_choices(field)), _one_line(field["description"]))
         )
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-@functools.cache
-def _recipes(budgets: tuple[int, ...], action_size: int) -> dict[str, set[str]]:
-    """The values that the recipe gives each key, over all traits."""
-    flags = [field.name for field in dataclasses.fields(Traits) if field.type is bool]
-    values = defaultdict[str, set[str]](set)
-    for steps, *held in itertools.product(budgets, *[(False, True)] * len(flags)):
-        traits = Traits(action_size=action_size, **dict(zip(flags, held, strict=True)))
-        for key, value in recipe_keys(BudgetConfig(env_steps=steps), traits, {}).items():
-            values[key].add(_yaml(value))
-    return values
-
-
-def _order(text: str) -> tuple[int, str]:
-    """Numbers of one form by their size."""
-    return len(text.partition(".")[0]), text
-
-
 def _choices(field: Schema) -> Iterator[str]:
     for kind in field.get("anyOf", [field]):
         if values := kind.get("enum") or ([kind["const"]] if "const" in kind else []):
             yield from (f"`{_yaml(value)}`" for value in values)
+        elif ":[" in kind.get("pattern", ""):
+            yield "`module:function`"
         else:
             bounds = [f"{sign} {kind[key]:g}" for key, sign in _BOUNDS.items() if key in kind]
             yield f"{_TYPES.get(kind['type'], kind['type'])} {' and '.join(bounds)}".strip()

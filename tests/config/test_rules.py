@@ -193,7 +193,7 @@ def test_no_name_or_small_preset_changes_the_agent(named, other, steps):
     assert settings(named, budget) == settings(other, budget)
 
 
-def test_a_whole_config_takes_nothing_from_the_recipe_whatever_its_budget():
+def test_a_whole_config_takes_nothing_from_the_rules_whatever_its_budget():
     keys = training_config("cartpole").model_dump()
     keys["budget"]["env_steps"] = 10**6
     assert resolve(keys).model_dump() == keys

@@ -13,28 +13,35 @@ def refuse_conflicts(
     config: Config, spec: EnvSpec | None, given: Mapping[str, Any], beneath: Mapping[str, Any]
 ) -> None:
     """`given` are the user's dotted keys, and `beneath` those of presets, weights and rules."""
+
+    def changed(section: str, names: str) -> list[str]:
+        values = getattr(config, section)
+        return [
+            f"{key}={given[key]}"
+            for name in names.split()
+            if (key := f"{section}.{name}") in given
+            and getattr(values, name) != beneath.get(key, type(values).model_fields[name].default)
+        ]
+
     model = config.model
-    if model.consistency == "direct" and not model.state_norm and config.loss.consistency_weight:
+    is_direct = model.consistency == "direct" and config.loss.consistency_weight
+    if is_direct and not model.state_norm and changed("model", "consistency state_norm"):
         raise UsageError(
             "model.consistency=direct compares states of a fixed scale, which "
-            "model.state_norm=false does not give. Set model.consistency=projected too."
+            "model.state_norm=false does not give. Set model.consistency=projected, or a norm."
         )
-    for name in ("value", "reward") * (model.scalar_head == "logarithmic"):
+    for name in ("value", "reward") if model.scalar_head == "logarithmic" else ():
         atoms, limit = getattr(model, f"{name}_atoms"), getattr(model, f"{name}_limit")
         # With less than one for each doubling, the outermost are so large that they drown the mean.
-        if atoms < (fewest := math.ceil(2 * math.log2(limit))):
+        fewest = math.ceil(2 * math.log2(limit))
+        if atoms < fewest and changed("model", f"scalar_head {name}_atoms {name}_limit"):
             raise UsageError(
-                f"model.{name}_atoms={atoms} logarithmic atoms cannot span model.{name}_limit="
-                f"{limit:g}. Raise them to {fewest}, or lower the limit."
+                f"model.{name}_atoms={atoms} cannot span model.{name}_limit={limit:g} with "
+                f"model.scalar_head=logarithmic. Raise them to {fewest}, or lower the limit."
             )
     for section, names, remedy in _unread(config, spec):
-        values = getattr(config, section)
-        for name in names.split():
-            key, default = f"{section}.{name}", type(values).model_fields[name].default
-            if key in given and getattr(values, name) != beneath.get(key, default):
-                raise UsageError(
-                    f"{key}={given[key]} would have no effect. Set {remedy} too, or leave it out."
-                )
+        if idle := changed(section, names):
+            raise UsageError(f"{idle[0]} would have no effect. Set {remedy} too, or leave it out.")
 
 
 def _unread(config: Config, spec: EnvSpec | None) -> Iterator[tuple[str, str, str]]:
