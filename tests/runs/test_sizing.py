@@ -2,6 +2,7 @@
 
 import re
 import resource
+import sys
 
 import psutil
 import pytest
@@ -9,7 +10,7 @@ import torch
 
 from mullzero.config import load_config
 from mullzero.errors import UsageError
-from mullzero.models import build_network
+from mullzero.models import Body, build_network, cost
 from mullzero.presets import PRESETS
 from mullzero.runs import sizing
 from mullzero.spec import EnvSpec
@@ -33,6 +34,7 @@ SIZES = {
     "atari": """model.channels model.conv_blocks model.head_channels model.head_blocks
         model.action_embedding model.lstm_size env.frame_stack""",
 }
+PROJECTED = "budget.env_steps=1e10", "model.consistency=projected"
 
 
 def machine(monkeypatch, memory, *, gpu=False):
@@ -42,16 +44,20 @@ def machine(monkeypatch, memory, *, gpu=False):
 
 
 def check(preset, *overrides):
-    sizing.check_memory(load_config(preset, overrides), SPECS.get(preset, VECTOR))
+    config, spec = load_config(preset, overrides), SPECS.get(preset, VECTOR)
+    sizing.check_memory(config, spec.model_copy(update={"frame_stack": config.env.frame_stack}))
 
 
 @pytest.mark.parametrize("gpu", [False, True])
 @pytest.mark.parametrize("preset", SIZES)
 def test_each_size_is_refused_by_its_name(monkeypatch, preset, gpu):
     machine(monkeypatch, 64e9, gpu=gpu)
+    monkeypatch.setattr(cost, "_MOST_TENSORS", 300)
     for key in SIZES[preset].split():
-        with pytest.raises(UsageError, match=f"With {re.escape(key)}=1000000000, .* are 64.0 GB"):
-            check(preset, "budget.env_steps=1e10", "replay.capacity=1e10", f"{key}=1e9")
+        with pytest.raises(
+            UsageError, match=f"With {re.escape(key)}=1000000000, .*(64.0 GB|built)"
+        ):
+            check(preset, "replay.capacity=1e10", *PROJECTED, f"{key}=1e9")
 
 
 def test_a_picture_is_refused_by_its_side():
@@ -83,7 +89,8 @@ def test_a_ulimit_counts(monkeypatch, kind):
 
 
 def test_the_frame_caches_count_as_far_as_they_can_fill(monkeypatch):
-    without = sum(map(sum, sizing._needs(load_config("atari", ["learner.batch_size=8192"]), IMAGE)))
+    config = load_config("atari", ["learner.batch_size=8192"])
+    without = sum(map(sum, sizing._needs(config, IMAGE, cost.measure_size(IMAGE, config.model))))
     machine(monkeypatch, without + 1e9)
     check("atari", "learner.batch_size=8192", "budget.env_steps=10_000")
     with pytest.raises(UsageError, match=r"learner\.batch_size"):
@@ -93,6 +100,12 @@ def test_the_frame_caches_count_as_far_as_they_can_fill(monkeypatch):
 def test_a_size_beyond_floating_point_is_refused_too():
     with pytest.raises(UsageError, match=r"With model\.hidden_size=1000"):
         check("cartpole", f"model.hidden_size={10**400}")
+
+
+def test_the_larger_of_two_absurd_sizes_is_blamed(monkeypatch):
+    monkeypatch.setattr(cost, "_MOST_TENSORS", 300)
+    with pytest.raises(UsageError, match=r"With model\.blocks=10+, the network is too large"):
+        check("cartpole", "model.blocks=1e10", "model.head_layers=1e9")
 
 
 def test_a_size_that_the_run_does_not_use_is_let_through():
@@ -107,13 +120,39 @@ def test_a_gpu_holds_what_the_host_could_not(monkeypatch):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_a_preset_fits_a_small_machine_and_its_weights_are_counted_from_below(monkeypatch, preset):
+def test_a_preset_fits_a_small_machine_and_the_allowance(monkeypatch, preset):
     machine(monkeypatch, 2e9)
     check(preset)
     model, spec = load_config(preset).model, SPECS.get(preset, VECTOR)
     network = build_network(spec, model, device=torch.device("cpu"), seed=0)
-    depth, *grid = spec.input_shape
-    state, encoder, step = sizing._network(model, spec, depth, grid)
-    counted = sum(count * weights for count, weights, _ in encoder + step)
-    assert 0.5 < counted / sum(weight.numel() for weight in network.parameters()) <= 1
-    assert state == torch.Size(network.state_shape).numel()
+    size = cost.measure_size(spec, model)
+    assert size[0] == sum(weight.numel() for weight in network.parameters())
+    assert all(0 < x <= most for x, most in zip(size, sizing._allowance(spec, model), strict=True))
+    machine(monkeypatch, 8e9)
+    monkeypatch.delattr(cost, "measure_size")  # which would make the start slower
+    check(preset)
+
+
+def wide(spec, config, width):
+    encoder = torch.nn.Sequential(torch.nn.Linear(24, width), torch.nn.Linear(width, 8))
+    return Body(encoder=encoder, dynamics=_Still())
+
+
+class _Still(torch.nn.Module):
+    def forward(self, state, action):
+        return state
+
+
+def test_a_users_network_is_measured_too(monkeypatch):
+    machine(monkeypatch, 8e9)
+    check("pendulum", f"model.factory={__name__}:wide", "model.kwargs.width=100")
+    with pytest.raises(UsageError, match=r"With model\.factory=.*:wide, the run needs"):
+        check("pendulum", f"model.factory={__name__}:wide", "model.kwargs.width=10000000000")
+
+
+def test_a_process_without_torch_refuses_and_stays_without(monkeypatch):
+    config = load_config("pendulum", ["model.hidden_size=1e7"])
+    monkeypatch.delitem(sys.modules, "torch")
+    with pytest.raises(UsageError, match=r"With model\.hidden_size=10000000, the run needs"):
+        sizing.check_memory(config, VECTOR)
+    assert "torch" not in sys.modules

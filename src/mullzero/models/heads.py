@@ -1,6 +1,7 @@
 """What reads a latent state. Each head suits the state's shape: (L,) or (C, H, W)."""
 
 import math
+from itertools import repeat
 
 from torch import nn
 
@@ -50,7 +51,7 @@ class Heads:
         self, inputs: int, outputs: int, zero: bool, size: int | None = None
     ) -> nn.Sequential:
         config = self._config
-        hidden = [size or config.head_size or config.hidden_size] * config.head_layers
+        hidden = repeat(size or config.head_size or config.hidden_size, config.head_layers)
         activation = nn.ELU if self._is_image else relu
         layers = mlp(inputs, hidden, outputs, vector_norm(config), activation, last=Output)
         if zero:
@@ -75,7 +76,7 @@ class Consistency(nn.Module):
     def __init__(self, config: ModelConfig, state_shape: tuple[int, ...]) -> None:
         super().__init__()
         norm = vector_norm(config) if len(state_shape) > 1 else nn.LayerNorm
-        hidden = [config.projector_size or config.hidden_size] * config.projector_layers
+        hidden = repeat(config.projector_size or config.hidden_size, config.projector_layers)
         size = config.projection_size or config.hidden_size
         self.projector = nn.Sequential(
             Flatten(), *mlp(math.prod(state_shape), hidden, size, norm), norm(size)

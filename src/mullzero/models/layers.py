@@ -1,6 +1,6 @@
 """The few shapes from which all the built-in networks are put together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
@@ -124,7 +124,7 @@ def image_norm(config: ModelConfig, channels: int) -> nn.Module:
 
 def mlp(
     inputs: int,
-    hidden: list[int],
+    hidden: Iterable[int],
     outputs: int,
     norm: Norm,
     activation: Callable[[], nn.Module] = relu,

@@ -1,6 +1,7 @@
 """The body whose states are vectors."""
 
 import math
+from itertools import repeat
 
 from torch import nn
 
@@ -25,13 +26,13 @@ def vector_body(
     stem, features = opening or ([Flatten()] * spec.is_image, math.prod(spec.input_shape))
     latent, hidden = config.latent_size, config.hidden_size
     action = config.action_embedding or math.ceil(latent / 2)
-    encoder = [*stem, *mlp(features, [hidden] * config.encoder_layers, latent, nn.LayerNorm)]
+    encoder = [*stem, *mlp(features, repeat(hidden, config.encoder_layers), latent, nn.LayerNorm)]
     if config.state_norm != "layer":
         encoder += [nn.LayerNorm(latent), nn.Tanh()]
     encoder += vector_blocks(config.blocks, latent, hidden)
     action_encoder = [nn.Linear(spec.action_size, action), nn.LayerNorm(action), relu()]
     if config.state_norm == "layer":
-        mix = [*mlp(latent + action, [hidden] * config.dynamics_layers, latent, nn.LayerNorm)]
+        mix = [*mlp(latent + action, repeat(hidden, config.dynamics_layers), latent, nn.LayerNorm)]
     else:
         mix = _feed_forward(latent + action, hidden, latent, config.dynamics_layers)
     embed, refine = nn.Sequential(*action_encoder), vector_blocks(config.blocks, latent, hidden)
@@ -53,6 +54,6 @@ def vector_blocks(count: int, width: int, hidden: int) -> list[nn.Module]:
 
 def _feed_forward(inputs: int, hidden: int, outputs: int, layers: int = 1) -> list[nn.Module]:
     stack: list[nn.Module] = [nn.LayerNorm(inputs)]
-    for width in [inputs] + [hidden] * (layers - 1):
-        stack += [nn.Linear(width, hidden), relu()]
+    for done in range(layers):
+        stack += [nn.Linear(hidden if done else inputs, hidden), relu()]
     return [*stack, nn.Linear(hidden, outputs)]

@@ -1,10 +1,14 @@
-"""Refuses sizes that cannot fit in this machine's memory, at once and without torch.
+"""Refuses sizes that cannot fit in this machine's memory.
 
-Every estimate is a lower bound, so that whatever might fit is let through.
+Every estimate is a lower bound, so that whatever might fit is let through. Measuring a network
+takes torch, and so seconds: that is left out where a generous allowance for it fits.
 """
 
+import json
 import math
-from collections.abc import Iterator
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,11 +24,20 @@ from mullzero.spec import EnvSpec
 _GPU_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA, WSL, AMD
 _LARGEST_GPU = 300 * 10**9  # bytes; only torch could tell the true size
 _OBJECT = 100  # bytes of Python objects for a simulation or an episode
-_LAYER = 2_000  # and for a layer
+_UNBUILDABLE = "the network is too large to be built"
 _USUAL_SIZE = 64
+_MOST_GROWTH = 16  # of a network's size over its usual one, up to which `_allowance` is trusted
 
-Layers = tuple[int, int, int]
-"""How many layers are alike, the weights of each, and its outputs for one position."""
+Size = tuple[int, int, int, int]
+"""The numbers in a network's weights, a state, the encoder's outputs and those of one step."""
+Measure = Callable[[EnvSpec, ModelConfig], Size | None]
+"""None for a network that is too large to be built at all."""
+
+
+class _Machine(NamedTuple):
+    memory: int
+    process_memory: int
+    has_gpu: bool
 
 
 class _Need(NamedTuple):
@@ -34,76 +47,147 @@ class _Need(NamedTuple):
     on_device: int
 
 
+class _Change(NamedTuple):
+    """A size that may be to blame, and the run with a usual size there."""
+
+    growth: int
+    cause: str
+    remedy: str
+    config: Config
+    spec: EnvSpec
+
+
 def check_memory(config: Config, spec: EnvSpec) -> None:
     """Raise a UsageError that names what to lower, if the run cannot fit."""
-    memory = available_memory()
     has_gpu = config.learner.device != "cpu" and any(Path(name).exists() for name in _GPU_FILES)
+    run = config, spec, _Machine(available_memory(), process_memory(), has_gpu)
+    refusal = _refusal(*run, lambda *_: (0, 0, 0, 0))
+    growth = max((size // usual for _, size, usual in _large_sizes(config.model)), default=1)
+    if not refusal and (
+        config.model.factory or growth > _MOST_GROWTH or _refusal(*run, _allowance)
+    ):
+        needs_torch = config.model.factory or "torch" in sys.modules
+        refusal = _measured_refusal(*run) if needs_torch else _refusal_from_a_child(*run)
+    if refusal:
+        raise UsageError(refusal)
+
+
+def _allowance(spec: EnvSpec, _: ModelConfig) -> Size:
+    """More than any preset's network takes."""
+    inputs = sum(map(math.prod, spec.input_shapes.values())) + spec.action_size
+    return 2 * 10**7 + 256 * inputs, 4096, 10**4 + 16 * inputs, 10**5 + 4 * spec.action_size
+
+
+def _measured_refusal(config: Config, spec: EnvSpec, machine: _Machine) -> str:
+    from mullzero.models.cost import measure_size
+
+    return _refusal(config, spec, machine, measure_size)
+
+
+def _refusal_from_a_child(config: Config, spec: EnvSpec, machine: _Machine) -> str:
+    """This process, which may go on to be a parameter server, stays without torch."""
+    run = json.dumps([config.model_dump(mode="json"), spec.model_dump(mode="json"), machine])
+    command = sys.executable, "-P", "-m", __name__
+    return subprocess.run(command, input=run, capture_output=True, text=True).stdout.strip()
+
+
+def _refusal(config: Config, spec: EnvSpec, machine: _Machine, measure: Measure) -> str:
+    """Empty if the run may fit."""
+    sizes: dict[str, Size | None] = {}
+
+    def shortage(config: Config, spec: EnvSpec) -> tuple[float, str]:
+        if (key := repr((spec, config.model))) not in sizes:
+            sizes[key] = measure(spec, config.model)
+        size = sizes[key]
+        return _shortage(config, spec, machine, size) if size else (math.inf, _UNBUILDABLE)
+
+    least, problem = shortage(config, spec)
+    if not problem:
+        return ""
+    cause, remedy = "these settings", "Use a smaller preset, or give it more memory."
+    for change in sorted(_changes(config, spec), key=lambda change: -change.growth):
+        left = shortage(change.config, change.spec)[0]
+        # Where several sizes are absurd, lowering one alone leaves the network unbuildable.
+        if left < least or (least == math.inf and change.config.model != config.model):
+            least, cause, remedy = min(left, sys.float_info.max), change.cause, change.remedy
+        if not left:
+            break
+    return f"With {cause}, {problem}. {remedy}"
+
+
+def _shortage(config: Config, spec: EnvSpec, machine: _Machine, size: Size) -> tuple[int, str]:
+    """The bytes that are missing, and that in words."""
     workers = config.learner.replicas + config.reanalyzer.first_replicas
 
     def on_host(need: _Need, gpus: int) -> int:
-        return need.on_host + max(0, need.on_device - has_gpu * gpus * _LARGEST_GPU)
+        return need.on_host + max(0, need.on_device - machine.has_gpu * gpus * _LARGEST_GPU)
 
-    def of_the_run(config: Config, spec: EnvSpec) -> int:
-        needs = _needs(config, spec)
-        whole = _Need(*map(sum, zip(*needs, strict=True)))
-        caches = spec.has_pictures * workers * useful_window(config) * frame_bytes(spec)
-        return on_host(whole, workers) + (0 if has_gpu else min(caches, int(CACHE_SHARE * memory)))
-
-    def of_one_service(config: Config, spec: EnvSpec) -> int:
-        return max(on_host(need, 1) for need in _needs(config, spec)[:2])
-
-    for who, need, limit, source in (
-        ("the run", of_the_run, memory, "there are"),
-        ("one service", of_one_service, process_memory(), "`ulimit` leaves a process"),
+    needs = _needs(config, spec, size)
+    caches = spec.has_pictures * workers * useful_window(config) * frame_bytes(spec)
+    caches = 0 if machine.has_gpu else min(caches, int(CACHE_SHARE * machine.memory))
+    whole = on_host(_Need(*map(sum, zip(*needs, strict=True))), workers) + caches
+    largest = max(on_host(need, 1) for need in needs[:2])
+    for who, needed, limit, source in (
+        ("the run", whole, machine.memory, "there are"),
+        ("one service", largest, machine.process_memory, "`ulimit` leaves a process"),
     ):
-        if (needed := need(config, spec)) > limit:
-            cause, remedy, *_ = min(_changes(config, spec), key=lambda each: need(*each[2:]))
-            raise UsageError(
-                f"With {cause}, {who} needs at least {min(needed, 10**21) / 1e9:,.1f} GB of "
-                f"memory, and {source} {limit / 1e9:,.1f} GB. {remedy}"
+        if needed > limit:
+            return needed - limit, (
+                f"{who} needs at least {min(needed, 10**21) / 1e9:,.1f} GB of memory, "
+                f"and {source} {limit / 1e9:,.1f} GB"
             )
+    return 0, ""
 
 
-def _changes(config: Config, spec: EnvSpec) -> Iterator[tuple[str, str, Config, EnvSpec]]:
-    """Each size that may be to blame, its remedy, and the run with a usual size there."""
-    for key, usual in _with_one_default(config):
-        yield key, "Lower it.", usual, spec
-    yield (
+def _changes(config: Config, spec: EnvSpec) -> Iterator[_Change]:
+    for name, section in config:
+        for key, size, usual in _large_sizes(section) if isinstance(section, Section) else ():
+            lowered = config.model_copy(update={name: section.model_copy(update={key: usual})})
+            seen = spec
+            if key in ("frame_stack", "history"):
+                seen = spec.model_copy(update={"frame_stack": usual})
+            elif key == "image_size":
+                seen = _shrunk(spec)
+            yield _Change(size // usual, f"{name}.{key}={size}", "Lower it.", lowered, seen)
+    yield _Change(
+        spec.action_size // _USUAL_SIZE,
         f"the environment's {spec.action_size:,} actions",
         "Give it fewer, or split the choice into a MultiDiscrete or a Box.",
         config,
         spec.model_copy(update={"action_size": min(spec.action_size, _USUAL_SIZE)}),
     )
     if not spec.is_record:
-        small = tuple(min(side, _USUAL_SIZE) for side in spec.frame_shape)
-        yield (
-            f"the environment's observations of shape {list(spec.frame_shape)}",
-            "Make them smaller.",
-            config,
-            spec.model_copy(update={"frame_shape": small}),
-        )
+        cause = f"the environment's observations of shape {list(spec.frame_shape)}"
+        growth = max(spec.frame_shape) // _USUAL_SIZE
+        yield _Change(growth, cause, "Make them smaller.", config, _shrunk(spec))
+    if factory := config.model.factory:
+        built_in = config.model.model_copy(update={"factory": None})
+        lowered = config.model_copy(update={"model": built_in})
+        yield _Change(0, f"model.factory={factory}", "Make its network smaller.", lowered, spec)
 
 
-def _with_one_default(config: Config) -> Iterator[tuple[str, Config]]:
-    """Each whole number of the config as `key=value`, and the config with a usual value there."""
-    for name, section in config:
-        for key, value in section if isinstance(section, Section) else ():
-            if type(value) is int:
-                default = type(section).model_fields[key].default
-                default = default if type(default) is int else _USUAL_SIZE
-                usual = section.model_copy(update={key: default})
-                yield f"{name}.{key}={value}", config.model_copy(update={name: usual})
+def _large_sizes(section: Section) -> Iterator[tuple[str, int, int]]:
+    """Each whole number that is above its usual value: the key, the number and that value."""
+    for key, size in section:
+        default = type(section).model_fields[key].default
+        usual = max(1, default) if type(default) is int else _USUAL_SIZE
+        if type(size) is int and size > usual:
+            yield key, size, usual
 
 
-def _needs(config: Config, spec: EnvSpec) -> tuple[_Need, _Need, _Need]:
+def _shrunk(spec: EnvSpec) -> EnvSpec:
+    def small(shape: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(min(side, _USUAL_SIZE) for side in shape)
+
+    arrays = tuple(each.model_copy(update={"shape": small(each.shape)}) for each in spec.arrays)
+    return spec.model_copy(update={"frame_shape": small(spec.frame_shape), "arrays": arrays})
+
+
+def _needs(config: Config, spec: EnvSpec, size: Size) -> tuple[_Need, _Need, _Need]:
     """Those of the learner, of the service with the largest search, and of the rest together."""
     search, batch, unroll = config.search, config.learner.batch_size, config.targets.unroll_steps
-    depth, *grid = spec.frame_shape or (len(spec.arrays),)  # each array has an encoder of its own
-    grid = [config.env.image_size or side for side in grid]
-    depth *= 1 if spec.is_record else config.env.frame_stack
-    state, encoder, unrolled = _network(config.model, spec, depth, grid)
-    weights = sum(count * size for count, size, _ in encoder + unrolled)
-    outputs = sum(count * size for count, _, size in encoder + unrolled * unroll)
+    weights, state, encoded, stepped = size
+    outputs = encoded + unroll * stepped
 
     roots = max(
         min(config.actor.environments, config.actor.batch_limit),
@@ -111,76 +195,22 @@ def _needs(config: Config, spec: EnvSpec) -> tuple[_Need, _Need, _Need]:
     )
     edges = max(search.candidates, search.inner_candidates) if spec.continuous else spec.action_size
     nodes = roots * (search.simulations + 1)
-    stack = max(config.env.frame_stack, config.env.history or 1) * frame_bytes(spec)
-    if not spec.is_record:
-        stack = depth * math.prod(grid) * (1 if spec.is_image else 4)
+    stack = spec.frame_stack * frame_bytes(spec)
     confirms = config.budget.target_return is not None
     episodes = max(config.evaluator.episodes, confirms * config.evaluator.confirm_episodes)
     draws = spec.continuous * (config.loss.entropy_weight > 0) * config.loss.entropy_draws
 
-    layers = _LAYER * sum(count for count, _, _ in encoder + unrolled)
     # A weight has its gradient and the optimiser's momentum. All else may be bfloat16.
     training = 8 * weights + 2 * batch * outputs + 8 * draws * batch * unroll * spec.action_size
     trees = _OBJECT * (search.simulations + episodes) + nodes * (40 + 4 * edges)
     others = config.actor.replicas + config.reanalyzer.first_replicas - 1
     return (
-        _Need(4 * weights + layers + batch * stack, training),
+        _Need(4 * weights + batch * stack, training),
         _Need(trees, 2 * weights + 2 * nodes * state),
         _Need(config.actor.environments * stack, 2 * others * weights),
     )
 
 
-def _network(
-    model: ModelConfig, spec: EnvSpec, depth: int, grid: list[int]
-) -> tuple[int, list[Layers], list[Layers]]:
-    """The size of a state, the encoder's layers, and those of each unrolled step."""
-    hidden, action = model.hidden_size, model.action_embedding or 1
-    encoder: list[Layers]
-    auto = ((max(grid, default=1) - 1) // 10).bit_length()
-    halvings = auto if model.downsample == "auto" else model.downsample
-    cells, width = math.prod(-(-side >> halvings) for side in grid), model.channels
-    convolves = bool(grid) and not model.flatten_images
-    if model.factory:
-        state, features, encoder, step = 1, 1, [], []
-    elif convolves and model.image_state == "grid":
-        state, features = width * cells, model.head_channels * cells
-        stem = -(-width // 2) * math.prod(side // 2 if halvings else side for side in grid)
-        blocks = (2 * model.conv_blocks, 9 * (width // 2) ** 2, stem)
-        encoder = [(1, 4 * depth * width, stem), blocks]
-        step = [
-            (1, 9 * (width + action) * width, state + action * cells),
-            (2 * (model.conv_blocks + model.head_blocks), 9 * width**2, state),
-        ]
-    else:
-        state = features = model.latent_size
-        blocks = (2 * model.blocks, state * hidden, (state + hidden) // 2)
-        inputs = width * cells if convolves else depth * math.prod(grid)
-        encoder = [*_mlp(inputs, hidden, model.encoder_layers, state), blocks]
-        encoder += [(convolves, 9 * depth * width, inputs)]
-        step = [*_mlp(state + action, hidden, model.dynamics_layers, state), blocks]
-        step += [(6 * model.head_blocks, state**2, state)]
-
-    size, layers = model.head_size or hidden, model.head_layers
-    atoms = model.scalar_head != "symlog"
-    value = _mlp(features, size, layers, model.value_atoms if atoms else 1)
-    step += [(count * model.value_heads, weights, outputs) for count, weights, outputs in value]
-    step += _mlp(features, model.policy_head_size or size, layers, spec.action_size)
-    if model.value_prefix:
-        step += _mlp(features + model.lstm_size, 0, 0, 4 * model.lstm_size)
-        features = model.lstm_size
-    step += _mlp(features, size, layers, model.reward_atoms if atoms else 1)
-    if model.consistency == "projected":
-        projection = model.projection_size or hidden
-        step += _mlp(state, model.projector_size or hidden, model.projector_layers, projection)
-        step += _mlp(projection, model.predictor_size or hidden, 1, projection)
-    return state, encoder, step
-
-
-def _mlp(inputs: int, width: int, layers: int, outputs: int) -> list[Layers]:
-    if not layers:
-        return [(1, inputs * outputs, outputs)]
-    return [
-        (1, inputs * width, width),
-        (layers - 1, width**2, width),
-        (1, width * outputs, outputs),
-    ]
+if __name__ == "__main__":
+    stored, described, limits = json.load(sys.stdin)
+    print(_measured_refusal(Config(**stored), EnvSpec(**described), _Machine(*limits)))

@@ -48,7 +48,7 @@ class Categorical:
     def __init__(self, limit: float, size: int, device: torch.device) -> None:
         self.size = size
         self.limit = limit
-        edge = compress(torch.tensor(limit, dtype=torch.float64)).item()
+        edge = compress(torch.tensor(limit, dtype=torch.float64, device="cpu")).item()
         self.atoms = torch.linspace(-edge, edge, size, device=device)
         self._places = torch.arange(size, dtype=torch.float32, device=device)
         self._atoms_per_unit = (size - 1) / (2 * edge)
