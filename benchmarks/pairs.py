@@ -8,11 +8,11 @@ from products import CPU, least_seconds
 from rig import row
 from torch import Tensor
 
-from mullzero.config import load_config
 from mullzero.envs import Translator, describe
 from mullzero.envs.families.minatar import MinAtar
 from mullzero.experiments.suites import SUITES
 from mullzero.models import build_network
+from mullzero.runs.completing import training_config
 from mullzero.speedups import search_model
 from mullzero.speedups.kernels import use_sparse_pairs
 
@@ -23,7 +23,7 @@ def measure() -> list[dict]:
     torch.set_num_threads(1)
     rows = []
     for game, task in SUITES["minatar"].tasks.items():
-        config = load_config(task.env_id)
+        config = training_config(task.env_id)
         spec = describe(config.env)
         frames = _played(MinAtar(config.env), Translator(spec))
         plain, learners, planners = (

@@ -15,13 +15,13 @@ from models.cases import (
     VARIANTS,
     VECTOR,
     make_trainer,
+    plain_model,
     random_inputs,
     scramble,
 )
 from torch import nn
 from torch.nn import functional
 
-from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchConfig
 from mullzero.models import build_network
 from mullzero.planner import Planner
@@ -175,7 +175,7 @@ def test_what_has_no_instruction_is_refused(function):
     [VARIANTS["grid"], (VECTOR, PREFIX), (ARM, {"value_heads": 3}), (ARM, {"hidden_size": 12_000})],
 )
 def test_other_networks_stay_with_torch(spec, settings):
-    config = ModelConfig(projector_size=4, projection_size=4, predictor_size=4, **settings)
+    config = plain_model(projector_size=4, projection_size=4, predictor_size=4, **settings)
     network = build_network(spec, config, device=CPU, seed=0)
     assert search_model(network, torch.float32, CPU).interpreted is None
 
@@ -195,7 +195,7 @@ def test_the_program_follows_the_modules(layer, known):
 def test_loading_the_kernels_starts_no_thread_and_leaves_none_to_load():
     program = """
 import numpy as np, psutil, torch
-from mullzero.config import load_config
+from mullzero.runs.completing import training_config
 from mullzero.envs import describe
 from mullzero.speedups.interpreted import load_kernels, run
 from mullzero.planner import Planner
@@ -207,7 +207,7 @@ load_kernels()
 assert psutil.Process().num_threads() == threads
 loaded = [kernel.signatures for kernel in (run, advance, summarize, _loop)]
 for preset in ("cartpole", "pendulum"):
-    config = load_config(preset, [])
+    config = training_config(preset, [])
     spec = describe(config.env)
     planner = Planner(spec, config.model, config.search, discount=1, device=torch.device("cpu"))
     planner.plan(np.zeros((3, *spec.input_shape)), None, np.random.default_rng())

@@ -6,10 +6,9 @@ import torch
 from awkward_observations import Errand, Rover
 from envs.spaces.test_spaces import image, spec_for
 from gymnasium.spaces import Box, Dict, Discrete
-from models.cases import CPU
+from models.cases import CPU, plain_model
 from torch import nn
 
-from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchConfig
 from mullzero.envs import Translator
 from mullzero.errors import UsageError
@@ -25,7 +24,7 @@ SMALL = {"hidden_size": 16, "latent_size": 8, "channels": 4, "image_state": "vec
 
 
 def build(spec, seed=0, **model):
-    return build_network(spec, ModelConfig(**SMALL | model), device=CPU, seed=seed)
+    return build_network(spec, plain_model(**SMALL | model), device=CPU, seed=seed)
 
 
 def stacks_of(spec, observations):
@@ -131,7 +130,7 @@ def own_body(spec, config, *, named, width=4):
 def own(spec, observations, **kwargs):
     """What a user's encoder gets."""
     inputs = stacks_of(spec, observations)
-    factory = {"factory": "models.test_inputs:own_body", "kwargs": kwargs}
+    factory = {"factory": "models.encoders.test_inputs:own_body", "kwargs": kwargs}
     assert_the_planner_agrees(fitted(spec, inputs, **factory), inputs)
     network = build(spec, **factory, normalize_observations=False)
     assert network.encode(to_stacks(inputs, CPU)).shape[1] == kwargs.get("width", 4)
@@ -168,7 +167,11 @@ def test_a_body_of_release_0_1_gets_what_it_got_then(space):
 
 def test_kwargs_that_the_factory_lacks_are_refused():
     with pytest.raises(UsageError, match=r"model\.kwargs.*'depth'"):
-        build(spec_for(), factory="models.test_inputs:own_body", kwargs={"named": 1, "depth": 2})
+        build(
+            spec_for(),
+            factory="models.encoders.test_inputs:own_body",
+            kwargs={"named": 1, "depth": 2},
+        )
 
 
 def test_the_state_depends_on_the_oldest_frame_the_order_and_the_actions():

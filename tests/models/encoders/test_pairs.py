@@ -7,9 +7,8 @@ import pytest
 import torch
 from envs.spaces.test_spaces import spec_for
 from gymnasium.spaces import Box, Dict
-from models.cases import CPU
+from models.cases import CPU, plain_model
 
-from mullzero.config.model import ModelConfig
 from mullzero.envs import Translator
 from mullzero.models import build_network
 from mullzero.models.encoders.named import to_stacks
@@ -27,7 +26,7 @@ def sparse(module):
 
 
 def build(spec, **model):
-    config = ModelConfig(**{"image_state": "vector", "pair_reach": 2} | model)
+    config = plain_model(**{"image_state": "vector", "pair_reach": 2} | model)
     return build_network(spec, config, device=CPU, seed=0)
 
 

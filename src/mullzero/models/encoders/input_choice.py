@@ -13,7 +13,7 @@ from mullzero.models.encoders.inputs import (
     Standardizer,
 )
 from mullzero.models.encoders.named import NamedInputs
-from mullzero.models.encoders.pairs import PlaneGain, sees_pairs
+from mullzero.models.encoders.pairs import PlaneGain
 from mullzero.spec import ArraySpec, EnvSpec
 
 
@@ -31,7 +31,7 @@ def input_layer(spec: EnvSpec, config: ModelConfig, *, named: bool) -> Inputs:
         has_codes = array.planes > 1 and not is_plain
         shape = array.encoded_shape if has_codes else array.shape
         # Pairs are of lit cells, which must look the same wherever they are.
-        is_paired = sees_pairs(array, spec, config)
+        is_paired = config.sees_pairs(array, spec)
         scaler = _scaler(array, config, stack * math.prod(shape), by_cell=by_cell and not is_paired)
         if is_paired and config.crowd_gain < 1:
             scaler = PlaneGain(stack * shape[0], config.crowd_gain)

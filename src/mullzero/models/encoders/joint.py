@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from mullzero.config.model import ModelConfig
 from mullzero.models.convolutional import board_features, fourier_features, image_features
 from mullzero.models.encoders.named import ByName, Named
-from mullzero.models.encoders.pairs import pair_features, sees_pairs
+from mullzero.models.encoders.pairs import pair_features
 from mullzero.models.layers import Flatten, relu
 from mullzero.spec import ArraySpec, EnvSpec
 
@@ -38,7 +38,7 @@ def array_features(
     """Layers that turn an input of `shape` into a vector, and its size."""
     if not array.is_picture:
         return [], math.prod(shape)
-    if sees_pairs(array, spec, config):
+    if config.sees_pairs(array, spec):
         return pair_features(shape, config.pair_reach)
     is_board = spec.is_game
     if config.flatten_images or (array.kind == "floats" and not (array.is_camera or is_board)):

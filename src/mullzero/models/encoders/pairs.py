@@ -6,24 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mullzero.config.model import ModelConfig
 from mullzero.models.encoders.inputs import Inputs
-from mullzero.spec import ArraySpec, EnvSpec
 
-_MOST_PLANES = 12
-"""The pairs grow with their square."""
-_LONGEST_SIDE = 20
 _LONE_SHARES = 0.8, 0.95
 """Shares of frames with one lit cell: below these a plane is multi-object, and above, single."""
-
-
-def sees_pairs(array: ArraySpec, spec: EnvSpec, config: ModelConfig) -> bool:
-    if not config.pair_reach or array.kind != "grid" or spec.is_game:
-        return False
-    is_built_in = not (config.factory or config.flatten_images)
-    ends_flat = spec.is_record or config.image_state == "vector"
-    planes, *sides = spec.input_shapes[array.name][-3:]
-    return is_built_in and ends_flat and planes <= _MOST_PLANES and max(sides) <= _LONGEST_SIDE
 
 
 def pair_features(shape: tuple[int, ...], reach: int) -> tuple[list[nn.Module], int]:
