@@ -28,10 +28,9 @@ def test_a_run_resumes_through_the_services_and_scores_without_them(train_tiny, 
     mullzero("train", "cartpole", *SMALL, "budget.env_steps=320", "--run-dir", run, env=off)
     assert (summary(run)["status"], summary(run)["env_steps"]) == ("completed", 320)
     assert summary(run)["updates"] > 10
-    scored = json.loads(mullzero("eval", run, "--episodes", 3, "--json", env=off).stdout)
-    assert (
-        scored["returns"] == json.loads(command("eval", run, "--episodes", 3, "--json"))["returns"]
-    )
+    words = "eval", run, "--episodes", 3, "--seed", 0, "--json"
+    plain, fast = json.loads(mullzero(*words, env=off).stdout), json.loads(command(*words))
+    assert plain["returns"] == fast["returns"]
 
 
 def test_a_setting_that_means_nothing_is_refused(monkeypatch):
