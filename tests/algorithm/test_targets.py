@@ -59,7 +59,7 @@ def test_the_horizon_of_q_lambda_moves_from_its_first_length_to_its_last():
     config = TargetsConfig(gae_lambda=0.9, final_lambda=0.5)
     horizons = [1 / (1 - q_lambda(update, config)) for update in (0, 3000, 10**6)]
     assert horizons == pytest.approx([10, 6, 2])
-    assert q_lambda(10**6, TargetsConfig(gae_lambda=0.9)) == 0.9
+    assert q_lambda(10**6, TargetsConfig(gae_lambda=0.9, final_lambda=None)) == 0.9
 
 
 def test_worked_value_prefix():
