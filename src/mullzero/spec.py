@@ -95,6 +95,16 @@ class EnvSpec(Section):
     """Those of a game, less the identity."""
 
     @property
+    def has_turns(self) -> bool:
+        """Whether a step says who moves next, which the model then predicts with what is legal."""
+        return self.is_game
+
+    @property
+    def is_board(self) -> bool:
+        """Whether a grid holds pieces on fixed places, and not things that move about a scene."""
+        return self.is_game
+
+    @property
     def takes_masks(self) -> bool:
         return not self.continuous or bool(self.choices)
 

@@ -68,7 +68,7 @@ def test_worked_returns_are_the_movers(keys, values, trace_coefficient, expected
         bootstraps=np.array([values], np.float32),
         update=0,
         config=config,
-        look_ahead=LookAhead.of(config, SimpleNamespace(is_game=True)),
+        look_ahead=LookAhead.of(config, SimpleNamespace(is_game=True, has_turns=True)),
     ).returns
     assert found[0] == pytest.approx(expected)
 

@@ -120,7 +120,7 @@ class Agent:
             reward_scale=self._reward_scale,
             reward_offset=self._reward_offset,
             to_env=self._translator.action,
-            is_game=self._spec.is_game,
+            has_turns=self._spec.has_turns,
         )
 
     def reset(self, rows: ArrayLike | None = None) -> None:

@@ -73,7 +73,7 @@ def explain_root(
     reward_scale: float,
     reward_offset: float,
     to_env: Callable[[Any], Any],
-    is_game: bool = False,
+    has_turns: bool = False,
 ) -> Explanation:
     candidates, line = found.candidates[root], found.principal_line(root)
     options = candidates if candidates.size else range(len(candidates))
@@ -90,7 +90,7 @@ def explain_root(
         q_values=np.where(found.visits[root] > 0, found.q_values[root] / reward_scale, np.nan),
         line=[to_env(action) for action in line.actions],
         line_rewards=np.where(is_own, line.rewards, -line.rewards) / reward_scale,
-        line_is_own=is_own if is_game else None,
+        line_is_own=is_own if has_turns else None,
         reward_offset=reward_offset,
     )
 

@@ -48,7 +48,7 @@ class InteractiveGame:
             reward_scale=self._stored.reward_scale,
             reward_offset=self._stored.reward_offset,
             to_env=int,
-            is_game=True,
+            has_turns=True,
         )
 
     def play(self, move: int) -> None:

@@ -32,7 +32,7 @@ class LookAhead:
             bootstraps=0 if targets.value == "search" else last + 1,
             first_bootstrap=targets.td_steps if is_n_step else 0,
             aging_steps=targets.aging_steps if targets.value == "sarsa" else None,
-            has_turns=spec.is_game,
+            has_turns=spec.has_turns,
             has_traces=spec.is_game or (targets.cut_returns and not spec.continuous),
             values_are_searched=spec.is_game,
             values_are_imagined=targets.returns == "q_lambda",

@@ -57,7 +57,7 @@ class Network(nn.Module):
         self.values = nn.ModuleList(
             heads.plain(self.value_scalar.size, zero=zero) for _ in range(config.value_heads)
         )
-        self.rules = heads.plain(TURNS + spec.action_size, zero=True) if spec.is_game else None
+        self.rules = heads.plain(TURNS + spec.action_size, zero=True) if spec.has_turns else None
         projects = config.consistency == "projected"
         self.consistency = Consistency(config, self.state_shape) if projects else None
         cameras = [part for part in spec.parts if part.is_camera and config.sketch_waves]

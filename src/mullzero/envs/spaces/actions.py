@@ -15,8 +15,8 @@ from mullzero.spec import MaskSource
 class DiscreteActions:
     """Numbers the combinations of one or more choices. The last choice varies fastest."""
 
-    def __init__(self, space: Space, masks: MaskSource, *, is_game: bool) -> None:
-        self._masks, self._is_game = masks, is_game
+    def __init__(self, space: Space, masks: MaskSource) -> None:
+        self._masks = masks
         self._counts, self._starts = tuple(space["counts"]), space["starts"]
         self._shape, self._dtype = tuple(space["shape"]), space["dtype"]
         self._size = math.prod(self._counts)
@@ -47,9 +47,9 @@ class DiscreteActions:
                 f"the action mask has shape {legal.shape}, not {(self._size,)}{hint}"
             )
         if not legal.any():
-            remedy = "add a pass to its moves" if self._is_game else "add an action that waits"
             raise ContractError(
-                f"the action mask allows no action. End the episode there, or {remedy}"
+                "the action mask allows no action. End the episode there, or add a pass, "
+                "an action that waits"
             )
         return legal
 

@@ -30,7 +30,7 @@ def continuous_size(space: Space) -> int:
 def action_codec(spec: EnvSpec) -> "BoxActions | DiscreteActions | FactoredActions":
     space = spec.action_space
     if not spec.continuous:
-        return DiscreteActions(space, spec.mask_source, is_game=spec.is_game)
+        return DiscreteActions(space, spec.mask_source)
     return BoxActions(space) if "low" in space else FactoredActions(space)
 
 
