@@ -43,6 +43,7 @@ class Stack:
     def configure(self, *files, **variables):
         """For the containers that start from now on."""
         self._services = compose_services(*files, **variables)
+        _hurry(self._services["prometheus"], self._folder / "prometheus")
 
     def start(self, *names):
         for name in names:
@@ -116,6 +117,15 @@ class Stack:
     def _update_dns(self):
         running = (each for each in self.containers if each.exit_code is None)
         self._network.publish({each.address: each.name for each in running}, self.stale_names)
+
+
+def _hurry(prometheus, copy):
+    """Its own files, but with a look every second: most of a test is waiting for the next."""
+    (mount,) = (each for each in prometheus["volumes"] if each["type"] == "bind")
+    for file in shutil.copytree(mount["source"], copy, dirs_exist_ok=True).iterdir():
+        file.write_text(file.read_text().replace("interval: 5s", "interval: 1s"))
+    mount["source"] = str(copy)
+    prometheus["command"].append("--scrape.discovery-reload-interval=1s")
 
 
 @contextmanager

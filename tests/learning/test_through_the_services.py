@@ -1,7 +1,9 @@
 """Real processes, real gRPC."""
 
 import json
+import os
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -27,12 +29,14 @@ def mean_return(run_dir, episodes, **options):
 
 def test_cartpole_learns_at_its_pace_and_a_late_reanalyzer_takes_a_share(tmp_path):
     overrides = ("budget.env_steps=4400", "budget.target_return=null", "actor.replicas=2")
-    # A deep search, so that the run lasts until another process has started.
-    overrides += ("search.simulations=32", "reanalyzer.reuse=false")
     with background("train", "cartpole", *overrides, "--run-dir", tmp_path) as run:
         run.wait_for(lambda: (status(tmp_path) or {}).get("updates"))
+        (learner,) = (w["pid"] for w in status(tmp_path)["workers"] if w["role"] == "learner")
+        os.kill(learner, signal.SIGSTOP)  # so that the run lasts until another process has started
         command = re.search(r"To add a reanalyzer: mullzero (.*)", run.output)[1]
         with background(*command.split()) as extra:
+            extra.wait_for(lambda: "Serving on" in extra.output)
+            os.kill(learner, signal.SIGCONT)
 
             def share():
                 now = status(tmp_path)
