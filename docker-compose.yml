@@ -25,6 +25,7 @@ x-environment: &environment
   MULLZERO_SOURCE: ${MULLZERO_SOURCE:-/opt/mullzero/default.yaml}
   MULLZERO_OVERRIDES: ${MULLZERO_OVERRIDES:-}
   MULLZERO_STORE_URL: ${MULLZERO_STORE_URL:-}
+  MULLZERO_SPEEDUPS: ${MULLZERO_SPEEDUPS:-}
 
 x-variables:
   - &yours ${MULLZERO_ENV_FILE:-deploy/empty.env}

@@ -95,7 +95,7 @@ def launch(
         folder.require_no_strangers()
         spec = describer.describe(config.env)
         check_run(config, spec, folder, single_process=describer.fork_server is None)
-        opened.enter_context(own_folder(folder.path, patience=_CLAIM_SECONDS))
+        opened.callback(own_folder(folder.path, patience=_CLAIM_SECONDS).release)
         # Services that were started by hand hold only their own folders.
         own_folder(folder.of("param_server"), patience=HANDOVER_SECONDS).release()
         progress = opened.enter_context(Progress(quiet=quiet))

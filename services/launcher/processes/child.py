@@ -67,7 +67,7 @@ class Child:
                     if code == kind.exit_code:
                         raise kind(f"{self.name}: {self._cause(code)}")
                 blameless = code in _BLAMELESS and not self._was_silent
-                crashes.add(progress(), time.monotonic() - self._started, blameless=blameless)
+                crashes.add(progress(), blameless=blameless)
                 await self._back_off(code, crashes.in_a_row, watchdog.max_restarts)
         finally:
             self.finished.set()

@@ -1,22 +1,21 @@
 """A service in a container. Its engine restarts it whatever happens, so the run keeps count."""
 
+import json
 import socket
 import tempfile
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from zlib import crc32
 
 import grpc
-from pydantic import BaseModel, Field
 
 from mullzero.base.files import write_atomically
 from mullzero.errors import FatalError, MullZeroError
 from mullzero.rpc.access import client_access
 from mullzero.rpc.channels import connect
 from mullzero.rpc.worker import ServeOptions
-from mullzero.runs.crashes import KILLED, Crashes, cause_of, exit_code_of, is_worth_a_restart
+from mullzero.runs.crashes import Crashes, cause_of, exit_code_of, is_worth_a_restart
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import RunRecord
 from mullzero.v1 import param_server_pb2 as pb
@@ -52,32 +51,25 @@ async def reporting(role: str, options: ServeOptions) -> AsyncIterator[None]:
     await report(0)
 
 
-class _Start(BaseModel):
-    crashes: Crashes = Field(default_factory=Crashes)
-    time: float = Field(default_factory=time.time)
-    cause: str = ""
-
-
 class ServerCrashes:
     """The parameter server has nobody to tell, so it keeps a file in its container."""
 
     def __init__(self, run_dir: Path | None) -> None:
-        self._run_dir, self._start = run_dir, _Start()
+        self._run_dir, self._crashes = run_dir, Crashes()
         self._file = Path(tempfile.gettempdir(), f"mullzero-{crc32(str(run_dir).encode())}.json")
 
     def begin(self, max_restarts: int) -> bool:
         """Whether this start follows a crash. Raises if that was one too many."""
         if is_restart := self._file.exists():
-            last, reached = _Start.model_validate_json(self._file.read_bytes()), 0
+            self._crashes, reached = Crashes(**json.loads(self._file.read_bytes())), 0
             if self._run_dir and (path := RunFolder(self._run_dir).record).exists():
                 record = RunRecord.load(path)
                 reached = record.env_steps + record.updates
                 max_restarts = record.config.watchdog.max_restarts
-            last.crashes.add(reached, time.time() - last.time, blameless=not last.cause)
-            if last.crashes.in_a_row > max_restarts:
+            cause = self._crashes.add_restart(reached)
+            if self._crashes.in_a_row > max_restarts:
                 self.end()
-                raise FatalError(f"The parameter server keeps crashing. {last.cause or KILLED}")
-            self._start.crashes = last.crashes
+                raise FatalError(f"The parameter server keeps crashing. {cause}")
         self._save()
         return is_restart
 
@@ -87,7 +79,7 @@ class ServerCrashes:
             yield
         except (Exception, SystemExit) as error:
             if is_worth_a_restart(error):
-                self._start.cause = cause_of(error)
+                self._crashes.cause = cause_of(error)
                 self._save()
             else:
                 self.end()
@@ -97,4 +89,4 @@ class ServerCrashes:
         self._file.unlink(missing_ok=True)
 
     def _save(self) -> None:
-        write_atomically(self._file, self._start.model_dump_json().encode())
+        write_atomically(self._file, json.dumps(vars(self._crashes)).encode())

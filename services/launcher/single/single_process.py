@@ -70,12 +70,11 @@ def run_in_turn(
         crashes = Crashes(reached=record.env_steps + record.updates)
         # After a crash all the workers start again from what is stored, as when a run resumes.
         while not (run.outcome or interrupts.happened):
-            started_at = time.monotonic()
             try:
                 with Turns(run, describer.instance, watchdog) as turns:
                     _take_turns(turns, interrupts, callbacks, metrics)
             except (Exception, SystemExit) as error:
-                crashes.add(record.env_steps + record.updates, time.monotonic() - started_at)
+                crashes.add(record.env_steps + record.updates)
                 if crashes.in_a_row > limits.max_restarts or not is_worth_a_restart(error):
                     if isinstance(error, SystemExit):
                         raise MullZeroError(cause_of(error)) from error

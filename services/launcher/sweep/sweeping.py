@@ -73,14 +73,11 @@ def _check(run_queue: RunQueue, single_process: bool) -> None:
     one_seed_each = {repr(entry.config | {"seed": 0}): entry for entry in run_queue.samples()}
     for entry in one_seed_each.values():
         try:
-            config, folder = (
-                Config(**placed(entry, run_queue.out)[0].config),
-                run_queue.folder(entry.name),
-            )
+            config = Config(**placed(entry, run_queue.out)[0].config)
             if any(n.startswith("__main__:") for n in (entry.env, *named_parts(config))):
                 raise UsageError("A sweep's processes cannot import a script. Move it to a module.")
             spec = spec_of(config.env.model_dump_json())
-            check_run(config, spec, folder, single_process=single_process)
+            check_run(config, spec, run_queue.folder(entry.name), single_process=single_process)
         except UsageError as error:
             raise UsageError(f"{spoken(entry.source, entry.overrides)}: {error}") from None
 

@@ -14,7 +14,7 @@ from mullzero.rpc.addresses import is_loopback, own_host, split_address
 from mullzero.rpc.channels import Peer
 from mullzero.rpc.collective import BrokenGroupError, Collective, gpu_name
 from mullzero.rpc.membership import PARAM_SERVER
-from mullzero.rpc.weights import MAX_WEIGHTS_BYTES, Subscription, watch
+from mullzero.rpc.weights import MAX_WEIGHTS_BYTES, Subscription
 from mullzero.rpc.worker import Worker
 from mullzero.v1 import learner_pb2 as pb
 from mullzero.v1.learner_pb2_grpc import LearnerServiceStub
@@ -40,12 +40,8 @@ class Receiver(Subscription):
         await first_of(*ways)
 
     async def _follow_the_server(self, server: Peer) -> None:
-        async def follow() -> None:
-            async for weights in watch(server, self._slot):
-                self._offer(weights, "served_weights_total")
-
         await self._changes.until(lambda: not self._is_member)
-        await first_of(follow(), self._changes.until(lambda: self._is_member))
+        await first_of(self.follow(server), self._changes.until(lambda: self._is_member))
 
     async def _follow_the_learner(self, learner: Peer) -> None:
         """For the life of one group."""
@@ -110,10 +106,10 @@ class Receiver(Subscription):
         if epoch_of(shipment.version) < self._worker.membership.run.epoch:
             raise BrokenGroupError("Another learner has replaced this one.")
         self._is_member = True
-        self._offer(Published(shipment.version, data), "direct_weights_total")
+        self._take(Published(shipment.version, data), "direct_weights_total")
         self._changes.notify()
 
-    def _offer(self, weights: Published, counter: str) -> None:
+    def _take(self, weights: Published, counter: str = "served_weights_total") -> None:
         if not self.newest or weights.version > self.newest.version:
             self._worker.meter.record({counter: 1})
-            self._take(weights)
+            super()._take(weights)

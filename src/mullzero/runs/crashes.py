@@ -1,13 +1,14 @@
 """What a crash is said to be, and which ones count towards `watchdog.max_restarts`."""
 
 import sys
+import time
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mullzero.errors import MullZeroError
 from mullzero.redaction import redact
 
-KILLED = (
+_KILLED = (
     "It died with no word, as a process does that is killed for want of memory. See whether "
     "the container's memory limit is too low."
 )
@@ -22,10 +23,20 @@ class Crashes:
     reached: int = 0
     """The run's steps and updates at the last."""
     in_a_row: int = 0
+    last_at: float = field(default_factory=time.time)
+    cause: str = ""
+    """In a container: the error that its present process has ended with, if it had time to say."""
 
-    def add(self, reached: int, lived_seconds: float, *, blameless: bool = False) -> None:
+    def add_restart(self, reached: int) -> str:
+        """A container's, of which nobody hears before it starts again. Returns the cause."""
+        cause, self.cause = self.cause, ""
+        self.add(reached, blameless=not cause)
+        return cause or _KILLED
+
+    def add(self, reached: int, *, blameless: bool = False) -> None:
         """A kill from outside is no fault of the service's, as long as the run gets on."""
-        if (blameless or lived_seconds > _FORGIVEN_AFTER_SECONDS) and reached > self.reached:
+        lived, self.last_at = time.time() - self.last_at, time.time()
+        if (blameless or lived > _FORGIVEN_AFTER_SECONDS) and reached > self.reached:
             self.in_a_row = 0
         self.in_a_row, self.reached = self.in_a_row + 1, max(reached, self.reached)
 

@@ -1,4 +1,4 @@
-"""Reads a run's scalars for the usual reasons why it does not learn."""
+"""Reads a run's scalars for the usual reasons why it does not learn, and for when it has."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -6,6 +6,7 @@ from itertools import pairwise
 from statistics import mean, stdev
 
 from mullzero.config import Config
+from mullzero.envs.families.loading import reward_threshold
 
 Row = Mapping[str, float]
 
@@ -30,6 +31,9 @@ class Diagnosis:
             "warned_collapsed_states": _SameStates(),
             "warned_plateau": _Plateau(config),
         }
+        threshold, target = reward_threshold(config.env), config.budget.target_return
+        if threshold is not None and (target is None or target > threshold):  # or it stops there
+            self._checks["passed_threshold"] = lambda row: _passed(row, config.env.id, threshold)
 
     def examine(self, row: Row) -> dict[str, str]:
         """New findings, by the name of the scalar that marks each as made."""
@@ -68,6 +72,17 @@ def _clipped_targets(row: Row, config: Config) -> str | None:
         f"Raise model.value_limit ({model.value_limit:g}) or model.reward_limit "
         f"({model.reward_limit:g}), lower env.reward_scale ({row.get('reward_scale', 1):.3g}), or "
         "set model.scalar_head=symlog."
+    )
+
+
+def _passed(row: Row, env_id: str, threshold: float) -> str | None:
+    """The return at which Gymnasium counts the task as solved."""
+    if "eval_update" not in row or row["eval_return"] < threshold:
+        return None
+    return (
+        f"An evaluation's return of {row['eval_return']:.6g} has passed the reward threshold of "
+        f"{env_id}, {threshold:.12g}. To stop a run once fresh episodes confirm that, give it "
+        f"budget.target_return={threshold:.12g}"
     )
 
 

@@ -13,7 +13,6 @@ from mullzero.runs.diagnosis import Diagnosis
 from mullzero.runs.events import EventFile
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.scalars import append_scalars, read_scalars
-from mullzero.runs.threshold import Threshold
 
 PACKAGES_FORMAT = 1
 
@@ -24,28 +23,24 @@ class History:
     """The parameter server opens one each time it starts."""
 
     def __init__(self, folder: RunFolder, config: Config) -> None:
-        self._folder = folder
-        self._diagnosis, self._threshold = Diagnosis(config), Threshold(config)
+        self._folder, self._diagnosis = folder, Diagnosis(config)
         self.evaluated_update: float | None = None
         """That of the latest evaluation."""
         for row in read_scalars(folder.scalars):
             self.evaluated_update = row.get("eval_update", self.evaluated_update)
-            self._examine(row)  # An earlier start has told of what these show.
+            self._diagnosis.examine(row)  # An earlier start has told of what these show.
         folder.write_config(config)
         _keep_packages(folder)
         self._events = EventFile(folder.events)
 
     def add(self, scalars: Mapping[str, float]) -> None:
         """Every row has `seconds`, `env_steps` and `updates`."""
-        findings = self._examine(scalars)
+        findings = self._diagnosis.examine(scalars)
         append_scalars(self._folder.scalars, {**scalars, **dict.fromkeys(findings, 1)})
         self.evaluated_update = scalars.get("eval_update", self.evaluated_update)
         self._events.add(scalars, step=int(scalars["updates"]))
         for finding in findings.values():
             log.warning(finding)
-
-    def _examine(self, row: Mapping[str, float]) -> dict[str, str]:
-        return self._diagnosis.examine(row) | self._threshold.examine(row)
 
 
 def _keep_packages(folder: RunFolder) -> None:

@@ -11,7 +11,7 @@ from mullzero.envs.contract import ContractError, PictureBounds, checked_choice,
 from mullzero.envs.spaces.resizing import fit
 from mullzero.spec import EnvSpec
 
-Space = dict[str, Any]  # as `spaces.py` writes it down
+Space = dict[str, Any]  # as `description.py` writes it down
 Path = tuple[Any, ...]
 Encoder = Callable[[Any], Array]
 
