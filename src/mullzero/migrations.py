@@ -1,6 +1,6 @@
 """How what earlier releases stored is read today. It works on plain data, below every format."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 PREDATED: dict[str, dict[str, Any]] = {
@@ -51,6 +51,26 @@ AGENT_METADATA = {"reward_offset": "0", "policy_alone": "false"}
 
 DATA_SET_MARK = {"colour_swap": PREDATED["env"]["colour_swap"]}
 """What MullZero's entry in a data set's metadata may lack."""
+
+JOURNAL_1_QUERIES = (
+    "SELECT id, fields, frame, stack FROM steps ORDER BY id",
+    "SELECT name, value FROM facts "
+    "UNION ALL SELECT 'sender ' || id, CAST(sequence AS TEXT) FROM senders",
+)
+"""The steps and the facts of replay's journal in format 1."""
+
+
+def with_previous_steps(
+    steps: Iterable[Sequence[Any]], episode_of: Callable[[Any], int]
+) -> Iterator[Sequence[Any]]:
+    """A journal's steps, each with the id of the one before it, which format 1 lacks."""
+    newest, expected = dict[int, int](), 0  # by episode
+    for step in steps:
+        if len(step) == 4:  # Nor does it tell which episodes a hole has cut.
+            newest, expected = newest if step[0] == expected else {}, step[0] + 1
+            episode = episode_of(step)
+            step, newest[episode] = (*step, newest.get(episode, -1)), step[0]
+        yield step
 
 
 def with_predated(config: Mapping[str, Any], but: Container[str] = ()) -> dict[str, Any]:

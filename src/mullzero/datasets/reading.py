@@ -111,7 +111,7 @@ class DataSet:
             reward=np.sign(reward) if self._env.clip_rewards else reward,
             legal=legal,
             terminated=bool(stored.terminations[-1]),
-            turn=_turns(stored, count) if self._spec.is_game else None,
+            turn=_turns(stored, count) if self._spec.has_turns else None,
         )
 
     def _frames(self, observations: Any) -> Array:
