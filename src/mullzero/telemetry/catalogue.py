@@ -6,7 +6,6 @@ A name that ends in `_total` is a counter, which starts again with its process. 
 import re
 
 from mullzero.telemetry.evaluation import CHOICE_METRICS, PAIR_METRICS
-from mullzero.telemetry.gradients import GRADIENT_METRICS
 
 USER_PREFIX = "user_"
 """Of the gauges that a user's loss term, value target or search records."""
@@ -106,6 +105,9 @@ METRICS = SHARED_METRICS | {
     "reanalyze_staleness_updates": "Updates since the weights behind the latest batch.",
     "starved_seconds_total": "Time that the learner waited for reanalyzers.",
     "paced_seconds_total": "Time that the learner waited for actors.",
+    "gradient_staleness_updates": "Updates since the model behind the latest applied gradient.",
+    "dropped_gradients_total": "Gradients that were too stale to apply.",
+    "rank_bytes_total": "Bytes that rank 0 has exchanged with the learner's other ranks.",
     "broadcast_members": "Workers in the groups to which the learner broadcasts weights.",
     "broadcast_seconds": "Time until all members of its group had the latest broadcast.",
     "broken_groups_total": "Groups that failed while they formed, or in a broadcast.",
@@ -115,7 +117,7 @@ METRICS = SHARED_METRICS | {
     "stalled_episodes_total": "Evaluation episodes that came to repeat themselves.",
     "cut_episodes_total": "Evaluation episodes cut by the default limit, a stall or crashes.",
 }
-METRICS |= CHOICE_METRICS | MATCH_METRICS | GRADIENT_METRICS
+METRICS |= CHOICE_METRICS | MATCH_METRICS
 
 
 def is_user_metric(name: str) -> bool:
