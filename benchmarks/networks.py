@@ -16,6 +16,20 @@ from mullzero.spec import EnvSpec
 from mullzero.speedups.recorded_call import PLAIN_CALLS
 from mullzero.training import Trainer
 
+SMALL_NETWORK = ModelConfig(
+    **dict.fromkeys(("encoder_layers", "dynamics_layers", "head_layers"), 1),
+    hidden_size=64,
+    image_state="grid",
+    gated_dynamics=False,
+    state_norm=False,
+    consistency="projected",
+    scalar_head="categorical",
+    value_limit=1000,
+    reward_limit=100,
+    value_atoms=51,
+    reward_atoms=41,
+)
+"""Of the paper's kind. It is spelled out, so that timings do not move with the defaults."""
 SMALL_SPECS = {
     "vector": EnvSpec(frame_shape=(4,), action_size=2),
     "vector, continuous": EnvSpec(frame_shape=(3,), action_size=1, continuous=True),
@@ -28,14 +42,14 @@ def measure(device: torch.device) -> list[dict]:
     torch.set_num_threads(1)
     rows = []
     for name, spec in SMALL_SPECS.items():
-        plan = planning(spec, ModelConfig(), SearchConfig(simulations=8, candidates=8), 8, device)
-        update = updating(spec, ModelConfig(), device)
+        plan = planning(spec, SMALL_NETWORK, SearchConfig(simulations=8, candidates=8), 8, device)
+        update = updating(spec, SMALL_NETWORK, device)
         plan_time, update_time = least_seconds(
             [plan, update], repeats=PLAIN_CALLS + 30, device=device
         )
         rows.append(row(f"{name}: plan 8 roots, 8 simulations", 1000 * plan_time, "ms"))
         rows.append(row(f"{name}: update, batch 64", 1000 * update_time, "ms"))
-    wide = ModelConfig(latent_size=128, hidden_size=128)
+    wide = SMALL_NETWORK.model_copy(update={"latent_size": 128, "hidden_size": 128})
     update = updating(SMALL_SPECS["vector"], wide, device, batch=128)
     [update_time] = least_seconds([update], repeats=PLAIN_CALLS + 30, device=device)
     return [*rows, row("vector, width 128: update, batch 128", 1000 * update_time, "ms")]
@@ -56,7 +70,7 @@ def updating(
         spec,
         model,
         LossConfig(),
-        OptimizerConfig(),
+        OptimizerConfig(decay_matrices_only=False, average_updates=1),
         total_updates=1000,
         device=device,
         seed=0,

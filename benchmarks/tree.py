@@ -10,10 +10,10 @@ from itertools import cycle
 
 import numpy as np
 import torch
+from networks import SMALL_NETWORK
 from products import CPU, Work, least_seconds
 from rig import row
 
-from mullzero.config.model import ModelConfig
 from mullzero.models import build_network
 from mullzero.planner import Planner
 from mullzero.search import Prediction, SearchConfig, search
@@ -82,7 +82,8 @@ def with_network(actions: int, roots: int, simulations: int, mark: float | None)
     from jax_network import mctx_planner
 
     spec, rng = EnvSpec(frame_shape=(4,), action_size=actions), np.random.default_rng(0)
-    network = build_network(spec, ModelConfig(standardizer="damped"), device=CPU, seed=0)
+    model = SMALL_NETWORK.model_copy(update={"standardizer": "damped"})
+    network = build_network(spec, model, device=CPU, seed=0)
     for parameter in network.parameters():  # the heads start as zeros
         parameter.data += torch.from_numpy(0.1 * rng.standard_normal(parameter.shape, np.float32))
     weights = {name: tensor.numpy() for name, tensor in network.inference_weights().items()}

@@ -52,6 +52,8 @@ _WIDTHS = ("latent", "hidden", "projector", "projection", "predictor", "lstm")
 SMALL = (
     *(f"model.{name}_size=16" for name in _WIDTHS),
     *(
+        "model.consistency=projected",
+        "model.image_state=grid",
         "model.channels=4",
         "model.head_channels=2",
         "model.prefix_horizon=2",

@@ -96,6 +96,7 @@ def test_the_import_is_whole_or_absent_and_happens_once():
 def test_a_sweep_goes_through_played_steps_and_not_imported_ones():
     record()
     words = ["pace.scheme=rounds", "pace.round_sweep=true", "pace.round_steps=32"]
+    words += ["targets.td_steps=10"]
     words += ["budget.env_steps=32", "budget.warmup_steps=0", "actor.environments=1"]
     config = training_config("toys:Counter", [*OFFLINE, *words])
     with open_replay(*words) as replay, Actor(config, describe(config.env), 0) as actor:
@@ -113,7 +114,7 @@ def test_a_sweep_goes_through_played_steps_and_not_imported_ones():
         ("toys:Counter", ["start.data=wider-v0"], r"its actions, Discrete\(4"),
         ("toys:Counter", ["start.data=cut-v0"], "cannot be read"),
         ("toys:Counter", ["learner.batch_size=64"], "cannot fill one batch"),
-        ("toys:Counter", ["replay.capacity=39", "actor.environments=1"], "Raise it to 40"),
+        ("toys:Counter", ["replay.capacity=39", "targets.td_steps=1"], "Raise it to 40"),
         ("cartpole", [], r"frames of \(2,\), not \(4,\)"),
     ],
 )
