@@ -23,6 +23,7 @@ IMAGES = (
     "model.conv_blocks=0",
     "model.normalization=batch",
     "model.value_prefix=true",
+    "targets.unroll_steps=5",
     "model.value_heads=2",
     "model.scalar_head=symlog",
     "model.state_norm=true",

@@ -40,7 +40,7 @@ def array_features(
         return [], math.prod(shape)
     if config.sees_pairs(array, spec):
         return pair_features(shape, config.pair_reach)
-    is_board = spec.is_game
+    is_board = spec.is_board
     if config.flatten_images or (array.kind == "floats" and not (array.is_camera or is_board)):
         return [Flatten()], math.prod(shape)
     if config.camera_waves and array.is_camera and not is_board:
