@@ -28,7 +28,8 @@ def test_a_run_resumes_through_the_services_and_scores_without_them(train_tiny, 
     mullzero("train", "cartpole", *SMALL, "budget.env_steps=320", "--run-dir", run, env=off)
     assert (summary(run)["status"], summary(run)["env_steps"]) == ("completed", 320)
     assert summary(run)["updates"] > 10
-    words = "eval", run, "--episodes", 3, "--seed", 0, "--json"
+    # With no search: so early, its values differ between actions by less than their rounding.
+    words = "eval", run, "--episodes", 3, "--seed", 0, "--simulations", 0, "--json"
     plain, fast = json.loads(mullzero(*words, env=off).stdout), json.loads(command(*words))
     assert plain["returns"] == fast["returns"]
 
