@@ -95,8 +95,12 @@ def write_journal(path: Path, layout: Layout, rows: Iterable[Row], facts: dict[s
 def copy_journal(path: Path, folder: Path) -> None:
     """As it is, damage and all. It changes nothing, and a live run never waits for it."""
     with _reading(path, "&readonly_shm=1" if wal_of(path).exists() else "&immutable=1"):
-        for file in filter(Path.exists, (path, wal_of(path))):
-            shutil.copyfile(file, folder / file.name)
+        _copy_files(path, folder)
+
+
+def _copy_files(path: Path, folder: Path) -> None:
+    for file in filter(Path.exists, (path, wal_of(path))):
+        shutil.copyfile(file, folder / file.name)
 
 
 @contextmanager
@@ -163,7 +167,7 @@ class _Repairer:
         if not (self._path.exists() or wal_of(self._path).exists()):
             report = report if lost else ""
         elif aside:
-            copy_journal(self._path, folder := Path(mkdtemp("", "damaged-", self._path.parent)))
+            _copy_files(self._path, folder := Path(mkdtemp("", "damaged-", self._path.parent)))
             report += f" The damaged files are kept in {folder}."
         if lost:
             facts.pop("priorities", None)  # they go by id
