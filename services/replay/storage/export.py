@@ -91,5 +91,5 @@ def _episode(first_frame: bytes, parts: list[Steps], spec: EnvSpec) -> Episode:
         reward=np.concatenate([part.reward for part in parts]),
         legal=np.concatenate([part.legal for part in parts]) if spec.takes_masks else None,
         terminated=bool(parts[-1].terminated[-1]),
-        turn=np.concatenate([part.arrays()["turn"] for part in parts]) if spec.is_game else None,
+        turn=np.concatenate([part.arrays()["turn"] for part in parts]) if spec.has_turns else None,
     )
