@@ -27,7 +27,8 @@ ERRAND = {"env.kwargs": {"delay": 6, "jitter": 3}, "env.history": 8}
         ("awkward_observations:Whisper", QUICK | WHISPER, 3.8),
         ("awkward_observations:Errand", QUICK | ERRAND, 0.95),
         ("awkward_observations:Ledger", {}, 3.8),
-        ("awkward_observations:Robot", {}, 2.2),  # either of its arrays alone is worth 4/3
+        # Either of its arrays alone is worth 4/3.
+        ("awkward_observations:Robot", {"learner.batch_size": 32}, 2.2),
         ("awkward_actions:Lamps", {}, 3.8),
     ],
 )

@@ -37,10 +37,12 @@ class Seaweed:
             "AWS_ACCESS_KEY_ID": KEY_ID,
             "AWS_SECRET_ACCESS_KEY": SECRET,
             "NO_PROXY": "127.0.0.1",
+            # Writes would wait for its further volumes until 15 s after it starts.
+            "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",
         }
 
     def start(self):
-        """With the bucket `runs`. It holds writes back until 15 s after each start."""
+        """With the bucket `runs`."""
         is_new = not (self.folder / "log").exists()
         command = """weed server -dir=. -ip=127.0.0.1 -master.telemetry=false -master.peers=none
             -master.volumeSizeLimitMB=512 -volume.max=64 -volume.minFreeSpace=0
