@@ -14,6 +14,7 @@ from typing import Any
 import uvloop
 
 from mullzero.base.files import HANDOVER_SECONDS, own_folder
+from mullzero.base.switches import speedups_are_on
 from mullzero.config import Config
 from mullzero.data.layout import Layout
 from mullzero.errors import BusyError, FatalError, MullZeroError, UsageError
@@ -147,6 +148,7 @@ def check_run(
     config: Config, spec: EnvSpec, folder: RunFolder, *, single_process: bool = False
 ) -> None:
     """Refuse now what a service would refuse later, when the folder already holds this config."""
+    speedups_are_on()  # which refuses a setting that means nothing
     is_new = check_store(config, spec, folder) is None
     check_trackers(config)
     check_memory(config, spec)

@@ -6,6 +6,7 @@ import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -19,6 +20,7 @@ from mullzero.data.frames import unpack_frames
 from mullzero.data.layout import Layout
 from mullzero.data.versions import ABSENT
 from mullzero.errors import InvalidMessageError
+from mullzero.migrations import JOURNAL_1_QUERIES, with_previous_steps
 from mullzero.spec import EnvSpec
 from mullzero.v1.records_pb2 import Frames
 
@@ -35,11 +37,7 @@ from .journal import (
 from .pages import PAGE_BYTES, salvage, wal_of
 
 _QUERIES = {
-    1: (
-        "SELECT id, fields, frame, stack FROM steps ORDER BY id",
-        "SELECT name, value FROM facts "
-        "UNION ALL SELECT 'sender ' || id, CAST(sequence AS TEXT) FROM senders",
-    ),
+    1: JOURNAL_1_QUERIES,
     2: (
         "SELECT id, fields, frame, stack, previous, checksum FROM steps ORDER BY id",
         "SELECT name, value, checksum FROM facts",
@@ -84,12 +82,12 @@ def repair(path: Path, config: Config, spec: EnvSpec, acknowledged: int, *, asid
 
 def write_journal(path: Path, layout: Layout, rows: Iterable[Row], facts: dict[str, Any]) -> None:
     """A whole new one, which the next `repair` puts in place."""
-    partial = path.with_suffix(".partial")
-    partial.unlink(missing_ok=True)
-    with closing(Journal(partial, layout)) as journal, journal.transaction():
+    draft = path.with_suffix(".partial")
+    draft.unlink(missing_ok=True)
+    with closing(Journal(draft, layout)) as journal, journal.transaction():
         journal.insert(rows)
         journal.set_facts(**facts)
-    partial.replace(path.with_suffix(".ready"))
+    draft.replace(path.with_suffix(".ready"))
 
 
 def copy_journal(path: Path, folder: Path) -> None:
@@ -202,14 +200,9 @@ class _Repairer:
 
         The first steps after it saw a frame that is lost. They only lend their frames to the next.
         """
-        size, expected = self._layout.spec.frame_stack, 0
-        newest: dict[int, int] = {}  # by episode
+        size, episode_of = self._layout.spec.frame_stack, partial(self._number, name="episode")
         tails: dict[int, tuple[bool, Sequence[bytes]]] = {}  # whether usable, and the last frames
-        for step in filter(self._is_intact, steps):
-            if len(step) == 4:  # Format 1 does not tell which episodes a hole has cut.
-                newest, expected = newest if step[0] == expected else {}, step[0] + 1
-                episode = self._number(step, "episode")
-                step, newest[episode] = (*step, newest.get(episode, -1)), step[0]
+        for step in with_previous_steps(filter(self._is_intact, steps), episode_of):
             row = Row._make(step[:5])
             follows, seen = tails.pop(row.previous, (False, ()))
             if row.stack:
