@@ -63,6 +63,7 @@ def test_pixels_learn_with_a_frame_stack_and_the_value_prefix(tmp_path):
         *("evaluator.weights_interval=100", "evaluator.episodes=30"),
         *("budget.env_steps=10000", "learner.batch_size=32", "learner.learning_rate=0.003"),
         *("targets.discount=0.5", "targets.unroll_steps=3", "targets.td_steps=1"),
+        "model.image_state=grid",
         *("model.conv_blocks=0", "loss.consistency_weight=0.2", "reanalyzer.weights_interval=20"),
     )
     here = Path(__file__).parent

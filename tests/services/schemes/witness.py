@@ -25,14 +25,14 @@ def environment():
 def _note_broadcasts():
     from mullzero.rpc.receiver import Receiver
 
-    offer, receive = Receiver._offer, Receiver._receive
+    take, receive = Receiver._take, Receiver._receive
 
-    def noting(receiver, weights, counter):
+    def noting(receiver, weights, counter="served_weights_total"):
         if counter == "direct_weights_total":
             digest = hashlib.sha256(weights.data).hexdigest()
             with (FOLDER / "broadcasts").open("a") as notes:
                 print(update_of(weights.version), os.getpid(), digest, file=notes)
-        offer(receiver, weights, counter)
+        take(receiver, weights, counter)
 
     async def fatally(receiver, group, shipment):
         if group._link._place.ranks == 5 and update_of(shipment.version) >= 2 and _is_first():
@@ -44,7 +44,7 @@ def _note_broadcasts():
             os.kill(os.getpid(), signal.SIGKILL)  # if that thread was late
         await receive(receiver, group, shipment)
 
-    Receiver._offer, Receiver._receive = noting, fatally
+    Receiver._take, Receiver._receive = noting, fatally
 
 
 def _is_first():
