@@ -20,6 +20,7 @@ pytestmark = pytest.mark.usefixtures("empty_folder")
 IMAGES = (
     "toys:Screen",
     "env.frame_stack=2",
+    "model.image_state=grid",
     "model.conv_blocks=0",
     "model.normalization=batch",
     "model.value_prefix=true",

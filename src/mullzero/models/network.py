@@ -66,11 +66,7 @@ class Network(nn.Module):
 
     def encode(self, inputs: Stacks) -> Tensor:
         """Stacks of raw frames [B, *spec.input_shape] to states. Records come as a dict."""
-        return self.embed(self.inputs(inputs))
-
-    def embed(self, scaled: Stacks) -> Tensor:
-        """`encode`, for what has been through `inputs`."""
-        return self._normalize(self.encoder(scaled))
+        return self.normalize(self.encoder(self.inputs(inputs)))
 
     def encode_action(self, action: Tensor) -> Tensor:
         """Actions, int64 [B] or float [B, D], to what `advance` takes."""
@@ -81,7 +77,7 @@ class Network(nn.Module):
         return encoded
 
     def advance(self, state: Tensor, encoded_action: Tensor) -> Tensor:
-        return self._normalize(self.dynamics(state, encoded_action))
+        return self.normalize(self.dynamics(state, encoded_action))
 
     def predict(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs of all the value heads [V, B, size], and of the policy head."""
@@ -100,7 +96,7 @@ class Network(nn.Module):
         tensors = self.state_dict()
         return {name: tensors[name] for name in tensors if not name.startswith(_LEARNER_ONLY)}
 
-    def _normalize(self, state: Tensor) -> Tensor:
+    def normalize(self, state: Tensor) -> Tensor:
         return state if self.state_norm is None else self.state_norm(state)
 
 

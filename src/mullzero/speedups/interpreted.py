@@ -60,7 +60,8 @@ class InterpretedModel:
         if not self.encodes:
             self._before, encode = model.latent, lambda latent: latent
         elif spec.frame_dtype == "float64":
-            self._before, encode = network.inputs.forward, model.network.embed  # type: ignore[assignment]
+            self._before, lowered = network.inputs.forward, model.network  # type: ignore[assignment]
+            encode = lambda scaled: lowered.normalize(lowered.encoder(scaled))  # noqa: E731
         example = torch.zeros(1, *spec.input_shape) if self.encodes else state
         rng = np.random.default_rng(0)
         self._root = Trace(lambda x: _outputs(model.start(encode(x), rng)), example)
