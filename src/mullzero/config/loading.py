@@ -19,7 +19,7 @@ from mullzero.config.text import MAX_DEPTH, parse_yaml, read_yaml
 from mullzero.config.trust import check_code, vouch_for
 from mullzero.errors import UsageError
 from mullzero.migrations import ONLY_FOR_OLD_WEIGHTS, PREDATED, with_predated
-from mullzero.presets import PRESETS, SUITES
+from mullzero.presets import PRESETS, SHARED, SUITES
 from mullzero.spec import EnvSpec
 
 Keys = dict[str, Any]
@@ -185,9 +185,9 @@ def _with_preset(keys: Keys) -> Keys:
 def _preset_keys(keys: Keys) -> Keys:
     if "preset" not in keys:
         return {}
-    if not isinstance(name := keys["preset"], str) or name not in PRESETS:
+    if not isinstance(name := keys["preset"], str) or name not in PRESETS | SHARED:
         raise _unknown_preset(str(name or ""))
-    return _with_preset(_nest(read_yaml(PRESETS[name])))
+    return _with_preset(_nest(read_yaml((PRESETS | SHARED)[name])))
 
 
 def _unknown_preset(name: str) -> UsageError:
