@@ -100,5 +100,5 @@ def test_continuous_actions_learn_in_an_episode_that_never_ends(train):
 def test_the_untuned_agent_solves_what_needs_a_model(tmp_path, monkeypatch, environment, target):
     monkeypatch.chdir(Path(__file__).parent)
     keys = {"budget.env_steps": 8000, "budget.target_return": target}
-    config = training_config(f"puzzles:{environment}", keys | {"evaluator.weights_interval": 100})
+    config = training_config(f"puzzles:{environment}", keys | {"evaluator.weights_interval": 50})
     assert launch(config, RunFolder(tmp_path), quiet=True).status == "target_reached"
