@@ -23,9 +23,9 @@ from onnxruntime import InferenceSession
 import mullzero
 from mullzero.config import Config
 from mullzero.config.loading import flatten, merge
-from mullzero.config.predated import PREDATED
 from mullzero.config.services import LearnerConfig
 from mullzero.envs import Environment
+from mullzero.migrations import PREDATED
 from mullzero.presets import PRESETS
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import RunRecord, differing, flat
