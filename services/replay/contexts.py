@@ -49,10 +49,14 @@ class Contexts:
         )  # fmt: skip
         count, values = _list_values(
             path, length, terminated, first, ring.values.version, ring.values.value, *reused,
-            ahead.values_are_searched, self._listed, stale, searched, value_at,
+            ahead.values_last, ahead.has_states, self._listed, stale, searched, value_at,
         )  # fmt: skip
         trained = frames.shape[1]
         stacks, later = _list_frames(path, stale[:count], trained - ahead.unroll, trained)
+        slots = stale[:searched, 0] >> 1
+        if ring.steps.state is not None:
+            common["state"] = ring.steps.state.take(slots)
+            common["reward_scale"] = np.array(draw.reward_scale, np.float32)
         return Assignment(
             **common,
             step_id=draw.ids,
@@ -61,7 +65,7 @@ class Contexts:
             carried=self._carried(np.append(frames, later), select) if self._has_pictures else None,
             position=ring.positions(stale[:count, 0]),
             stack=stacks,
-            legal=ring.steps.legal.take(stale[:searched, 0] >> 1, axis=0),
+            legal=ring.steps.legal.take(slots, axis=0),
             searches=ring.steps.searches.take(searches),
             values=values,
             search_at=search_at,
@@ -180,6 +184,7 @@ def _list_values(
     reuse: bool,
     version: int,
     any_age: bool,
+    searches_first: bool,
     listed: Array,
     stale: Array,
     count: int,
@@ -187,7 +192,8 @@ def _list_values(
 ) -> tuple[int, Array]:
     """The same for the values from column `first` on, after the `count` that searches give.
 
-    Those of searches serve at `any_age` unless one is made anyway.
+    Those of searches serve at `any_age` unless one is made anyway. With `searches_first`, such a
+    one also replaces a value that the same weights gave without a search.
     Returns the new count and the values kept, and leaves `listed` blank again.
     """
     kept, keeping = np.zeros(at.size + 1, np.float32), 1  # the last is that of a terminal state
@@ -196,9 +202,10 @@ def _list_values(
             column = min(first[row] + j, length[row])
             place = path[row, column]
             serves = any_age and versions[place] != ABSENT and not listed[place]
+            holds = versions[place] == version and not (searches_first and listed[place])
             if terminated[row] and column == length[row]:
                 at[row, j] = -1
-            elif reuse and (serves or versions[place] == version):
+            elif reuse and (serves or holds):
                 keeping += 1
                 at[row, j], kept[-keeping] = -keeping, values[place]
             else:

@@ -119,6 +119,7 @@ class Replay:
             progress=self._progress.at(self._updates),
             warmup=self.env_steps + self._leases.outstanding <= self._pace.warmup
             or bool(self._config.actor.exploration and not self._variety.is_seen),
+            reward_scale=self._rewards.scale or 1.0,
         )
 
     def leasable(self, wanted: int) -> int:

@@ -23,7 +23,8 @@ class Paid:
     reward: Array
     terminated: Array
     time: Array  # the steps before it in its episode, or -1 if that is unknown
-    by_turns: bool = False  # to two players, so that any change but of scale would favour one
+    scales_only: bool = False
+    """Any other change would favour one of two players, or part from a simulator's rewards."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,7 @@ class RewardFit:
             return None
         offset = float(np.quantile(rewards, 0.5, method="lower"))
         spread = _typical(rewards - offset, may_floor)
-        if 0 < DWARFING * spread <= abs(offset) and not paid.by_turns:
+        if 0 < DWARFING * spread <= abs(offset) and not paid.scales_only:
             fit = cls(scale=1 / spread, offset=offset).with_lengths(paid)
             shaped = fit.scale * fit.shaped(paid, discount)
             # Where an early end gains that much, the constant is what the task is about.

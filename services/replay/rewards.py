@@ -49,8 +49,9 @@ class Rewards:
         self._has_turns = ring.steps.turn is not None
         # By slot: the least and the most that the next mover has gained since any earlier step.
         self._leads = np.zeros((ring.capacity * self._has_turns, 2), np.float32)
+        self._scales_only = self._has_turns or config.search.uses_rules
         self._may_floor = (
-            pace.online_updates > config.budget.offline_updates and not self._has_turns
+            pace.online_updates > config.budget.offline_updates and not self._scales_only
         )
         least_steps = math.ceil(_LEAST_REVIEW_UPDATES / pace.ratio)
         self._review_steps = max(pace.total_steps // _REVIEWS, least_steps)
@@ -64,7 +65,7 @@ class Rewards:
 
     def inherit(self, scale: float, offset: float) -> None:
         """The units of the weights that the run starts from."""
-        self._inherited = [scale, offset]
+        self._inherited = [scale, 0.0 if self._scales_only else offset]
         self._journal.set_facts(inherited_rewards=self._inherited)
 
     def check(self, steps: Steps) -> None:
@@ -190,7 +191,7 @@ class Rewards:
             reward=steps.reward[slots],
             terminated=steps.terminated[slots],
             time=self._time[slots],
-            by_turns=self._has_turns,
+            scales_only=self._scales_only,
         )
 
 

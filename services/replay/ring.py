@@ -65,6 +65,8 @@ class StepRing:
         self.successor = np.zeros(capacity, np.uint32)  # a slot; the step's own at an episode's end
         self._previous = np.zeros(capacity, np.int64)  # a slot, or where its stack is in `frames`
         self.values = layout.zeros(Values, 2 * capacity)  # before and after each step
+        # Searched with the true rules, an actor's values are as good as a reanalyzer's.
+        self._keeps_values = layout.look_ahead.has_states and layout.look_ahead.values_last
 
     def __len__(self) -> int:
         return self.next_id - self.first_id
@@ -113,6 +115,9 @@ class StepRing:
         searched = chunk.steps.searches.version != ABSENT
         self.steps.searches.version[slots] = np.where(searched, SELF_PLAY, ABSENT)
         self.values.version.reshape(-1, 2)[slots] = ABSENT
+        if self._keeps_values:
+            version = self.steps.searches.version[slots]
+            self.values[2 * slots] = replace(chunk.steps.values, version=version)
         self.successor[slots] = slots
         self.frame_bytes += sum(map(len, frames := chunk.steps.next_frame.tolist()))
         for number, stack in zip(chunk.opened.tolist(), chunk.opening_frames.tolist(), strict=True):

@@ -43,7 +43,7 @@ class Row(NamedTuple):
     """A stored step, less its checksum."""
 
     id: int
-    fields: bytes  # its numbers
+    fields: bytes  # its numbers, and then its state if the run keeps those
     frame: bytes  # the one that follows it
     stack: bytes | None  # the frames that it saw, if it is the oldest of its episode
     previous: int  # the id of the step before it in its episode, -1 if there is none, or UNDERWAY
@@ -83,7 +83,7 @@ class Journal:
     def __init__(self, path: Path, layout: Layout) -> None:
         self._path, self._stack_size = path, layout.spec.frame_stack
         self._failure: FatalError | None = None
-        self._fields = fields_dtype(layout)
+        self._fields, self._has_states = fields_dtype(layout), layout.look_ahead.has_states
         with self._reporting():
             # Opened on one thread, and used on another.
             self._db = sqlite3.connect(path, check_same_thread=False)
@@ -107,6 +107,8 @@ class Journal:
         for name in self._fields.names or ():
             fields[name] = arrays[name]
         packed, frames = fields.view(f"V{fields.itemsize}").tolist(), steps.next_frame.tolist()
+        if steps.state is not None:
+            packed = list(map(bytes.__add__, packed, steps.state.tolist()))
         self.insert(map(Row, ids.tolist(), packed, frames, [None] * len(ids), previous.tolist()))
 
     def insert(self, rows: Iterable[Row]) -> None:
@@ -155,9 +157,12 @@ class Journal:
         self._db.close()
 
     def _chunk(self, episode: Array, packed: Any, frames: Any, stacks: Any) -> Chunk:
-        fields = np.frombuffer(b"".join(packed), self._fields)
+        size = self._fields.itemsize
+        fields = np.frombuffer(b"".join(each[:size] for each in packed), self._fields)
         arrays = {name: fields[name] for name in self._fields.names or ()}
         arrays |= {"episode": episode, "next_frame": np.fromiter(frames, object)}
+        if self._has_states:
+            arrays["state"] = np.fromiter((each[size:] for each in packed), object)
         heads = [row for row, stack in enumerate(stacks) if stack]
         opening = (frame for row in heads for frame in unpack_stack(stacks[row], self._stack_size))
         return Chunk(

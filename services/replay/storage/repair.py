@@ -230,7 +230,8 @@ class _Repairer:
         return min(played, default=end) if self._config.start.data else 0
 
     def _number(self, step: Stored, name: str) -> int:
-        return int(np.frombuffer(step[1], self._fields)[name].item())
+        count = 1 if self._layout.look_ahead.has_states else -1  # A state follows the numbers.
+        return int(np.frombuffer(step[1], self._fields, count)[name].item())
 
 
 def _intact_facts(stored: Iterable[Stored]) -> dict[str, Any]:

@@ -74,27 +74,33 @@ class Loss:
         network: Network,
         noise: Mapping[str, Tensor],
     ) -> LossOutput:
-        """Each term is masked, summed over the unroll, weighted by sample and divided by K·B."""
+        """Each term is masked, summed over the unroll, weighted by sample and divided by K·B.
+
+        With no unroll there are only a value and a policy, divided by B.
+        """
         config, values, rewards = self.config, network.value_scalar, network.reward_scalar
-        share = targets.weight / targets.reward.numel()
+        share = targets.weight / (targets.reward.numel() or len(targets.weight))
 
         def total(term: Tensor, mask: Tensor) -> Tensor:
             return term.flatten().dot((mask * share).flatten())
 
         policy_terms, entropies = self._policy(outputs.policy, targets, noise)
         value = total(self._value(values, outputs.value, targets.value), targets.value_mask)
-        reward = total(rewards.loss(outputs.reward, targets.reward), targets.reward_mask)
         policy = total(policy_terms, targets.policy_mask)
-        consistency = total(outputs.mismatch, targets.consistency_mask)
-        if self.compares_directly:
-            consistency = _direct_consistency(consistency, outputs.variance)
-        loss = (
-            (config.value_weight * value)
-            .add(reward, alpha=config.reward_weight)
-            .add(policy, alpha=config.policy_weight)
-            .add(consistency, alpha=config.consistency_weight)
-        )
-        further = {}
+        loss, further = config.value_weight * value, {}
+        if len(targets.reward):
+            reward = total(rewards.loss(outputs.reward, targets.reward), targets.reward_mask)
+            consistency = total(outputs.mismatch, targets.consistency_mask)
+            if self.compares_directly:
+                consistency = _direct_consistency(consistency, outputs.variance)
+            loss = (
+                loss.add(reward, alpha=config.reward_weight)
+                .add(policy, alpha=config.policy_weight)
+                .add(consistency, alpha=config.consistency_weight)
+            )
+            further = {"reward_loss": reward, "consistency_loss": consistency}
+        else:
+            loss = loss.add(policy, alpha=config.policy_weight)
         if outputs.rules is not None:
             turn, legal = _rules(outputs.rules, targets)
             rules = total(turn, targets.reward_mask) + total(legal, targets.policy_mask[1:])
@@ -117,8 +123,6 @@ class Loss:
                 "loss": loss,
                 "value_loss": value,
                 "policy_loss": policy,
-                "reward_loss": reward,
-                "consistency_loss": consistency,
                 "policy_entropy": entropies.flatten().dot(counted) / counted.sum().clamp_min(1),
                 "value_error": error.mean(),
                 "clipped_targets": _count_clipped(targets, values, rewards),
@@ -186,9 +190,8 @@ def _direct_consistency(distance: Tensor, variance: Tensor) -> Tensor:
 def _model_metrics(outputs: Unrolled, reached: Tensor) -> dict[str, Tensor]:
     """How much states differ, and the model's errors as shares of that."""
     variance = outputs.variance.mean()
+    metrics = {"latent_spread": variance.sqrt()}
+    if not len(reached):
+        return metrics
     errors = (outputs.distance * reached).sum(1) / (reached.sum(1) * variance + 1e-12)
-    return {
-        "latent_spread": variance.sqrt(),
-        "model_error_first": errors[0],
-        "model_error_last": errors[-1],
-    }
+    return metrics | {"model_error_first": errors[0], "model_error_last": errors[-1]}

@@ -83,7 +83,7 @@ class Sections(NamedTuple):
 
 def build_algorithm(config: Config | Sections, spec: EnvSpec) -> Algorithm:
     """The agent that a config describes, for one environment."""
-    look_ahead = LookAhead.of(config.targets, spec)
+    look_ahead = LookAhead.of(config.targets, spec, rules=config.search.uses_rules)
     search = SEARCHES.get(config.search.algorithm) or UserSearch(config.search.algorithm)
     value_target = VALUE_TARGETS.get(config.targets.value) or UserValueTarget(config.targets.value)
     terms = tuple(map(UserLossTerm, config.loss.terms))
@@ -96,11 +96,11 @@ def build_algorithm(config: Config | Sections, spec: EnvSpec) -> Algorithm:
             continuous=spec.continuous,
             choices=spec.choices,
         )
-        return partial(_valued_by_its_policy, search) if spec.is_game else search
+        return partial(_valued_by_its_policy, search) if look_ahead.values_are_searched else search
 
     simulations, policy_alone = config.search.simulations, bound(tree_search, 0)
     return Algorithm(
-        network=partial(build_network, spec, config.model),
+        network=partial(build_network, spec, config.model, dynamics=not config.search.uses_rules),
         # Only the built-in searches can call a model that is a kernel.
         model=partial(speedups.search_model, interpreted=not isinstance(search, UserSearch)),
         search=bound(search, simulations) if simulations else policy_alone,
@@ -125,7 +125,7 @@ def build_algorithm(config: Config | Sections, spec: EnvSpec) -> Algorithm:
 
 
 def _valued_by_its_policy(search: Search, *args: Any, **kwargs: Any) -> SearchResult:
-    """In a game, a mean over all simulations would count the blunders that were tried."""
+    """As a target, a mean over all simulations would count the blunders that were tried."""
     found = search(*args, **kwargs)
     return replace(found, root_value=improved_value(found))
 

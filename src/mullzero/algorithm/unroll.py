@@ -45,6 +45,8 @@ def unroll(
     """
     steps, batch = action.shape[:2]
     states = [network.encode(inputs)]
+    if not steps:
+        return _one_position(network, states[0])
     for encoded in network.encode_action(action.flatten(0, 1)).chunk(steps):
         states.append(network.advance(states[-1], encoded))
         if states[-1].requires_grad:
@@ -62,19 +64,39 @@ def unroll(
         reconstruction = network.sketch(torch.cat([states[0], imagined]), seen).view(
             steps + 1, batch
         )
-    real = states[0].flatten(1).float()
-    centred, rules = real - real.mean(0), network.rules
+    rules = network.rules
     return Unrolled(
         value=value.float().view(len(value), steps + 1, batch, -1),
         policy=policy.float().view(steps + 1, batch, -1),
         reward=reward.float().view(steps, batch, -1),
         mismatch=mismatch.view(steps, batch),
         distance=distance.view(steps, batch),
-        variance=(centred * centred).mean(0),
+        variance=_variance(states[0]),
         rules=None if rules is None else rules(imagined).float().view(steps, batch, -1),
         reconstruction=reconstruction,
         latents=tuple(states),
     )
+
+
+def _one_position(network: Network, state: Tensor) -> Unrolled:
+    """K is 0, so the network needs no dynamics."""
+    value, policy = network.predict(state)
+    nothing = torch.zeros(0, len(state), device=state.device)
+    return Unrolled(
+        value=value.float().unsqueeze(1),
+        policy=policy.float().unsqueeze(0),
+        reward=nothing.unsqueeze(-1),
+        mismatch=nothing,
+        distance=nothing,
+        variance=_variance(state.detach()),
+        latents=(state,),
+    )
+
+
+def _variance(state: Tensor) -> Tensor:
+    real = state.flatten(1).float()
+    centred = real - real.mean(0)
+    return (centred * centred).mean(0)
 
 
 def _halve(gradient: Tensor) -> Tensor:

@@ -47,6 +47,13 @@ def refuse_conflicts(
 def _unread(config: Config, spec: EnvSpec | None) -> Iterator[tuple[str, str, str]]:
     """Keys of a section that belong to a part that is switched off, and what switches it on."""
     model, targets = config.model, config.targets
+    if config.search.uses_rules:
+        dynamics = "dynamics_layers gated_dynamics action_planes action_embedding sketch_waves"
+        others = "consistency prefix_horizon lstm_size reward_atoms"
+        terms = "reward_weight consistency_weight sketch_weight value_trains_dynamics"
+        yield "model", f"{dynamics} {others}", "search.model=learned"
+        yield "loss", terms, "search.model=learned"
+        yield "targets", "absorbing", "search.model=learned"
     if targets.returns == "n_step":
         yield "targets", "gae_lambda", "targets.returns=q_lambda"
     if targets.returns == "q_lambda":

@@ -17,12 +17,16 @@ _SHORT_RUN_STEPS = 30_000
 _SMALL_GAME_STEPS = 300_000
 _FEW_ACTIONS = 8
 _EVALUATIONS = 20
+_LONGEST_BOARD_SIDE = 26
 
 
 class Task:
     """All that a rule may ask."""
 
-    def __init__(self, env_id: str, spec: EnvSpec, budget: BudgetConfig) -> None:
+    def __init__(self, env_id: str, spec: EnvSpec, budget: BudgetConfig, model: object) -> None:
+        """`model` is `search.model`, if that is given."""
+        self.brings_rules = False
+        self.rules = model == "rules" if model else self.brings_rules
         self.env_id, self.budget, self.steps = env_id, budget, max(budget.env_steps, 1)
         self.long = self.steps > _SHORT_RUN_STEPS
         self.game, self.actions = spec.is_game, spec.action_size
@@ -32,6 +36,8 @@ class Task:
         self.long_discrete = self.long and not (self.sampled or self.game)
         self.pictures = spec.has_pictures
         self.flags = any(part.kind == "grid" and part.levels == 2 for part in spec.parts)
+        is_small = max(spec.frame_shape[1:], default=0) <= _LONGEST_BOARD_SIDE
+        self.board = spec.is_image and is_small and not spec.parts[0].is_camera
         cameras = [part for part in spec.parts if part.is_camera]
         self.camera = bool(cameras) and all(map(_may_shift, cameras))
         self.oversized = any(map(_is_oversized, cameras))
@@ -57,6 +63,11 @@ def _updates_between_evaluations(task: Task) -> int:
         return max(100, round(min(updates, MOST_COUNTED) / _EVALUATIONS))
     spacing = (updates + task.budget.offline_updates) / _EVALUATIONS
     return round(min(max(500, spacing), 10_000)) if task.budget.target_return is None else 500
+
+
+def _growing(size: int, steps: int, power: float, within: range) -> Callable[[Task], int]:
+    """`size` at a budget of `steps`, and a power of the budget: the nearest that is `within`."""
+    return lambda t: min(within, key=lambda n: abs(n - size * (t.steps / steps) ** power))
 
 
 def _keys(section: str, **values: Any) -> dict[str, Any]:
@@ -151,6 +162,39 @@ RULES = (
     Rule("large game", lambda t: t.game and t.steps > _SMALL_GAME_STEPS,
          _keys("model", latent_size=128, hidden_size=256, channels=48)),
 
+    Rule("OpenSpiel, no chance", lambda t: t.brings_rules, _keys("search", model="rules")),
+    Rule("true rules", lambda t: t.rules,
+         _keys("budget", warmup_steps=lambda t: min(2000, max(100, t.steps // 20)))
+         | _keys("pace", slack=64)
+         | _keys("model", encoder_layers=1, head_layers=1, sketch_waves=0)
+         | _keys("search", simulations=_growing(16, 100_000, 0.25, range(16, 33)), candidates=16,
+                 uniform_prior=0.02)
+         | _keys("targets", unroll_steps=0, returns="q_lambda", value="sarsa", final_lambda=None)
+         | _keys("loss", consistency_weight=0.0)
+         | _keys("actor", environments=lambda t: min(128, max(16, t.steps // 1000)))
+         | _keys("learner", learning_rate=2e-3)),
+    Rule("true rules, no picture", lambda t: t.rules and not t.pictures,
+         _keys("model", latent_size=128, blocks=_growing(1, 100_000, 0.3, range(1, 5)),
+               hidden_size=_growing(256, 100_000, 0.3, range(64, 513, 64)))),
+    Rule("true rules, board", lambda t: t.rules and t.board,
+         _keys("model", image_state="grid", downsample=0, state_norm=False, pair_reach=0,
+               crowd_gain=1.0, head_channels=8, head_size=128,
+               channels=_growing(32, 500_000, 0.5, range(32, 129, 16)),
+               conv_blocks=_growing(4, 500_000, 0.2, range(1, 11)))),
+    Rule("true rules, one player", lambda t: t.rules and not t.game,
+         _keys("budget",
+               updates_per_step=lambda t: min(0.25, round(0.1 * (100_000 / t.steps) ** 0.3, 3)))
+         | _keys("search", q_range_floor=0.1)
+         | _keys("targets", discount=0.99, gae_lambda=0.8, td_steps=5,
+                 cut_returns=lambda t: not t.sampled)
+         | _keys("actor", exploration=0.05) | _keys("learner", batch_size=128)
+         | _keys("reanalyzer", ratio=lambda t: min(0.5, max(0.15, round(20_000 / t.steps, 2))))),
+    Rule("true rules, game", lambda t: t.rules and t.game,
+         _keys("targets", gae_lambda=0.9, td_steps=16) | _keys("loss", value_weight=3.0)
+         | _keys("actor", exploration=0.05,
+                 weights_interval=_growing(50, 500_000, 0.3, range(10, 51)))
+         | _keys("evaluator", episodes=40)),
+
     Rule("evaluations", lambda _: True,
          _keys("evaluator", weights_interval=_updates_between_evaluations)),
 )
@@ -167,9 +211,10 @@ def followed_rules(
     with suppress(ValidationError):  # which the whole config will name
         env_id = EnvConfig.model_validate(keys.get("env")).id
         budget = BudgetConfig.model_validate(keys.get("budget", {}))
-        given = budget.model_fields_set
+        given, search = budget.model_fields_set, keys.get("search")
+        model = search.get("model") if isinstance(search, dict) else getattr(search, "model", None)
         for rule in RULES:
-            if rule.applies(task := Task(env_id, spec or _USUAL_SPEC, budget)):
+            if rule.applies(task := Task(env_id, spec or _USUAL_SPEC, budget, model)):
                 values = {key: v(task) if callable(v) else v for key, v in rule.keys.items()}
                 yield rule.name, values
                 names = BudgetConfig.model_fields.keys() - given

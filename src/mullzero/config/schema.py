@@ -143,8 +143,31 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_search_model(self) -> Self:
+        unroll, algorithm = self.targets.unroll_steps, self.search.algorithm
+        if not self.search.uses_rules:
+            if not unroll:
+                raise ValueError(
+                    "targets.unroll_steps=0 trains no dynamics, which search.model=learned needs. "
+                    "Use 1 or more, or set search.model=rules."
+                )
+            return self
+        conflicts = {
+            f"targets.unroll_steps={unroll} trains dynamics": unroll,
+            "model.value_prefix=true predicts rewards": self.model.value_prefix,
+            "start.data holds no states to search from": self.start.data,
+            f"search.algorithm={algorithm} steps through a learned model": ":" in algorithm,
+        }
+        if conflict := next((text for text, holds in conflicts.items() if holds), None):
+            raise ValueError(
+                f"{conflict}, so it cannot serve with search.model=rules. "
+                "Change it, or set search.model=learned."
+            )
+        return self
+
+    @model_validator(mode="after")
     def _check_prefix(self) -> Self:
-        if (horizon := self.model.reward_horizon) > self.targets.unroll_steps:
+        if (horizon := self.model.reward_horizon) > max(1, self.targets.unroll_steps):
             raise ValueError(
                 f"model.value_prefix with model.prefix_horizon={horizon} has the search use steps "
                 f"that targets.unroll_steps={self.targets.unroll_steps} never trains. "

@@ -10,6 +10,10 @@ from mullzero.base.section import Fraction, ImportPath, Section
 class SearchConfig(Section):
     """The arguments of `search()`, whose defaults give the published algorithms."""
 
+    model: Literal["learned", "rules"] = "learned"
+    """What an agent's search steps through: learned dynamics, as MuZero's does, or the
+    environment's true rules, as AlphaZero's. OpenSpiel's games without chance get `rules`."""
+
     algorithm: Literal["gumbel", "puct"] | ImportPath = "gumbel"
     """Gumbel search with sequential halving (EfficientZero V2), MuZero's pUCT, or
     [your own](extending.md) as `module:function`."""
@@ -66,6 +70,10 @@ class SearchConfig(Section):
 
     inner_candidates: PositiveInt = 2
     """Continuous actions: the number sampled at each node below the root."""
+
+    @property
+    def uses_rules(self) -> bool:
+        return self.model == "rules"
 
 
 class SearchSection(SearchConfig):

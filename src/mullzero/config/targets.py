@@ -12,8 +12,8 @@ class TargetsConfig(Section):
 
     discount: Annotated[float, Field(gt=0, le=1)] = 0.99
     """γ for one step, whatever the action repeat. The agent looks about 1 / (1 - γ) steps ahead."""
-    unroll_steps: Annotated[int, Field(ge=1, le=100)] = 2
-    """K: how many steps ahead the model is trained to predict."""
+    unroll_steps: Annotated[int, Field(ge=0, le=100)] = 2
+    """K: how many steps ahead the model is trained to predict. 0 with `search.model=rules`."""
     value: Literal["sarsa", "search", "max", "mixed"] | ImportPath = "sarsa"
     """The value target: the bootstrapped return, the search's value, the larger of the two, or
     the return early in the run and for young steps and otherwise the search's value. Or

@@ -41,7 +41,7 @@ class Layout:
         """`samples` is the size of a batch, if that is only a share of the learner's."""
         self.spec = spec
         self.policy_width = config.search.candidates if spec.continuous else spec.action_size
-        self.look_ahead = ahead = LookAhead.of(config.targets, spec)
+        self.look_ahead = ahead = LookAhead.of(config.targets, spec, rules=config.search.uses_rules)
         self.samples = samples or config.learner.batch_size
         self._sizes = {
             "B": self.samples,
@@ -59,6 +59,7 @@ class Layout:
             "in_games": ahead.has_turns,
             "with_traces": ahead.has_traces,
             "with_pictures": spec.has_pictures,
+            "with_states": ahead.has_states,
         }
         self._columns: dict[type, list[Column]] = {}
 
@@ -89,6 +90,8 @@ class Layout:
                 continue
             if kind == "frame":
                 kind = packed_dtype(self.spec)
+            elif kind == "state":
+                kind = object
             elif kind == "shown":
                 kind = shown_dtype(self.spec)
             elif kind == "action" and self.spec.continuous:

@@ -19,11 +19,13 @@ class LookAhead:
     aging_steps: int | None  # it comes one nearer for so many steps of age
     has_turns: bool  # whether a step says who moves next, and what is legal then
     has_traces: bool  # whether it has a trace coefficient, as in Retrace
-    values_are_searched: bool  # a position's value is then its search's, and serves at any age
+    has_states: bool  # whether a position is searched from its state, with the true rules
+    values_are_searched: bool  # a position's value is then its search's
+    values_last: bool  # and serves at any age
     values_are_imagined: bool  # without a search, it is then that of one step of the policy
 
     @classmethod
-    def of(cls, targets: TargetsConfig, spec: EnvSpec) -> Self:
+    def of(cls, targets: TargetsConfig, spec: EnvSpec, *, rules: bool = False) -> Self:
         is_n_step = targets.returns == "n_step"
         last = targets.unroll_steps if is_n_step else targets.look_ahead
         return cls(
@@ -34,8 +36,10 @@ class LookAhead:
             aging_steps=targets.aging_steps if targets.value == "sarsa" else None,
             has_turns=spec.has_turns,
             has_traces=spec.is_game or (targets.cut_returns and not spec.continuous),
-            values_are_searched=spec.is_game,
-            values_are_imagined=targets.returns == "q_lambda",
+            has_states=rules,
+            values_are_searched=spec.is_game or rules,
+            values_last=spec.is_game,
+            values_are_imagined=targets.returns == "q_lambda" and not rules,
         )
 
     def periods(self, age: Array) -> Array:

@@ -10,6 +10,7 @@ Every field declares its type and shape, and the wire format is checked against 
 
 An "action" is one int64, or D float32s in [-1, 1]. A "frame" is the `bytes` of one observation.
 A frame is "shown" as itself if it holds no picture, and otherwise by its id: see `frame_ids`.
+A "state" is the `bytes` from which a simulator restores a position.
 A "turn" says who moves after a step: 1 the same player, -1 the other, and 0 nobody.
 """
 
@@ -36,7 +37,7 @@ def shaped(kind: str | type, shape: str = "", within: tuple[float, float] | None
 
 
 def optional(
-    only: Literal["in_games", "with_traces", "with_pictures"],
+    only: Literal["in_games", "with_traces", "with_pictures", "with_states"],
     kind: str | type,
     shape: str = "",
     within: tuple[float, float] | None = None,
@@ -117,6 +118,7 @@ class Steps(Record):
     values: Values = shaped(Values)
     searches: Searches = shaped(Searches)
     turn: Array | None = optional("in_games", "int32", "", _TURN)
+    state: Array | None = optional("with_states", "state")  # before the step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,6 +164,8 @@ class Assignment(Record):
     position: Array = shaped("int64", "M", _UNSIGNED)  # 2·id before a step, 2·id + 1 after it
     stack: Array = shaped("int32", "M S", _UNSIGNED)  # into `frames` flattened, then the later ones
     legal: Array = shaped("bool", "N A")
+    state: Array | None = optional("with_states", "state", "N")
+    reward_scale: Array | None = optional("with_states", "float32", "", _UNSIGNED)  # of `reward`
     searches: Searches = shaped(Searches, "Q")
     values: Array = shaped("float32", "U")
     search_at: Array = shaped("int32", "B K+1")
@@ -227,3 +231,4 @@ class Lease:
     weights_update: int  # play with weights of at least this many updates
     progress: float  # of the run's schedules, from 0 to 1
     warmup: bool
+    reward_scale: float = 1.0  # for the rewards of a simulator

@@ -20,6 +20,8 @@ class Published:
     data: bytes = field(repr=False)
     policy_alone: bool = False
     """Whether evaluation found that they play better without the search."""
+    reward_scale: float = field(default=0.0, compare=False)
+    """The run's, on the weights that are evaluated. Others have 0: replay tells their users."""
 
 
 def pack_weights(weights: Weights) -> bytes:

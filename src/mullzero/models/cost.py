@@ -27,7 +27,7 @@ class Cost:
 
     encoder: int
     step: int
-    """The dynamics and the heads."""
+    """The dynamics, or the encoder where there are none, and the heads."""
 
     def of_search_step(self, roots: int) -> int:
         """One simulation of every root, with its share of encoding them."""
@@ -38,7 +38,7 @@ class Cost:
         return batch * ((3 + unroll_steps) * self.encoder + 3 * unroll_steps * self.step)
 
 
-def measure_cost(spec: EnvSpec, config: ModelConfig) -> Cost:
+def measure_cost(spec: EnvSpec, config: ModelConfig, *, dynamics: bool = True) -> Cost:
     """A weight counts once, or in a convolution once for each cell of the output."""
     network = build_network(spec, config, device=torch.device("cpu"), seed=0)
     outputs = _layer_outputs(network)
@@ -54,8 +54,9 @@ def measure_cost(spec: EnvSpec, config: ModelConfig) -> Cost:
     def convolves(layer: nn.Module) -> bool:
         return layer in outputs and not isinstance(layer, nn.Linear)
 
-    heads = (network.torso, network.values, network.policy, network.reward)
-    return Cost(encoder=products(network.encoder), step=products(network.dynamics, *heads))
+    heads = (network.torso, network.values, network.policy)
+    stepping = (network.dynamics, network.reward) if dynamics else (network.encoder,)
+    return Cost(encoder=products(network.encoder), step=products(*stepping, *heads))
 
 
 def measure_size(spec: EnvSpec, config: ModelConfig) -> tuple[int, int, int, int] | None:

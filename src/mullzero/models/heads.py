@@ -3,7 +3,8 @@
 import math
 from itertools import repeat
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from mullzero.config.model import ModelConfig
 from mullzero.models.convolutional import image_blocks
@@ -17,7 +18,7 @@ class Heads:
     def __init__(self, config: ModelConfig, state_shape: tuple[int, ...]) -> None:
         self._config = config
         self._width, *grid = state_shape
-        self._is_image = bool(grid)
+        self._is_image, self._cells = bool(grid), math.prod(grid)
         self._features = config.head_channels * math.prod(grid) if grid else self._width
 
     def torso(self) -> nn.Module:
@@ -27,6 +28,18 @@ class Heads:
 
     def plain(self, outputs: int, *, zero: bool, size: int | None = None) -> nn.Module:
         return nn.Sequential(*self._opening(), *self._ending(self._features, outputs, zero, size))
+
+    def per_cell(self, actions: int) -> nn.Module | None:
+        """Logits to add to a policy's, if there is a move for each cell, and perhaps a pass.
+
+        What it learns of one cell holds in all. Where moves are no cells, it learns to add nothing.
+        """
+        if not (self._is_image and 0 <= (passes := actions - self._cells) <= 1):
+            return None
+        logits = nn.Conv2d(self._width, 1, 1)
+        for parameter in logits.parameters():
+            nn.init.zeros_(parameter)
+        return nn.Sequential(logits, Flatten(), _Padded(passes))
 
     def reward(self, outputs: int) -> "RewardHead":
         config = self._config
@@ -58,6 +71,17 @@ class Heads:
             for parameter in layers[-1].parameters():
                 nn.init.zeros_(parameter)
         return layers
+
+
+class _Padded(nn.Module):
+    """`nn.ZeroPad1d`, of a class that is lowered with no change of dtype."""
+
+    def __init__(self, zeros: int) -> None:
+        super().__init__()
+        self.zeros = zeros
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.pad(x, (0, self.zeros))
 
 
 class RewardHead(nn.Module):

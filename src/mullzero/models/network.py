@@ -30,20 +30,27 @@ _default_generator_lock = threading.Lock()
 
 
 class Network(nn.Module):
-    """Heads give raw outputs, which `value_scalar`, `reward_scalar` and the policy interpret."""
+    """Heads give raw outputs, which `value_scalar`, `reward_scalar` and the policy interpret.
 
-    def __init__(self, spec: EnvSpec, config: ModelConfig, device: torch.device) -> None:
+    Without `dynamics` it can only `encode` and `predict`, and lacks all that imagined steps need.
+    """
+
+    def __init__(
+        self, spec: EnvSpec, config: ModelConfig, device: torch.device, *, dynamics: bool = True
+    ) -> None:
         super().__init__()
         self.spec = spec
         self.config = config
+        self.has_dynamics = dynamics
         self.value_scalar, self.reward_scalar = value_and_reward(config, device)
 
         body = _make_body(spec, config)
         self.inputs = input_layer(spec, config, named=body.named)
-        self.state_shape = _state_shape(body, self.inputs, spec)
+        self.state_shape = _state_shape(body, self.inputs, spec, steps=dynamics)
         self.encoder = body.encoder
-        self.action_encoder = body.action_encoder
-        self.dynamics = body.dynamics
+        if dynamics:
+            self.action_encoder = body.action_encoder
+            self.dynamics = body.dynamics
         self.state_norm = {False: None, True: MinMaxScale(), "layer": UnitScale()}[
             config.state_norm
         ]
@@ -51,16 +58,21 @@ class Network(nn.Module):
         heads = Heads(config, self.state_shape)
         policy_size = spec.action_size * (2 if spec.continuous else 1)
         self.torso = heads.torso()
-        self.reward = heads.reward(self.reward_scalar.size)
+        if dynamics:
+            self.reward = heads.reward(self.reward_scalar.size)
         self.policy = heads.plain(policy_size, zero=True, size=config.policy_head_size)
         zero = not spec.continuous or config.scalar_head == "logarithmic"
         self.values = nn.ModuleList(
             heads.plain(self.value_scalar.size, zero=zero) for _ in range(config.value_heads)
         )
-        self.rules = heads.plain(TURNS + spec.action_size, zero=True) if spec.has_turns else None
-        projects = config.consistency == "projected"
+        self.cell_policy = None if dynamics or spec.continuous else heads.per_cell(policy_size)
+        learns_turns = dynamics and spec.has_turns
+        self.rules = heads.plain(TURNS + spec.action_size, zero=True) if learns_turns else None
+        projects = dynamics and config.consistency == "projected"
         self.consistency = Consistency(config, self.state_shape) if projects else None
-        cameras = [part for part in spec.parts if part.is_camera and config.sketch_waves]
+        cameras = [
+            part for part in spec.parts if part.is_camera and config.sketch_waves and dynamics
+        ]
         state_size = math.prod(self.state_shape)
         self.sketch = Reconstruction(cameras, state_size, config.sketch_waves) if cameras else None
 
@@ -82,7 +94,8 @@ class Network(nn.Module):
     def predict(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs of all the value heads [V, B, size], and of the policy head."""
         shared = self.torso(state)
-        return torch.stack([head(shared) for head in self.values]), self.policy(shared)
+        values, policy = torch.stack([head(shared) for head in self.values]), self.policy(shared)
+        return values, policy if self.cell_policy is None else policy + self.cell_policy(shared)
 
     def predict_rules(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """Of a game's imagined state: the expected turn [B], and each move's chance to be legal."""
@@ -101,13 +114,13 @@ class Network(nn.Module):
 
 
 def build_network(
-    spec: EnvSpec, config: ModelConfig, *, device: torch.device, seed: int
+    spec: EnvSpec, config: ModelConfig, *, device: torch.device, seed: int, dynamics: bool = True
 ) -> Network:
     """A network whose weights depend on the seed alone, and not on the device."""
     # Layers can only draw their weights from torch's default generator, so it is borrowed.
     with _default_generator_lock, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return Network(spec, config, device).to(device)
+        return Network(spec, config, device, dynamics=dynamics).to(device)
 
 
 def _make_body(spec: EnvSpec, config: ModelConfig) -> Body:
@@ -124,11 +137,12 @@ def _make_body(spec: EnvSpec, config: ModelConfig) -> Body:
 
 
 @torch.no_grad()
-def _state_shape(body: Body, inputs: Inputs, spec: EnvSpec) -> tuple[int, ...]:
-    """Found by taking one step, which also checks a user's body."""
+def _state_shape(body: Body, inputs: Inputs, spec: EnvSpec, *, steps: bool) -> tuple[int, ...]:
+    """Found by encoding, and by one step if it `steps`, which also checks a user's body."""
     parts = nn.ModuleList([body.encoder, body.action_encoder, body.dynamics]).eval()
-    state = body.encoder(inputs(blank_stacks(spec, 2)))
-    next_state = body.dynamics(state, body.action_encoder(torch.eye(2, spec.action_size)))
+    state = next_state = body.encoder(inputs(blank_stacks(spec, 2)))
+    if steps:
+        next_state = body.dynamics(state, body.action_encoder(torch.eye(2, spec.action_size)))
     parts.train()
     if state.ndim not in (2, 4) or len(state) != 2 or next_state.shape != state.shape:
         raise UsageError(

@@ -17,12 +17,15 @@ _POSITIONS_A_SEARCH = 4
 """With reuse, a reanalyzer searches about one position in so many."""
 
 
-def choose_device(name: str, spec: EnvSpec, model: ModelConfig, batch: int) -> torch.device:
+def choose_device(
+    name: str, spec: EnvSpec, model: ModelConfig, batch: int, *, dynamics: bool = True
+) -> torch.device:
     """The device so named. `auto` takes a GPU only if a search of `batch` roots gains by it."""
     device, cpu = resolve_device(name), torch.device("cpu")
     if name != "auto" or device == cpu:
         return device
-    return device if measure_cost(spec, model).of_search_step(batch) >= _LEAST_GPU_STEP else cpu
+    cost = measure_cost(spec, model, dynamics=dynamics)
+    return device if cost.of_search_step(batch) >= _LEAST_GPU_STEP else cpu
 
 
 def learner_device(config: Config, spec: EnvSpec) -> torch.device:
@@ -41,12 +44,13 @@ def service_device(
 ) -> torch.device:
     if isinstance(service, LearnerConfig):
         return learner_device(config, spec)
-    return choose_device(service.device, spec, config.model, usual_roots(config, service))
+    roots, dynamics = usual_roots(config, service), not config.search.uses_rules
+    return choose_device(service.device, spec, config.model, roots, dynamics=dynamics)
 
 
 def useful_threads(config: Config, spec: EnvSpec, service: InferenceConfig | LearnerConfig) -> int:
     """The most that make a service on a CPU faster."""
-    cost = measure_cost(spec, config.model)
+    cost = measure_cost(spec, config.model, dynamics=not config.search.uses_rules)
     if isinstance(service, LearnerConfig):
         update = cost.of_update(service.batch_size, config.targets.unroll_steps)
         return max(1, update // _UPDATE_OF_A_THREAD)

@@ -10,20 +10,21 @@ from mullzero.models.network import Network
 Precision = Literal["auto", "fp32", "bf16"]
 
 # Below these sizes, conversions and norms cost more than the faster products save.
-_LEAST_DYNAMICS_WEIGHTS = 100_000
+_LEAST_STEP_WEIGHTS = 100_000
 _LEAST_TRAINING_STEP_PRODUCTS = 4_000_000
 
 
 def inference_dtype(precision: Precision, network: Network, device: torch.device) -> torch.dtype:
     """`auto` goes by the network alone, so that no value depends on what it was batched with."""
-    is_large = _dynamics_weights(network) >= _LEAST_DYNAMICS_WEIGHTS
+    cells = 1 if network.has_dynamics else math.prod(network.state_shape[1:])
+    is_large = cells * _step_weights(network) >= _LEAST_STEP_WEIGHTS
     return _choose(precision, network, device, is_large)
 
 
 def training_dtype(
     precision: Precision, network: Network, device: torch.device, batch: int
 ) -> torch.dtype:
-    products = batch * _dynamics_weights(network) * math.prod(network.state_shape[1:])
+    products = batch * _step_weights(network) * math.prod(network.state_shape[1:])
     return _choose(precision, network, device, products >= _LEAST_TRAINING_STEP_PRODUCTS)
 
 
@@ -44,5 +45,7 @@ def _choose(
     return {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
 
 
-def _dynamics_weights(network: Network) -> int:
-    return sum(parameter.numel() for parameter in network.dynamics.parameters())
+def _step_weights(network: Network) -> int:
+    """Those that give a simulation its state."""
+    part = network.dynamics if network.has_dynamics else network.encoder
+    return sum(parameter.numel() for parameter in part.parameters())

@@ -58,7 +58,8 @@ class Objective:
         parts = {part.name: part for part in self.network.spec.parts}
         first = next(iter(parts))  # It stands for all, where vectors are joined in one tensor.
         arrays = {first: frames} if isinstance(frames, Tensor) else frames
-        stack, compares = self.network.spec.frame_stack, bool(self.loss.config.consistency_weight)
+        stack = self.network.spec.frame_stack
+        compares = self.network.has_dynamics and bool(self.loss.config.consistency_weight)
         shares_draw = compares and "later" not in noise
         inputs, later, seen = {}, {}, {}
         for name, raw in arrays.items():

@@ -24,7 +24,6 @@ class Symmetries:
 
     def apply(self, numbers: Array, frames: Frames, targets: Targets) -> tuple[Frames, Targets]:
         """`numbers` [B] picks one for each sample, which serves its whole unroll."""
-        assert targets.legal is not None
         cells, actions = self._cells[numbers, None], self._actions[numbers, None]
         if isinstance(frames, CachedFrames):
             frames = replace(frames, cells=cells)
@@ -36,5 +35,5 @@ class Symmetries:
             action=self._images[numbers[:, None], targets.action],
             chosen=self._images[numbers[:, None], targets.chosen],
             policy=np.take_along_axis(targets.policy, actions, 2),
-            legal=np.take_along_axis(targets.legal, actions, 2),
+            legal=None if targets.legal is None else np.take_along_axis(targets.legal, actions, 2),
         )

@@ -15,6 +15,7 @@ from mullzero.base.seeds import draw_seed
 from mullzero.config import Config
 from mullzero.config.model import ModelConfig
 from mullzero.config.pacing import make_pace
+from mullzero.config.search import SearchConfig
 from mullzero.config.training import LossConfig, OptimizerConfig
 from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Array, Targets
@@ -80,9 +81,13 @@ class Trainer:
         precision: Precision = "auto",
         batch_size: int = 1,
         compiles: bool = False,
+        search: SearchConfig | None = None,
     ) -> None:
-        """`batch_size` is that of a whole update, so that ranks agree on what `auto` means."""
-        algorithm = build_algorithm(Sections(model, loss=loss), spec)
+        """`batch_size` is that of a whole update, so that ranks agree on what `auto` means.
+
+        `search` is the one that the network is for. With the rules it has no dynamics.
+        """
+        algorithm = build_algorithm(Sections(model, search or SearchConfig(), loss=loss), spec)
         self.network = network = algorithm.network(device=device, seed=seed)
         self._generator = torch.Generator().manual_seed(seed ^ 1)  # Apart from the weights' draws.
         self._gpu_generator = torch.Generator(device) if device.type == "cuda" else None
@@ -124,6 +129,7 @@ class Trainer:
             precision=config.learner.precision,
             batch_size=config.learner.batch_size,
             compiles=speedups.repays_compiling(config, spec, device),
+            search=config.search,
         )
 
     @property

@@ -539,12 +539,15 @@ class WeightsPart(_message.Message):
     SIZE_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     POLICY_ALONE_FIELD_NUMBER: _builtins.int
+    REWARD_SCALE_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     size: _builtins.int
     """Of the whole file."""
     data: _builtins.bytes
     policy_alone: _builtins.bool
     """Whether evaluation found that these weights play better without the search."""
+    reward_scale: _builtins.float
+    """The run's, which the server adds to the `latest` and `best` weights. 0 in all others."""
     def __init__(
         self,
         *,
@@ -552,10 +555,11 @@ class WeightsPart(_message.Message):
         size: _builtins.int = ...,
         data: _builtins.bytes = ...,
         policy_alone: _builtins.bool = ...,
+        reward_scale: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "policy_alone", b"policy_alone", "size", b"size", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "policy_alone", b"policy_alone", "reward_scale", b"reward_scale", "size", b"size", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

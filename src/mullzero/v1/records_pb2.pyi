@@ -225,6 +225,7 @@ class Steps(_message.Message):
     VALUES_FIELD_NUMBER: _builtins.int
     SEARCHES_FIELD_NUMBER: _builtins.int
     TURN_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def episode(self) -> Global___Tensor: ...
     @_builtins.property
@@ -251,6 +252,12 @@ class Steps(_message.Message):
         player who moved, and a frame or a value that of the player to move.
         """
 
+    @_builtins.property
+    def state(self) -> Global___Frames:
+        """With the true rules: the position before each step, as the simulator encodes it. Each is an
+        entry of `data`.
+        """
+
     def __init__(
         self,
         *,
@@ -265,10 +272,11 @@ class Steps(_message.Message):
         values: Global___Values | None = ...,
         searches: Global___Searches | None = ...,
         turn: Global___Tensor | None = ...,
+        state: Global___Frames | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "episode", b"episode", "legal", b"legal", "next_frame", b"next_frame", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "truncated", b"truncated", "turn", b"turn", "values", b"values", "version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "episode", b"episode", "legal", b"legal", "next_frame", b"next_frame", "reward", b"reward", "searches", b"searches", "state", b"state", "terminated", b"terminated", "truncated", b"truncated", "turn", b"turn", "values", b"values", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "episode", b"episode", "legal", b"legal", "next_frame", b"next_frame", "reward", b"reward", "searches", b"searches", "terminated", b"terminated", "truncated", b"truncated", "turn", b"turn", "values", b"values", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "episode", b"episode", "legal", b"legal", "next_frame", b"next_frame", "reward", b"reward", "searches", b"searches", "state", b"state", "terminated", b"terminated", "truncated", b"truncated", "turn", b"turn", "values", b"values", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -333,6 +341,8 @@ class Assignment(_message.Message):
     TRACE_COEFFICIENT_FIELD_NUMBER: _builtins.int
     NEXT_LEGAL_FIELD_NUMBER: _builtins.int
     CARRIED_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    REWARD_SCALE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def weight(self) -> Global___Tensor: ...
     @_builtins.property
@@ -393,6 +403,12 @@ class Assignment(_message.Message):
     def next_legal(self) -> Global___Tensor: ...
     @_builtins.property
     def carried(self) -> Global___Pictures: ...
+    @_builtins.property
+    def state(self) -> Global___Frames:
+        """With the true rules: each position to search, as in Steps, and what `reward` was multiplied by."""
+
+    @_builtins.property
+    def reward_scale(self) -> Global___Tensor: ...
     def __init__(
         self,
         *,
@@ -417,10 +433,12 @@ class Assignment(_message.Message):
         trace_coefficient: Global___Tensor | None = ...,
         next_legal: Global___Tensor | None = ...,
         carried: Global___Pictures | None = ...,
+        state: Global___Frames | None = ...,
+        reward_scale: Global___Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "carried", b"carried", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "step_id", b"step_id", "terminated", b"terminated", "trace_coefficient", b"trace_coefficient", "turn", b"turn", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "carried", b"carried", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "reward_scale", b"reward_scale", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "state", b"state", "step_id", b"step_id", "terminated", b"terminated", "trace_coefficient", b"trace_coefficient", "turn", b"turn", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "carried", b"carried", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "step_id", b"step_id", "terminated", b"terminated", "trace_coefficient", b"trace_coefficient", "turn", b"turn", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "age", b"age", "carried", b"carried", "frames", b"frames", "later_frames", b"later_frames", "legal", b"legal", "length", b"length", "next_legal", b"next_legal", "position", b"position", "reward", b"reward", "reward_scale", b"reward_scale", "search_at", b"search_at", "searches", b"searches", "stack", b"stack", "state", b"state", "step_id", b"step_id", "terminated", b"terminated", "trace_coefficient", b"trace_coefficient", "turn", b"turn", "value_at", b"value_at", "values", b"values", "wanted", b"wanted", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

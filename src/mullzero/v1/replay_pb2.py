@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from mullzero.v1 import records_pb2 as mullzero_dot_v1_dot_records__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18mullzero/v1/replay.proto\x12\x0bmullzero.v1\x1a\x19mullzero/v1/records.proto\"0\n\x0cLeaseRequest\x12\x10\n\x08\x61\x63tor_id\x18\x01 \x01(\t\x12\x0e\n\x06wanted\x18\x02 \x01(\r\"g\n\rLeaseResponse\x12\r\n\x05token\x18\x01 \x01(\x04\x12\r\n\x05steps\x18\x02 \x01(\r\x12\x16\n\x0eweights_update\x18\x03 \x01(\x04\x12\x10\n\x08progress\x18\x04 \x01(\x01\x12\x0e\n\x06warmup\x18\x05 \x01(\x08\"x\n\rAppendRequest\x12\x10\n\x08\x61\x63tor_id\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\x04\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12!\n\x05\x63hunk\x18\x04 \x01(\x0b\x32\x12.mullzero.v1.Chunk\x12\x11\n\tabandoned\x18\x05 \x03(\x03\"\x10\n\x0e\x41ppendResponse\"v\n\rSampleRequest\x12\'\n\x07refresh\x18\x02 \x01(\x0b\x32\x14.mullzero.v1.RefreshH\x00\x12#\n\x05\x63laim\x18\x03 \x01(\x0b\x32\x12.mullzero.v1.ClaimH\x00\x42\t\n\x07requestJ\x04\x08\x01\x10\x02R\x06ticket\"t\n\x05\x43laim\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12%\n\x07refresh\x18\x03 \x01(\x0b\x32\x14.mullzero.v1.Refresh\x12#\n\x06window\x18\x04 \x01(\x0b\x32\x13.mullzero.v1.Window\"\\\n\x0eSampleResponse\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12+\n\nassignment\x18\x03 \x01(\x0b\x32\x17.mullzero.v1.AssignmentJ\x04\x08\x02\x10\x03R\x07\x63ontext\"[\n\x0cTrainRequest\x12\r\n\x05\x65poch\x18\x01 \x01(\r\x12\x0f\n\x07updates\x18\x02 \x01(\x04\x12+\n\npriorities\x18\x03 \x01(\x0b\x32\x17.mullzero.v1.Priorities\"(\n\rTrainResponse\x12\x17\n\x0fupdates_allowed\x18\x01 \x01(\x04\x32\x9d\x02\n\rReplayService\x12>\n\x05Lease\x12\x19.mullzero.v1.LeaseRequest\x1a\x1a.mullzero.v1.LeaseResponse\x12\x41\n\x06\x41ppend\x12\x1a.mullzero.v1.AppendRequest\x1a\x1b.mullzero.v1.AppendResponse\x12\x45\n\x06Sample\x12\x1a.mullzero.v1.SampleRequest\x1a\x1b.mullzero.v1.SampleResponse(\x01\x30\x01\x12\x42\n\x05Train\x12\x19.mullzero.v1.TrainRequest\x1a\x1a.mullzero.v1.TrainResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18mullzero/v1/replay.proto\x12\x0bmullzero.v1\x1a\x19mullzero/v1/records.proto\"0\n\x0cLeaseRequest\x12\x10\n\x08\x61\x63tor_id\x18\x01 \x01(\t\x12\x0e\n\x06wanted\x18\x02 \x01(\r\"}\n\rLeaseResponse\x12\r\n\x05token\x18\x01 \x01(\x04\x12\r\n\x05steps\x18\x02 \x01(\r\x12\x16\n\x0eweights_update\x18\x03 \x01(\x04\x12\x10\n\x08progress\x18\x04 \x01(\x01\x12\x0e\n\x06warmup\x18\x05 \x01(\x08\x12\x14\n\x0creward_scale\x18\x06 \x01(\x01\"x\n\rAppendRequest\x12\x10\n\x08\x61\x63tor_id\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\x04\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12!\n\x05\x63hunk\x18\x04 \x01(\x0b\x32\x12.mullzero.v1.Chunk\x12\x11\n\tabandoned\x18\x05 \x03(\x03\"\x10\n\x0e\x41ppendResponse\"v\n\rSampleRequest\x12\'\n\x07refresh\x18\x02 \x01(\x0b\x32\x14.mullzero.v1.RefreshH\x00\x12#\n\x05\x63laim\x18\x03 \x01(\x0b\x32\x12.mullzero.v1.ClaimH\x00\x42\t\n\x07requestJ\x04\x08\x01\x10\x02R\x06ticket\"t\n\x05\x43laim\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12%\n\x07refresh\x18\x03 \x01(\x0b\x32\x14.mullzero.v1.Refresh\x12#\n\x06window\x18\x04 \x01(\x0b\x32\x13.mullzero.v1.Window\"\\\n\x0eSampleResponse\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12+\n\nassignment\x18\x03 \x01(\x0b\x32\x17.mullzero.v1.AssignmentJ\x04\x08\x02\x10\x03R\x07\x63ontext\"[\n\x0cTrainRequest\x12\r\n\x05\x65poch\x18\x01 \x01(\r\x12\x0f\n\x07updates\x18\x02 \x01(\x04\x12+\n\npriorities\x18\x03 \x01(\x0b\x32\x17.mullzero.v1.Priorities\"(\n\rTrainResponse\x12\x17\n\x0fupdates_allowed\x18\x01 \x01(\x04\x32\x9d\x02\n\rReplayService\x12>\n\x05Lease\x12\x19.mullzero.v1.LeaseRequest\x1a\x1a.mullzero.v1.LeaseResponse\x12\x41\n\x06\x41ppend\x12\x1a.mullzero.v1.AppendRequest\x1a\x1b.mullzero.v1.AppendResponse\x12\x45\n\x06Sample\x12\x1a.mullzero.v1.SampleRequest\x1a\x1b.mullzero.v1.SampleResponse(\x01\x30\x01\x12\x42\n\x05Train\x12\x19.mullzero.v1.TrainRequest\x1a\x1a.mullzero.v1.TrainResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,21 +35,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LEASEREQUEST']._serialized_start=68
   _globals['_LEASEREQUEST']._serialized_end=116
   _globals['_LEASERESPONSE']._serialized_start=118
-  _globals['_LEASERESPONSE']._serialized_end=221
-  _globals['_APPENDREQUEST']._serialized_start=223
-  _globals['_APPENDREQUEST']._serialized_end=343
-  _globals['_APPENDRESPONSE']._serialized_start=345
-  _globals['_APPENDRESPONSE']._serialized_end=361
-  _globals['_SAMPLEREQUEST']._serialized_start=363
-  _globals['_SAMPLEREQUEST']._serialized_end=481
-  _globals['_CLAIM']._serialized_start=483
-  _globals['_CLAIM']._serialized_end=599
-  _globals['_SAMPLERESPONSE']._serialized_start=601
-  _globals['_SAMPLERESPONSE']._serialized_end=693
-  _globals['_TRAINREQUEST']._serialized_start=695
-  _globals['_TRAINREQUEST']._serialized_end=786
-  _globals['_TRAINRESPONSE']._serialized_start=788
-  _globals['_TRAINRESPONSE']._serialized_end=828
-  _globals['_REPLAYSERVICE']._serialized_start=831
-  _globals['_REPLAYSERVICE']._serialized_end=1116
+  _globals['_LEASERESPONSE']._serialized_end=243
+  _globals['_APPENDREQUEST']._serialized_start=245
+  _globals['_APPENDREQUEST']._serialized_end=365
+  _globals['_APPENDRESPONSE']._serialized_start=367
+  _globals['_APPENDRESPONSE']._serialized_end=383
+  _globals['_SAMPLEREQUEST']._serialized_start=385
+  _globals['_SAMPLEREQUEST']._serialized_end=503
+  _globals['_CLAIM']._serialized_start=505
+  _globals['_CLAIM']._serialized_end=621
+  _globals['_SAMPLERESPONSE']._serialized_start=623
+  _globals['_SAMPLERESPONSE']._serialized_end=715
+  _globals['_TRAINREQUEST']._serialized_start=717
+  _globals['_TRAINREQUEST']._serialized_end=808
+  _globals['_TRAINRESPONSE']._serialized_start=810
+  _globals['_TRAINRESPONSE']._serialized_end=850
+  _globals['_REPLAYSERVICE']._serialized_start=853
+  _globals['_REPLAYSERVICE']._serialized_end=1138
 # @@protoc_insertion_point(module_scope)

@@ -58,6 +58,7 @@ class LeaseResponse(_message.Message):
     WEIGHTS_UPDATE_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     WARMUP_FIELD_NUMBER: _builtins.int
+    REWARD_SCALE_FIELD_NUMBER: _builtins.int
     token: _builtins.int
     """Fences appends. A changed token means that the last lease ended: open episodes anew."""
     steps: _builtins.int
@@ -68,6 +69,8 @@ class LeaseResponse(_message.Message):
     """How far the run's schedules have come, from 0 to 1."""
     warmup: _builtins.bool
     """Whether these steps belong to the warm-up."""
+    reward_scale: _builtins.float
+    """What a search with the true rules is to multiply their rewards by."""
     def __init__(
         self,
         *,
@@ -76,10 +79,11 @@ class LeaseResponse(_message.Message):
         weights_update: _builtins.int = ...,
         progress: _builtins.float = ...,
         warmup: _builtins.bool = ...,
+        reward_scale: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["progress", b"progress", "steps", b"steps", "token", b"token", "warmup", b"warmup", "weights_update", b"weights_update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["progress", b"progress", "reward_scale", b"reward_scale", "steps", b"steps", "token", b"token", "warmup", b"warmup", "weights_update", b"weights_update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
