@@ -37,6 +37,8 @@ def make_config(**overrides):
         "targets.unroll_steps": 2,
         "targets.discount": 0.9,
     }
+    if overrides.get("search__model") == "rules":
+        del keys["targets.unroll_steps"]
     keys |= {name.replace("__", "."): value for name, value in overrides.items()}
     return load_config("cartpole", keys)
 
@@ -52,6 +54,10 @@ class Episode:
 
     def action(self, t):
         return (self.number + t) % ACTIONS
+
+    def state(self, t):
+        """Of many lengths, and ending in zeros, which a NumPy string would drop."""
+        return bytes([self.number, t]) + bytes(t)
 
     @property
     def is_closed(self):
@@ -80,6 +86,8 @@ class Sender:
             steps.episode[row], steps.reward[row] = episode.number, episode.rewards[t]
             steps.action[row] = episode.action(t) / (ACTIONS if self.spec.continuous else 1)
             steps.next_frame[row] = self._frame(episode.number, t + 1)
+            if steps.state is not None:
+                steps.state[row] = episode.state(t)
             if episode.is_closed:
                 getattr(steps, episode.ending)[row] = True
             if t == 0:

@@ -54,7 +54,8 @@ def test_an_empty_disk_gets_exactly_the_steps_of_the_last_upload(
     start, tmp_path, seed, monkeypatch, caplog
 ):
     monkeypatch.setattr(increments, "_PIECE_BYTES", 500)  # so that an upload takes several
-    rng, sender = np.random.default_rng(seed), start(stack=1 + seed, replay__capacity=40)
+    rng, model = np.random.default_rng(seed), ("learned", "rules")[seed % 2]
+    sender = start(stack=1 + seed, replay__capacity=40, search__model=model)
     for chunk in random_chunks(rng, random_episodes(rng, 16, longest=30)):
         sender.append(sender.chunk(chunk))
         if rng.random() < 0.3:
