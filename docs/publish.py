@@ -46,7 +46,7 @@ def publish(root: Path = ROOT) -> None:
             label: [run for run in runs if run.has("eval_return")]
             for label, runs in curves_by_setting(gather([path])).items()
         }
-        figure = plot([], groups, x="env_steps", y="eval_return", title=None, kind="svg")
+        figure = plot([], groups, x="env_steps", ys=["eval_return"], title=None, kind="svg")
         (root / f"docs/images/{name}.svg").write_bytes(figure)
         print(f"Published {name}")
 

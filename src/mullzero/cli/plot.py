@@ -1,5 +1,6 @@
 """`mullzero plot`"""
 
+import os
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -27,7 +28,7 @@ def run(arguments: Namespace) -> int:
     if not everyone:
         raise UsageError("There is nothing to draw. Give the folders of some runs.")
     are_games = not arguments.y and all(run.has("rating") for run in everyone)
-    y, *beside = scalars = _OF_GAMES if are_games else dict.fromkeys(arguments.y or ["eval_return"])
+    scalars = _OF_GAMES if are_games else list(dict.fromkeys(arguments.y or ["eval_return"]))
     for scalar in scalars:
         lacking = [run for run in everyone if not run.has(scalar)]
         if len(lacking) == len(everyone):
@@ -38,7 +39,7 @@ def run(arguments: Namespace) -> int:
         some[:] = [run for run in some if any(map(run.has, scalars))]
     played = any(row["env_steps"] for run in everyone for row in run.rows)
     x = _X_SCALARS[arguments.x or ("steps" if played else "updates")]
-    picture = plot(runs, groups, x=x, y=y, title=arguments.title, kind=kind, beside=beside)
+    picture = plot(runs, groups, x=x, ys=scalars, title=arguments.title, kind=kind)
     write_atomically(arguments.output, picture)
     print(f"Wrote {arguments.output}")
     return 0
@@ -48,7 +49,7 @@ def _groups(given: list[list[str]]) -> Iterator[tuple[str, list[Logged]]]:
     for label, *paths in given:
         if not paths:
             raise UsageError(f"--group {label} names no run. Write --group LABEL DIR [DIR ...].")
-        runs, sweeps = _find([Path(path) for path in paths])
+        runs, sweeps = _find([Path(os.path.expanduser(path)) for path in paths])  # noqa: PTH111
         yield label, [*runs, *map(logged, sweeps)]
 
 

@@ -3,11 +3,11 @@
 import os
 import shlex
 from argparse import Namespace
-from contextlib import suppress
 
 from mullzero.api import sweep
 from mullzero.base.logs import start_logging
 from mullzero.errors import EXIT_INTERRUPTED, MullZeroError
+from mullzero.services.launcher.progress import Progress
 
 
 def _is_override(word: str) -> bool:
@@ -34,9 +34,9 @@ def run(arguments: Namespace) -> int:
             single_process=arguments.single_process,
         )
     except KeyboardInterrupt:
-        _tell("Stopped. The same command resumes the sweep.")
+        Progress().tell("Stopped. The same command resumes the sweep.")
         return EXIT_INTERRUPTED
-    _tell(f"Next: mullzero report {shlex.quote(str(arguments.out))}")
+    Progress().tell(f"Next: mullzero report {shlex.quote(str(arguments.out))}")
     unscored = sum(run["score"] is None for run in runs)
     if arguments.trials and unscored == len(runs):
         raise MullZeroError("Every trial failed. Fix the cause, and search in another --out.")
@@ -45,8 +45,3 @@ def run(arguments: Namespace) -> int:
             f"{unscored} of {len(runs)} runs did not finish. The same command tries them again."
         )
     return 0
-
-
-def _tell(message: str) -> None:
-    with suppress(OSError):  # the result is the folder, whatever became of the output
-        print(message, flush=True)

@@ -40,24 +40,17 @@ _STYLE: dict[Any, object] = {
 
 
 def plot(
-    runs: Sequence[Logged],
-    groups: Groups,
-    *,
-    x: str,
-    y: str,
-    title: str | None,
-    kind: str,
-    beside: Sequence[str] = (),
+    runs: Sequence[Logged], groups: Groups, *, x: str, ys: list[str], title: str | None, kind: str
 ) -> bytes:
     """A `png` or `svg` file. `runs` are grouped by their settings, and `groups` as they are.
 
-    The scalars `beside` `y` get panels of their own.
+    Each of the scalars `ys` gets panels of its own.
     """
     panels = _panels(runs, groups)
     labels = dict.fromkeys(label for panel in panels.values() for label in panel)
     numbers = {label: number for number, label in enumerate(labels)}
     lines = {}
-    cells = list(itertools.product(panels, (y, *beside)))
+    cells = list(itertools.product(panels, ys))
     columns = len(cells) if len(cells) <= _MOST_IN_ONE_ROW else math.ceil(math.sqrt(len(cells)))
     rows = math.ceil(len(cells) / columns)
     with matplotlib.rc_context(_STYLE):
