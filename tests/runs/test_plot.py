@@ -116,6 +116,15 @@ def test_labels_stay_text_and_each_environment_has_a_panel(command):
     )
 
 
+def test_a_group_may_lie_in_the_home_folder_and_a_setting_be_in_any_script(command, monkeypatch):
+    write_run("a", [1], "model: {kwargs: {words: [un]}}")
+    write_run("b", [1], 'model: {kwargs: {words: ["z\\u00e9ro"]}}')
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    command("plot", "runs", "--group", "mine", "~/runs", "-o", "a.svg")
+    drawn = Path("a.svg").read_text()
+    assert all(text in drawn for text in ("mine (2 runs)", '["zéro"]'))
+
+
 def test_a_real_run_is_drawn_and_no_file_is_replaced(cartpole, command):
     command("plot", cartpole, "--y", "loss")
     with Image.open("curves.png") as picture:

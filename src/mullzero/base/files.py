@@ -74,7 +74,9 @@ def own_folder(folder: Path, *, patience: float = 0) -> BaseFileLock:
 
 
 def is_owned(folder: Path) -> bool:
-    """Whether a live process holds the folder's lock."""
+    """Whether a live process holds the folder's lock. It leaves no lock file where none is."""
+    if not (folder / ".lock").exists():
+        return False
     try:
         with FileLock(folder / ".lock", timeout=0):
             return False

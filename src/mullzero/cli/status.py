@@ -19,7 +19,6 @@ from mullzero.rpc.addresses import split_address
 from mullzero.rpc.status import headline, phase_name, watch_status
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import RunRecord
-from mullzero.runs.summary import Summary
 from mullzero.v1.param_server_pb2 import WatchStatusResponse, Worker
 
 _PATIENCE_SECONDS = 5.0
@@ -60,9 +59,8 @@ def _status_of(folder: RunFolder, arguments: Namespace) -> WatchStatusResponse:
         status.verdict = "Starting."
     else:
         status.verdict = "Not running: `train` resumes it."
-        with suppress(OSError, ValueError):
-            if cause := Summary.model_validate_json(folder.summary.read_bytes()).cause:
-                status.outcome, status.cause = "failed", cause
+        if cause := folder.read_failure():
+            status.outcome, status.cause = "failed", cause
     return status
 
 

@@ -1,7 +1,6 @@
 """Reads results from results files and from run folders."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +21,6 @@ from mullzero.runs.curves import Logged
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import RunRecord, flat
 from mullzero.runs.scalars import read_scalars
-from mullzero.runs.summary import Summary
 
 _MOST_POINTS = 50
 
@@ -102,7 +100,7 @@ def _brought_up_to_date(entry: Entry, sweep: Path) -> tuple[Entry, Path | None]:
     """A sweep writes a run's line when the run starts and ends, unless it is killed."""
     folder = RunFolder(sweep / entry.name)
     if not folder.record.exists():
-        is_stale = entry.status == "running" and not _is_live(sweep)
+        is_stale = entry.status == "running" and not is_owned(sweep)
         return entry.but(status="interrupted") if is_stale else entry, None
     try:
         record = RunRecord.load(folder.record)
@@ -114,25 +112,18 @@ def _brought_up_to_date(entry: Entry, sweep: Path) -> tuple[Entry, Path | None]:
         entry.is_finished and entry.updates == record.updates
     ):
         return entry, folder.path
-    is_running = _is_live(folder.path) or (entry.status == "running" and _is_live(sweep))
+    is_running = is_owned(folder.path) or (entry.status == "running" and is_owned(sweep))
     status = "running" if is_running else "interrupted"
     return observed(entry, folder).but(status=status, scores={}, episodes=0), folder.path
-
-
-def _is_live(folder: Path) -> bool:
-    """Without leaving a lock file in a folder that has none."""
-    return (folder / ".lock").exists() and is_owned(folder)
 
 
 def _trained_alone(folder: RunFolder) -> Entry:
     """A run that no sweep has scored has the score of its own summary."""
     record = RunRecord.load(folder.record)
     config, origin, cause = flat(record.config), record.origin, None
-    status = record.outcome or ("running" if _is_live(folder.path) else "interrupted")
-    if status == "interrupted" and folder.summary.exists():
-        with suppress(ValueError):  # it only adds the cause of a failure
-            cause = Summary.model_validate_json(folder.summary.read_bytes()).cause
-        status = "failed" if cause else status
+    status = record.outcome or ("running" if is_owned(folder.path) else "interrupted")
+    if status == "interrupted" and (cause := folder.read_failure()):
+        status = "failed"
     chosen = sorted({*origin.chosen} & config.keys() - {"seed", "env.id"}) if origin else []
     entry = Entry(
         name=folder.path.resolve().name,

@@ -1,6 +1,6 @@
 """Which runs are seeds of one setting, and what to call it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mullzero.config.loading import Keys, flatten
 from mullzero.experiments.gathering import Found
@@ -10,14 +10,12 @@ from mullzero.runs.record import differing, is_operational
 
 _MOST_KEYS = 4
 
-Facet = Callable[[Found, Sequence[Found]], str]
-"""What may set a run apart from its peers."""
-
 
 def by_setting(runs: Sequence[Found]) -> dict[str, list[Found]]:
     """Labelled by the overrides that not all share, and by more where unlike runs would mix."""
     shared = shared_overrides(runs)
     labels = {id(run): _own_overrides(run, shared) for run in runs}
+    # What else may set a run apart from its peers.
     for facet in (_source, _commit, _config, _code, _place, _namesake):
         peers: dict[tuple[str, str], list[Found]] = {}
         for run in runs:

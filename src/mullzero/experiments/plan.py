@@ -29,7 +29,7 @@ from mullzero.experiments.suites import PREFIX, SUITES, suite_tasks
 from mullzero.presets import PRESETS
 from mullzero.runs.code import user_code
 from mullzero.runs.completing import complete
-from mullzero.runs.record import Origin
+from mullzero.runs.record import Origin, as_text
 
 Grid = dict[str, list[Any]]
 
@@ -166,10 +166,6 @@ def spoken(source: str, keys: Keys) -> str:
     """As it would be typed."""
     words = (f"{key}={as_text(value)}" for key, value in keys.items())
     return " ".join(filter(None, [source, *words]))
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def plain(value: Any) -> Any:

@@ -44,13 +44,12 @@ class Row:
 
 class Report:
     def __init__(self, runs: Sequence[Found], weights: str = "best") -> None:
-        self.weights, self._settings = weights, by_setting(runs)
+        self.runs, self.weights = runs, weights
         rows = [
             self._task_row(label, [run for run in some if run.entry.env == env])
-            for label, some in self._settings.items()
+            for label, some in by_setting(runs).items()
             for env in dict.fromkeys(run.entry.env for run in some)
         ]
-        self.runs = runs
         self.tasks = sorted(rows, key=lambda row: row.task)
         self.aggregates = [
             aggregate

@@ -28,6 +28,7 @@ Status = Literal[
 ]
 Point = tuple[int, int, float, float]
 POINT_SCALARS = ("env_steps", "updates", "seconds", "eval_return")
+StoredKeys = Annotated[dict[str, Any], AfterValidator(conceal_stored), AfterValidator(unquoted)]
 
 _NEEDED: dict[tuple[str, str], type] = {
     ("env", "id"): str,
@@ -62,7 +63,7 @@ class Entry(BaseModel):
     env: str
     seed: int
     source: str
-    overrides: Annotated[dict[str, Any], AfterValidator(conceal_stored)]
+    overrides: StoredKeys
     code: str | None = None  # a digest of the user's, if there is any and it is known
     trial: Trial | None = None
     env_steps: int = 0
@@ -73,12 +74,7 @@ class Entry(BaseModel):
     commit: str | None = None
     machine: dict[str, Any] = {}
     curve: list[Point] = []
-    config: Annotated[dict[str, Any], AfterValidator(conceal_stored)]
-
-    @field_validator("overrides", "config")
-    @classmethod
-    def _unquote(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        return unquoted(keys)
+    config: StoredKeys
 
     @field_validator("config")
     @classmethod

@@ -13,10 +13,11 @@ from mullzero.base.importing import needs_extra
 from mullzero.config.loading import Keys, flatten, override_keys
 from mullzero.errors import UsageError
 from mullzero.experiments.gathering import read_curve
-from mullzero.experiments.plan import OUTLETS, Grid, Plan, Planned, as_text, digest, settings
+from mullzero.experiments.plan import OUTLETS, Grid, Plan, Planned, digest, settings
 from mullzero.experiments.ranges import Range
 from mullzero.experiments.results import Entry, Point, Trial
 from mullzero.experiments.run_queue import RunQueue
+from mullzero.runs.record import as_text
 
 with needs_extra("optuna", "A search"):
     import optuna

@@ -16,9 +16,7 @@ _RESAMPLES = 10_000
 @dataclass(frozen=True)
 class Estimate:
     value: float | None = None
-    interval: tuple[float, float] | None = (
-        None  # None unless each task has two runs, and some differ
-    )
+    interval: tuple[float, float] | None = None  # if each task has two runs, and some differ
 
 
 def mean_over_seeds(scores: Sequence[float]) -> Estimate:

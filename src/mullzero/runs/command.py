@@ -30,7 +30,7 @@ from mullzero.runs.code import Code, reload_edited, user_code
 from mullzero.runs.completing import Describe, complete, describe
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.in_store import find_record
-from mullzero.runs.record import BUDGET, Origin, RunRecord, differing, flat, is_decisive
+from mullzero.runs.record import BUDGET, Origin, RunRecord, contrasted, differing, flat, is_decisive
 
 log = logging.getLogger(__name__)
 
@@ -107,10 +107,7 @@ class Command:
         """A store never stands in for a run that was asked for afresh."""
         there, here = flat(record.config), flat(self.fresh)
         decisive = {*filter(is_decisive, self._unlike(record))} - {"preset"}
-        lines = [
-            f"{key} is {json.dumps(there.get(key))} there and {json.dumps(here.get(key))} here"
-            for key in sorted(decisive - {*BUDGET} if is_named else decisive)
-        ]
+        lines = contrasted(decisive - {*BUDGET} if is_named else decisive, there, here)
         if not is_named and (record.altered or record.edited(self.code.digests)):
             lines.append("its code or its settings have changed since it began")
         if lines:

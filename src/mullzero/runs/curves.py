@@ -1,6 +1,5 @@
 """Learning curves as numbers: read from run folders, and pooled over seeds."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from mullzero.config.text import read_yaml
 from mullzero.data.records import Array
 from mullzero.errors import UsageError
 from mullzero.runs.folder import RunFolder
-from mullzero.runs.record import is_operational
+from mullzero.runs.record import as_text, is_operational
 from mullzero.runs.scalars import read_scalars
 
 _MOST_KEYS_IN_A_LABEL = 3
@@ -127,9 +126,5 @@ def by_settings(runs: Sequence[Logged]) -> dict[str, list[Logged]]:
 def _by(runs: Iterable[Logged], keys: Sequence[str]) -> dict[str, list[Logged]]:
     groups = defaultdict(list)
     for run in runs:
-        groups[", ".join(f"{key}={_text(run.settings.get(key))}" for key in keys)].append(run)
+        groups[", ".join(f"{key}={as_text(run.settings.get(key))}" for key in keys)].append(run)
     return groups
-
-
-def _text(setting: object) -> str:
-    return setting if isinstance(setting, str) else json.dumps(setting)

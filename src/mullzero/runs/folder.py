@@ -1,5 +1,6 @@
 """Where things are in a run's folder."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from mullzero.base.files import write_atomically
 from mullzero.config import Config
 from mullzero.config.text import dump_yaml
 from mullzero.errors import UsageError
+from mullzero.runs.summary import Summary
 
 _CONFIG_HEADER = b"# The config of this run. It is written anew at each start.\n"
 EARLIER = "earlier"
@@ -96,6 +98,12 @@ class RunFolder:
     def write_config(self, config: Config) -> None:
         text = dump_yaml(config.model_dump(mode="json"))
         write_atomically(self.config, _CONFIG_HEADER + text.encode())
+
+    def read_failure(self) -> str | None:
+        """Why the run's last start failed, if it did and its summary can be read."""
+        with suppress(OSError, ValueError):
+            return Summary.model_validate_json(self.summary.read_bytes()).cause
+        return None
 
     def require_run(self) -> None:
         if not self.record.is_file():

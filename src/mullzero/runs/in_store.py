@@ -54,12 +54,8 @@ def check_store(config: Config, spec: EnvSpec, folder: RunFolder) -> RunRecord |
         writer = _writer(url, folder, record)
         if not writer.has_met_the_store:
             patiently(writer.newest, PATIENCE_SECONDS)
-    elif differences := record.differences(config, spec):
-        raise UsageError(
-            f"{url} holds a run that this config does not fit:\n"
-            + "".join(f"  {line}\n" for line in differences)
-            + "Take back these changes to resume it, or give another store.url."
-        )
+    else:
+        record.check_fit(config, spec, url, "give another store.url")
     return record
 
 

@@ -6,7 +6,7 @@ import json
 import logging
 import statistics
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -119,12 +119,7 @@ class RunRecord(BaseModel):
             digests = None if code is None else dict(code)
             return cls(config=config, spec=spec, origin=origin, code=digests)
         record = cls.load(path)
-        if differences := record.differences(config, spec):
-            raise UsageError(
-                f"{path.parent.parent} holds a run that this config does not fit:\n"
-                + "".join(f"  {line}\n" for line in differences)
-                + f"Take back these changes to resume it, or {advice().another_folder}."
-            )
+        record.check_fit(config, spec, path.parent.parent, advice().another_folder)
         if record.phase > pb.PHASE_TRAINING and record.has_more_to_do(config):
             record.phase, record.outcome, record.fresh_returns = pb.PHASE_TRAINING, "", []
         changed = differing(flat(record.config), flat(config))
@@ -234,14 +229,19 @@ class RunRecord(BaseModel):
         longer = _pace(config).total_updates > max(_pace(self.config).total_updates, self.updates)
         return longer or (aims_higher and self.outcome == "target_reached")
 
+    def check_fit(self, config: Config, spec: EnvSpec, place: Path | str, remedy: str) -> None:
+        if differences := self.differences(config, spec):
+            raise UsageError(
+                f"{place} holds a run that this config does not fit:\n"
+                + "".join(f"  {line}\n" for line in differences)
+                + f"Take back these changes to resume it, or {remedy}."
+            )
+
     def differences(self, config: Config, spec: EnvSpec) -> list[str]:
         """Those that keep the run from resuming under this config."""
         old, new = flat(self.config), flat(config)
-        differences = [
-            f"{key} is {json.dumps(old.get(key))} there and {json.dumps(new.get(key))} here"
-            for key in sorted(differing(old, new))
-            if not _matches(key, _MAY_CHANGE)
-        ]
+        fixed = (key for key in differing(old, new) if not _matches(key, _MAY_CHANGE))
+        differences = contrasted(fixed, old, new)
         was, now = _pace(self.config), _pace(config)
         # A run ends with its last update, so it would end before these steps were played.
         if now.total_steps > was.total_steps and now.total_updates <= was.total_updates:
@@ -270,6 +270,18 @@ def flat(config: Config) -> Keys:
 
 def differing(old: Keys, new: Keys) -> set[str]:
     return {key for key in old | new if old.get(key, ...) != new.get(key, ...)}
+
+
+def as_text(value: object) -> str:
+    """A setting's value, as it would be typed."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def contrasted(keys: Iterable[str], there: Keys, here: Keys) -> list[str]:
+    return [
+        f"{key} is {json.dumps(there.get(key))} there and {json.dumps(here.get(key))} here"
+        for key in sorted(keys)
+    ]
 
 
 def is_operational(key: str) -> bool:
