@@ -4,13 +4,14 @@ So the network is written once. To let a new kind of layer through, add its rule
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from mullzero.data.records import Array
 from mullzero.speedups.assembler import Assembler, Places, prune
@@ -50,7 +51,7 @@ class Trace(TorchFunctionMode):
         self._derived: list[tuple[Tensor, Callable[[], Tensor]]] = []
         with self:
             outputs = function(*inputs)
-        program, self._copies = self._code.finish([self._find(x) for x in outputs])
+        program, self._copies = self._code.finish([self._places_of(x) for x in outputs])
         self.program = tuple(program)
         self.widths = [x.numel() for x in outputs]
         self.refresh()
@@ -72,7 +73,7 @@ class Trace(TorchFunctionMode):
     ) -> Any:
         kwargs, name = kwargs or {}, func.__name__
         result = func(*args, **kwargs)
-        tensors = set(_tensors([args, list(kwargs.values())]))
+        tensors = set(_tensors(args, kwargs))
         if name in _QUESTIONS and not isinstance(result, Tensor):
             return result
         if tensors & self._choices:
@@ -88,8 +89,8 @@ class Trace(TorchFunctionMode):
         return result
 
     def _record(self, func: Any, args: Sequence[Any], kwargs: Any, result: Any) -> None:
-        name, outputs = func.__name__.strip("_"), list(_tensors(result))
-        used = self._conditions.intersection(_tensors([args, list(kwargs.values())]))
+        name, outputs = func.__name__.strip("_"), _tensors(result)
+        used = self._conditions.intersection(_tensors(args, kwargs))
         if used != ({args[0]} if name == "where" and args else set()):
             raise UntraceableError(f"{name}: only `where` takes a condition, and that from `>=`")
         if name == "ge":
@@ -98,7 +99,7 @@ class Trace(TorchFunctionMode):
             raise UntraceableError(f"{name} to anything but floats")
         if name in _CASTS:
             places = self._find(args[0]) if result is args[0] else self._find(args[0]).clone()
-        elif name in _MOVES and not set(_tensors([args[1:], list(kwargs.values())])):
+        elif name in _MOVES and not _tensors(args[1:], kwargs):
             places = func(self._find(args[0]), *args[1:], **kwargs)
         else:
             places = self._compute(name, args, kwargs)
@@ -118,7 +119,7 @@ class Trace(TorchFunctionMode):
         except (KeyError, TypeError):
             raise UntraceableError(f"{name} with these arguments") from None
         if name in _WEIGHTED:
-            if self._places.keys() & _tensors([rest, list(kwargs.values())]):
+            if self._places.keys() & _tensors(rest, kwargs):
                 raise UntraceableError(f"{name} with weights that depend on the input")
             return rule(code, self._find(x), *rest, **kwargs)
         if name in ("add", "sub") and self._is_double_constant(y := rest[0]):
@@ -126,26 +127,21 @@ class Trace(TorchFunctionMode):
             high, low = y.float(), (y - y.float()).float()
             self._derived += [(high, lambda: y), (low, lambda: y - high)]
             return rule(code, rule(code, self._find(x), self._find(high)), self._find(low))
-        return rule(code, *self._find(args), **{k: self._find(v) for k, v in kwargs.items()})
+        return rule(code, *self._find(args), **self._find(kwargs))
 
     def _is_double_constant(self, x: Any) -> bool:
         return isinstance(x, Tensor) and x.dtype == torch.float64 and x not in self._places
 
-    def _find(self, x: Any) -> Any:
+    def _find(self, nested: Any) -> Any:
         """The same arguments, with places for tensors."""
-        if isinstance(x, list | tuple):
-            return [self._find(part) for part in x]
-        if isinstance(x, Tensor):
-            return self._places[x] if x in self._places else self._code.constant(x)
-        return x
+        return tree_map_only(Tensor, self._places_of, nested)
+
+    def _places_of(self, x: Tensor) -> Places:
+        return self._places[x] if x in self._places else self._code.constant(x)
 
 
-def _tensors(x: Any) -> Iterator[Tensor]:
-    if isinstance(x, Tensor):
-        yield x
-    elif isinstance(x, list | tuple):
-        for part in x:
-            yield from _tensors(part)
+def _tensors(*nested: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, Tensor)]
 
 
 def _reduce(operation: int, code: Assembler, x: Places, dim: Any, keepdim: bool = False) -> Places:
