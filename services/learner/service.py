@@ -2,11 +2,9 @@
 
 import asyncio
 from contextlib import suppress
-from functools import partial
 from types import SimpleNamespace
 
 from mullzero.base.waiting import Changes, drain, first_of
-from mullzero.data.versions import version_of
 from mullzero.data.weights import Published
 from mullzero.rpc.addresses import split_address
 from mullzero.rpc.channels import Peer
@@ -44,7 +42,7 @@ class LearnerService(Service):
         self._learner = Learner(worker.config, worker.spec, worker.folder, worker.run_id)
         self._meter, self._changes = worker.meter, Changes()
         intake = GradientIntake if worker.config.learner.async_gradients else BatchIntake
-        self._intake = intake(worker, self._learner, partial(self._version, REANALYZE))
+        self._intake = intake(worker, self._learner, lambda: self._weights(REANALYZE).version)
         self._to_replay: asyncio.Queue[TrainRequest] = asyncio.Queue()
         self._epoch = 0
         self._all_are_ready = worker.config.pace.scheme != "rounds"
@@ -116,7 +114,7 @@ class LearnerService(Service):
         sent: dict[str, int] = {}
 
         def outdated() -> list[str]:
-            return [slot for slot in SLOTS if sent.get(slot) != self._version(slot)]
+            return [slot for slot in SLOTS if sent.get(slot) != self._weights(slot).version]
 
         while True:
             await self._changes.until(outdated)
@@ -130,6 +128,3 @@ class LearnerService(Service):
 
     def _weights(self, slot: str) -> Published:
         return self._learner.slots[slot].published(self._epoch)
-
-    def _version(self, slot: str) -> int:
-        return version_of(self._epoch, self._learner.slots[slot].update)

@@ -22,10 +22,11 @@ class Containers:
         if news.role not in ROLES or not news.host.isprintable():
             raise InvalidMessageError(f"A process has a host, and a role of {', '.join(ROLES)}.")
         name = f"The {news.role} on {news.host}"
+        reached = self._record.env_steps + self._record.updates
         if not news.HasField("exit_code"):
-            return self._start(name)
+            return self._start(name, reached)
         if news.exit_code == MullZeroError.exit_code:
-            self._crashes.setdefault(name, Crashes(self._reached)).cause = news.cause
+            self._crashes.setdefault(name, Crashes(reached)).cause = news.cause
             return ""
         self._crashes.pop(name, None)
         if not news.exit_code:
@@ -36,16 +37,12 @@ class Containers:
             return ""
         return failure
 
-    @property
-    def _reached(self) -> int:
-        return self._record.env_steps + self._record.updates
-
-    def _start(self, name: str) -> str:
+    def _start(self, name: str, reached: int) -> str:
         is_first = name not in self._crashes
-        crashes = self._crashes.setdefault(name, Crashes(self._reached))
+        crashes = self._crashes.setdefault(name, Crashes(reached))
         if is_first or self._record.outcome:
             return ""
-        cause = crashes.add_restart(self._reached)
+        cause = crashes.add_restart(reached)
         if crashes.in_a_row > self._record.config.watchdog.max_restarts:
             return f"{name} keeps crashing. {cause}"
         log.warning("%s has restarted. %s", name, cause.splitlines()[0])

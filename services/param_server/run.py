@@ -25,8 +25,7 @@ from mullzero.runs.record import Origin, RunRecord
 from mullzero.runs.scalars import under
 from mullzero.runs.stored_agent import StoredAgent, drop_secrets
 from mullzero.spec import EnvSpec
-from mullzero.telemetry.catalogue import MATCH_METRICS
-from mullzero.telemetry.evaluation import CHOICE_METRICS
+from mullzero.telemetry.catalogue import CHOICE_METRICS, MATCH_METRICS
 from mullzero.v1 import param_server_pb2 as pb
 
 log = logging.getLogger(__name__)

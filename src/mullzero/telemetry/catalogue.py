@@ -5,8 +5,6 @@ A name that ends in `_total` is a counter, which starts again with its process. 
 
 import re
 
-from mullzero.telemetry.evaluation import CHOICE_METRICS, PAIR_METRICS
-
 USER_PREFIX = "user_"
 """Of the gauges that a user's loss term, value target or search records."""
 _USER_METRIC = re.compile(USER_PREFIX + r"[a-z0-9_]{1,64}(?<!_total)")
@@ -36,11 +34,18 @@ SHARED_METRICS = {
 }
 """Those that more than one role has."""
 
+CHOICE_METRICS = {
+    "search_return": "Mean raw return of the latest weights with the search.",
+    "policy_return": "That of their policy alone, on the same episodes.",
+    "policy_alone": "1 if they play by their policy alone, which did better than the search.",
+}
 MATCH_METRICS = {
     "eval_wins": "In a game, the share that the latest weights won against evaluator.opponent.",
     "eval_draws": "The share that they drew.",
     "eval_losses": "The share that they lost.",
-    **PAIR_METRICS,
+    "eval_pair_wins": "The share that they won of pairs of games: one opening, with each side.",
+    "eval_pair_draws": "The share of those pairs that came out even.",
+    "eval_pair_losses": "The share of them that they lost.",
     "champion_wins": "The share that they won against the best weights before them.",
     "champion_draws": "The share that they drew.",
     "champion_losses": "The share that they lost.",
@@ -49,7 +54,7 @@ MATCH_METRICS = {
     "best_rating": "That of the best weights.",
     "best_rating_margin": "Half the width of its 95% interval.",
 }
-"""The evaluator reports them to the parameter server."""
+"""The evaluator reports both sets to the parameter server, with each evaluation."""
 
 METRICS = SHARED_METRICS | {
     # Parameter server
