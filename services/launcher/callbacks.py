@@ -1,8 +1,9 @@
 """Tells the caller's own functions how a run goes, and lets them stop it."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Event:
 Callback = Callable[[Event], object]
 
 
-class Callbacks:
+class Callbacks(AbstractContextManager["Callbacks"]):
     """One that raises hears no more. Its error is raised when the `with` block ends."""
 
     def __init__(self, functions: Callback | Iterable[Callback] | None = None) -> None:
@@ -57,9 +58,6 @@ class Callbacks:
     def follow(self, folder: RunFolder, interrupts: Interrupts) -> None:
         """What the run has logged until now belongs to its earlier starts."""
         self._tail, self._interrupts = ScalarsTail.from_end(folder.scalars), interrupts
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         if self._error:

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import shlex
-from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -40,7 +39,7 @@ from .describer import EnvDescriber
 from .interrupts import Interrupts
 from .last_upload import upload_the_rest
 from .processes.fork_server import ForkServer
-from .processes.supervisor import Listener, Supervisor, reserved_address
+from .processes.supervisor import Supervisor, reserved_address
 from .progress import Progress
 
 _CLAIM_SECONDS = 1.0  # in which whoever came first has stored its record
@@ -125,9 +124,7 @@ def launch(
 
                 run_in_turn(config, spec, folder, describer, progress, interrupts, callbacks)
             else:
-                _run_services(
-                    partial(_supervise, config, folder, progress, interrupts, describer), callbacks
-                )
+                _run_services(config, folder, describer, progress, interrupts, callbacks)
         except Exception as error:
             cause, began_at = redact(str(error)), record.env_steps + record.updates
             with suppress(MullZeroError):
@@ -176,31 +173,30 @@ def check_run(
 
 
 def _run_services(
-    supervise: Callable[[Listener | None], Coroutine[None, None, None]], callbacks: Callbacks
+    config: Config,
+    folder: RunFolder,
+    describer: EnvDescriber,
+    progress: Progress,
+    interrupts: Interrupts,
+    callbacks: Callbacks,
 ) -> None:
     """On a thread of its own: this one is for the callbacks, and in a notebook it has a loop."""
     news = SimpleQueue[WatchStatusResponse | None]()
+
+    async def supervise() -> None:
+        interrupted, loop = asyncio.Event(), asyncio.get_running_loop()
+        interrupt = partial(loop.call_soon_threadsafe, interrupted.set)
+        with interrupts.calling(interrupt), reserved_address() as address:
+            supervisor = Supervisor(config, folder, progress, address, describer)
+            await supervisor.run(interrupted, news.put if callbacks else None)
+
+    with suppress(OSError):  # a full disk is told by whoever has state to store
+        folder.logs.mkdir(exist_ok=True)
     with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(uvloop.run, supervise(news.put if callbacks else None))
+        running = thread.submit(uvloop.run, supervise())
         running.add_done_callback(lambda _: news.put(None))
         while status := news.get():
             if news.empty():  # or else the callbacks are slow, and this is no longer news
                 scalars = merged_metrics(status.workers)
                 callbacks.tell_progress(status.env_steps, status.updates, scalars)
         running.result()
-
-
-async def _supervise(
-    config: Config,
-    folder: RunFolder,
-    progress: Progress,
-    interrupts: Interrupts,
-    describer: EnvDescriber,
-    listener: Listener | None,
-) -> None:
-    interrupted, loop = asyncio.Event(), asyncio.get_running_loop()
-    interrupt = partial(loop.call_soon_threadsafe, interrupted.set)
-    with suppress(OSError):  # a full disk is told by whoever has state to store
-        folder.logs.mkdir(exist_ok=True)
-    with interrupts.calling(interrupt), reserved_address() as address:
-        await Supervisor(config, folder, progress, address, describer).run(interrupted, listener)

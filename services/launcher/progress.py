@@ -47,9 +47,12 @@ class Progress:
         self._shown_at = now
         line = self._pacer.headline(status)
         if self._live.is_started:
-            bar = ProgressBar(total=status.updates_budget, completed=status.updates, width=60)
-            with _LOST_OUTPUT:
-                self._live.update(Group(Text(line), Text(status.verdict, "dim"), bar), refresh=True)
+            lines = Text(line), Text(status.verdict, "dim")
+            self._draw(*lines, done=status.updates, total=status.updates_budget)
         elif now - self._printed_at >= _PLAIN_LINE_SECONDS:
             self._printed_at = now
             self.tell(f"{line}  {status.verdict}" if self._pacer.is_stuck else line)
+
+    def _draw(self, *lines: Text, done: int, total: int) -> None:
+        with _LOST_OUTPUT:
+            self._live.update(Group(*lines, ProgressBar(total, done, width=60)), refresh=True)

@@ -116,7 +116,7 @@ def _be_child(line: socket.socket, live: Callable[[dict[str, Any], Tell], object
             os.environ.update(variables)
             with suppress(OSError):  # a full disk is told elsewhere
                 if log:
-                    _write_output_to(Path(log))
+                    write_output_to(Path(log))
             _tell(line, "pid", os.getpid())
             if live(order, partial(_tell, line)) is not True:
                 break
@@ -126,7 +126,7 @@ def _be_child(line: socket.socket, live: Callable[[dict[str, Any], Tell], object
         os._exit(1)
 
 
-def _write_output_to(log: Path) -> None:
+def write_output_to(log: Path) -> None:
     with log.open("ab") as output:
         for stream in (1, 2):
             os.dup2(output.fileno(), stream)

@@ -21,7 +21,7 @@ from mullzero.base.files import own_folder
 from mullzero.base.logs import start_logging
 from mullzero.errors import MullZeroError
 
-from ..processes.fork_server import ForkServer
+from ..processes.fork_server import ForkServer, write_output_to
 
 if TYPE_CHECKING:
     from mullzero.config import Config
@@ -90,9 +90,7 @@ def _carry_out(
     # The job of a sweep that was just killed may still be saving this run.
     own_folder(folder.path, patience=STOP_SECONDS + 5).release()
     folder.logs.mkdir(exist_ok=True)
-    with (folder.logs / "launcher.log").open("ab") as log:
-        for stream in (1, 2):
-            os.dup2(log.fileno(), stream)
+    write_output_to(folder.logs / "launcher.log")
     store = order["config"].get("store", {})
     if record := find_record(folder, store.get("url")):  # a run owns its config
         config, origin = _with_secrets_of(order["config"], record.config), None

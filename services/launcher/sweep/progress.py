@@ -5,8 +5,6 @@ import time
 from dataclasses import dataclass
 from datetime import timedelta
 
-from rich.console import Group
-from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from mullzero.experiments.plan import spoken
@@ -14,7 +12,7 @@ from mullzero.experiments.results import Entry
 from mullzero.experiments.run_queue import RunQueue
 from mullzero.experiments.tables import printable
 
-from ..progress import _LOST_OUTPUT, Progress
+from ..progress import Progress
 
 _PLAIN_LINE_SECONDS = 30.0
 _SECONDS_FOR_A_RATE = 10.0
@@ -67,9 +65,7 @@ class SweepProgress(Progress):
             steps = f"{run.env_steps:,}/{run.entry.budget:,} steps"
             lines.append(printable(f"  {self._name(run.entry)}: {steps}{score}"))
         if self._live.is_started:
-            bar = ProgressBar(total=self._run_queue.total, completed=self._over(), width=60)
-            with _LOST_OUTPUT:
-                self._live.update(Group(*map(Text, lines), bar), refresh=True)
+            self._draw(*map(Text, lines), done=self._over(), total=self._run_queue.total)
         elif now - self._printed_at >= _PLAIN_LINE_SECONDS:
             self._printed_at = now
             self.tell("\n".join(lines))
