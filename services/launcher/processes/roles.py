@@ -1,7 +1,6 @@
 """The service of each role, imported only when it is asked for: most of them load torch."""
 
 import asyncio
-import pkgutil
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
@@ -41,6 +40,16 @@ async def run_actor(
 
 
 def service_of(role: str) -> type[Service]:
-    name = f"mullzero.services.{role}.service:{role.title()}Service"
-    kind: type[Service] = pkgutil.resolve_name(name)
+    kind: type[Service]
+    match role:
+        case "replay":
+            from mullzero.services.replay.service import ReplayService as kind
+        case "actor":
+            from mullzero.services.actor.service import ActorService as kind
+        case "reanalyzer":
+            from mullzero.services.reanalyzer.service import ReanalyzerService as kind
+        case "learner":
+            from mullzero.services.learner.service import LearnerService as kind
+        case "evaluator":
+            from mullzero.services.evaluator.service import EvaluatorService as kind
     return kind

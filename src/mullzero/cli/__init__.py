@@ -6,7 +6,6 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
@@ -61,7 +60,7 @@ def _hide_arguments() -> None:
 
 
 def _run(arguments: Namespace) -> int:
-    command: Callable[[Namespace], int] = import_module(f"mullzero.cli.{arguments.command}").run
+    command = _command(arguments.command)
     if deployment():
         from mullzero.runs.containers import read_the_runs_command
 
@@ -72,3 +71,28 @@ def _run(arguments: Namespace) -> int:
 
     with allowing(arguments.allow):
         return command(arguments)
+
+
+def _command(name: str) -> Callable[[Namespace], int]:
+    match name:
+        case "train":
+            from mullzero.cli.train import run
+        case "sweep":
+            from mullzero.cli.sweep import run
+        case "report":
+            from mullzero.cli.report import run
+        case "config":
+            from mullzero.cli.config import run
+        case "eval":
+            from mullzero.cli.eval import run
+        case "play":
+            from mullzero.cli.play import run
+        case "plot":
+            from mullzero.cli.plot import run
+        case "export":
+            from mullzero.cli.export import run
+        case "status":
+            from mullzero.cli.status import run
+        case "serve":
+            from mullzero.cli.serve import run
+    return run
