@@ -163,7 +163,8 @@ class Run:
         self._check(slot, weights)
         if self._is_superseded(slot, weights, score):
             return
-        self.slots[slot] = weights
+        scale = self.record.reward_scale if slot in _DURABLE_SLOTS else 0.0
+        self.slots[slot] = replace(weights, reward_scale=scale)
         if slot == pb.SLOT_BEST:
             self.record.best_return = score
             self.save()
@@ -255,7 +256,9 @@ class Run:
         self._shapes = _shapes(stored.weights)
         if slot == pb.SLOT_BEST or self.record.phase >= pb.PHASE_FINAL_EVALUATION:
             packed = pack_weights(stored.weights)
-            self.slots[slot] = Published(stored.version, packed, stored.policy_alone)
+            self.slots[slot] = Published(
+                stored.version, packed, stored.policy_alone, stored.reward_scale
+            )
         if slot == pb.SLOT_LATEST:
             self._policy_alone = stored.policy_alone
 

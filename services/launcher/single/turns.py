@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -140,6 +141,7 @@ class Turns(ExitStack):
         self._judged = weights.version
         self._publish(pb.SLOT_LATEST, weights)
         best, record = self.run.slots.get(pb.SLOT_BEST), self.run.record
+        weights = replace(weights, reward_scale=record.reward_scale)
         champion = Champion(best, record.matches, record.best_return) if best else None
         if not (evaluation := advance(self._evaluator.evaluate(weights, champion), must_stop)):
             return

@@ -19,7 +19,11 @@ def split(weights: Published) -> Iterator[pb.WeightsPart]:
     for start in range(0, size, PART_BYTES):
         data = weights.data[start : start + PART_BYTES]
         yield pb.WeightsPart(
-            version=weights.version, size=size, data=data, policy_alone=weights.policy_alone
+            version=weights.version,
+            size=size,
+            data=data,
+            policy_alone=weights.policy_alone,
+            reward_scale=weights.reward_scale,
         )
 
 
@@ -38,7 +42,7 @@ async def reassemble(parts: AsyncIterable[pb.WeightsPart]) -> AsyncIterator[Publ
         pieces.append(data)
         missing -= len(data)
         if not missing:
-            yield Published(part.version, b"".join(pieces), part.policy_alone)
+            yield Published(part.version, b"".join(pieces), part.policy_alone, part.reward_scale)
             pieces = []
 
 
