@@ -93,6 +93,19 @@ class EnvSpec(Section):
     move sees, a value is that player's, and a reward belongs to the one who has just moved."""
     symmetries: tuple[Symmetry, ...] = ()
     """Those of a game, less the identity."""
+    rules: Literal["openspiel", "methods"] | None = None
+    """How it offers its true rules, if it does: `methods` are `get_state` and `set_state`."""
+    has_chance: bool = False
+    """Whether it is known to have chance after its reset. That of `methods` shows only in play."""
+
+    def fits(self, found: "EnvSpec") -> bool:
+        """Whether what was stored under this spec serves an environment that is `found` so.
+
+        The rules have no say, nor the symmetries that they gave.
+        """
+        aside = {"rules": self.rules, "has_chance": self.has_chance}
+        symmetries = found.symmetries or self.symmetries
+        return found.model_copy(update={**aside, "symmetries": symmetries}) == self
 
     @property
     def has_turns(self) -> bool:

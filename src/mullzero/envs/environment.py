@@ -2,10 +2,11 @@
 
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -18,12 +19,15 @@ from mullzero.data.records import Array
 from mullzero.envs.contract import ContractError, checked_reset, checked_step
 from mullzero.envs.families.loading import has_time_limit, load, load_function
 from mullzero.envs.games.game import Game, check_game
+from mullzero.envs.games.openspiel import OpenSpielEnv
 from mullzero.envs.games.symmetries import symmetries_of
 from mullzero.envs.games.trial_games import check_by_play
 from mullzero.envs.running_statistics import refuse_running_statistics
 from mullzero.envs.spaces.description import spec_of
 from mullzero.envs.spaces.masks import mask_source, masks_in_info
 from mullzero.envs.spaces.translator import Translator
+from mullzero.envs.states.layers import Layers, offers_rules
+from mullzero.envs.states.snapshot import Snapshot
 from mullzero.errors import CrashError, EnvError, MullZeroError, UsageError
 from mullzero.spec import EnvSpec
 
@@ -38,6 +42,7 @@ class Observation:
     legal: Array | None  # bool [A]; None if there is no mask, or the game is over
     replaced: int = 0  # readings in it that were not finite
     mover: int = 0  # in a game, the player whose view this is
+    state: bytes | None = None  # for a `Simulator`, if it was asked to `keep_states`
 
 
 @dataclass(slots=True)
@@ -109,10 +114,11 @@ class Environment:
         self._lives = 0
         self._resume_from: Observation | None = None
         self._unreported_reward = 0.0
+        self._keeps_states = self._is_simulating = False
         try:
             masks = mask_source(config, self._env.observation_space, self._env)
             self.spec = spec_of(config, self._observation_space(), self._env.action_space, masks)
-            self.spec = self._with_rules(self.spec)
+            self.spec = self._with_rules(self._as_game(self.spec))
             self._env = masks_in_info(self._env, self.spec.mask_source)
         except Exception as error:
             raise self._blame(error, "while being built") from error
@@ -128,11 +134,11 @@ class Environment:
         resume_from, self._resume_from = self._resume_from, None
         try:
             if seed is None and resume_from and (observation := self._resume(resume_from)):
-                return observation
+                return self._with_state(observation)
             seed = None if seed is None else int(seed)
             raw, info = checked_reset(_simulated(self._env.reset, seed=seed))
             self._steps, self._lives = 0, info.get("lives", 0)
-            return self._observe(raw, info.get("action_mask"))
+            return self._with_state(self._observe(raw, info.get("action_mask")))
         except Exception as error:
             raise self._blame(error, "at reset") from error
 
@@ -144,17 +150,17 @@ class Environment:
             is_cut = self._steps >= self._limit and not (terminated or truncated)
             truncated = truncated or is_cut
             game_over = terminated or truncated
-            if game_over and self.game:
+            if game_over and self.game and not self._is_simulating:
                 self.game.check_end(is_cut=not terminated)
             observation = self._observe(raw, None if game_over else info.get("action_mask"), action)
+            lives_before, self._lives = self._lives, info.get("lives", 0)
+            self._with_state(observation)
         except Exception as error:
             raise self._blame(error, f"at step {self._steps} of an episode") from error
-        if self._ends_on_life_loss:
-            lives_before, self._lives = self._lives, info.get("lives", 0)
-            # Some games show no lives for a few frames before they end by themselves.
-            if 0 < self._lives < lives_before:
-                terminated = True
-                self._resume_from = None if game_over else observation
+        # Some games show no lives for a few frames before they end by themselves.
+        if self._ends_on_life_loss and 0 < self._lives < lives_before:
+            terminated = True
+            self._resume_from = None if game_over else observation
         raw_reward, self._unreported_reward = reward + self._unreported_reward, 0.0
         if self._clips:
             reward = float((reward > 0) - (reward < 0))
@@ -164,6 +170,48 @@ class Environment:
         turn = 0 if terminated else 1 if observation.mover == mover else -1
         left = math.inf if self._has_own_limit else self._limit - self._steps
         return Transition(observation, reward, raw_reward, *endings, info, hit_default, turn, left)
+
+    def keep_states(self) -> None:
+        """Give each observation its `state`, until it is recast."""
+        self._keeps_states = True
+
+    def state(self) -> bytes:
+        try:
+            lives = self._lives if self._config.end_on_life_loss else 0
+            saved = _simulated(self._layers.save)
+            return Snapshot(saved, self._steps, self._mover(), lives).encode()
+        except Exception as error:
+            raise self._blame(error, "while giving its state") from error
+
+    def simulate(
+        self, moves: Iterable[tuple[bytes, Array, Any]], *, with_other_luck: bool = False
+    ) -> list[Transition]:
+        """Step from each state, which comes with its frame and an action. Reset it once before.
+
+        Rewards and endings are training's, since values are. It can play no episode afterwards.
+        """
+        config, steps = self._config, []
+        self._keeps_states = self._is_simulating = True
+        self._clips, self._ends_on_life_loss = config.clip_rewards, config.end_on_life_loss
+        for state, self._latest, action in moves:
+            layers, self._steps, mover, self._lives = Snapshot.decode(state)
+            try:
+                if self.game:
+                    self.game.rewind(mover)
+                _simulated(self._layers.restore, layers, self._steps * self._repeat)
+            except Exception as error:
+                raise self._blame(error, "while restoring a state") from error
+            if with_other_luck:
+                self._layers.change_luck()
+            steps.append(step := self.step(action))
+            step.info = {}  # which may not cross to another process
+        return steps
+
+    def draws(self) -> int:
+        return self._layers.draws()
+
+    def unsaved(self) -> list[str]:
+        return self._layers.unsaved()
 
     def check(self, *, for_training: bool) -> None:
         """Refuse what would be scored wrongly, or learned wrongly. It may play, so reset after."""
@@ -211,7 +259,21 @@ class Environment:
                 break
         return tuple(results)
 
+    @cached_property
+    def _layers(self) -> Layers:
+        return Layers(self._simulator)
+
+    def _with_state(self, observation: Observation) -> Observation:
+        if self._keeps_states:
+            observation.state = self.state()
+        return observation
+
     def _with_rules(self, spec: EnvSpec) -> EnvSpec:
+        if isinstance(env := self._simulator, OpenSpielEnv):
+            return spec.model_copy(update={"rules": "openspiel", "has_chance": env.has_chance()})
+        return spec.model_copy(update={"rules": "methods"}) if offers_rules(env) else spec
+
+    def _as_game(self, spec: EnvSpec) -> EnvSpec:
         config = self._config
         if not self.game:
             if config.symmetries:

@@ -22,9 +22,18 @@ class Instance:
         self._built_from: object = None
 
     def open(
-        self, config: EnvConfig, user: object = None, *, training: bool, render: bool = False
+        self,
+        config: EnvConfig,
+        user: object = None,
+        *,
+        training: bool,
+        render: bool = False,
+        states: bool = False,
     ) -> EnvSpec:
-        """Build the simulator, unless the one that it holds will do."""
+        """Build the simulator, unless the one that it holds will do.
+
+        With `states`, each observation has its `state`.
+        """
         wanted = (built_from(config), render, config.subprocesses)
         if self._environment and wanted == self._built_from:
             self._environment.recast(config, seed=0, training=training)
@@ -33,6 +42,8 @@ class Instance:
             kind = Subprocess if config.subprocesses else Environment
             self._environment = kind(config, seed=0, training=training, render=render)
         self._built_from, self.user = wanted, user
+        if states:
+            self.begin("keep_states")()
         return self._environment.spec
 
     def describe(self, config: EnvConfig) -> EnvSpec:

@@ -35,9 +35,14 @@ class EnvPool(ExitStack):
         training: bool,
         render: bool = False,
         first: Instance | None = None,
+        states: bool = False,
     ) -> None:
-        """`first` is lent to it as instance 0, and stays open."""
+        """`first` is lent to it as instance 0, and stays open.
+
+        With `states`, each observation has its `state`.
+        """
         super().__init__()
+        self._states = states
         self._config, self._training, self._render = config, training, render
         self._instances = {0: first} if first else {}
         self._ever_built: set[int] = set()
@@ -96,7 +101,11 @@ class EnvPool(ExitStack):
         while True:
             try:
                 spec = instance.open(
-                    self._config, self, training=self._training, render=self._render
+                    self._config,
+                    self,
+                    training=self._training,
+                    render=self._render,
+                    states=self._states,
                 )
             except CrashError as error:
                 if not pauses:

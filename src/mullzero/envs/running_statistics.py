@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from mullzero.envs.states.layers import wrapped
 from mullzero.errors import UsageError
 
 _EARLIER_STEPS, _COMPARED_STEPS, _LAST_STEPS = 64, 32, 4
@@ -44,18 +45,9 @@ def _layers(env: Any, seen: set[int]) -> Iterator[Any]:
     """From the outside in, under whatever name each holds the next."""
     seen.add(id(env))
     yield env
-    for inner in _wrapped(env):
+    for inner in wrapped(env):
         if id(inner) not in seen:
             yield from _layers(inner, seen)
-
-
-def _wrapped(layer: Any) -> list[Any]:
-    found = {
-        id(value): value
-        for value in _attributes(layer).values()
-        if all(callable(getattr(type(value), method, None)) for method in ("reset", "step"))
-    }
-    return [*found.values()]
 
 
 def _attributes(holder: Any) -> dict[Any, Any]:
@@ -66,10 +58,10 @@ def _attributes(holder: Any) -> dict[Any, Any]:
 def _parts(holder: Any, depth: int = 3) -> Iterator[Any]:
     """It and what it holds, but for the environments."""
     yield holder
-    wrapped = {id(inner) for inner in _wrapped(holder)}
+    inners = {id(inner) for inner in wrapped(holder)}
     for value in _attributes(holder).values() if depth > 1 else ():
         part = value.__self__ if isinstance(value, MethodType) else value
-        if id(part) not in wrapped:
+        if id(part) not in inners:
             yield from _parts(part, depth - 1)
 
 
@@ -81,7 +73,7 @@ def _keeps_statistics(layer: Any, play: Callable[[], object]) -> bool:
     ):
         return False
     # A copy with a finaliser could close what the original needs.
-    inner = _wrapped(layer)
+    inner = wrapped(layer)
     if len(inner) == 1 and not any(hasattr(type(part), "__del__") for part in _parts(layer)):
         for is_old_api in (False, True):
             with suppress(Exception):  # It cannot be copied, or needs the real environment.

@@ -42,7 +42,7 @@ def load(config: EnvConfig, *, render: bool) -> Env:
         if config.id.startswith("dmc/"):
             return Control(config, render=render)
         if config.id.startswith(openspiel.PREFIX):
-            return openspiel.OpenSpiel(config)
+            return openspiel.load(config)
         if config.id.startswith(pettingzoo.PREFIX):
             return _load_classic_game(config, render)
         return _load_by_name(config, render)

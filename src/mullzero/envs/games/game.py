@@ -26,6 +26,15 @@ def unfit_game(name: str, reason: str) -> UsageError:
     )
 
 
+def picture_of(board: str) -> Any:
+    lines, picture = board.splitlines(), Image.new("RGB", (_PIXELS,) * 2, "white")
+    cell, pen = _PIXELS / (1 + max(len(lines), *map(len, lines))), ImageDraw.Draw(picture)
+    for row, line in enumerate(lines, 1):
+        for column, mark in enumerate(line, 1):
+            pen.text((column * cell, row * cell), mark, "black", anchor="mm", font_size=cell)
+    return np.asarray(picture)
+
+
 class Game(gymnasium.Env[Any, Any], ABC):
     """An observation is for the player to move, and a reward for the one who has just moved."""
 
@@ -50,6 +59,10 @@ class Game(gymnasium.Env[Any, Any], ABC):
         # Half the difference, since one player may be paid a move before the other is charged.
         return observation, (rewards[mover] - rewards[1 - mover]) / 2, terminated, truncated, info
 
+    def rewind(self, mover: int) -> None:
+        """Before a position is restored, in which that player is to move."""
+        self.mover = mover
+
     def check_end(self, *, is_cut: bool) -> None:
         """After a game's last move, whoever has cut it off."""
         if fault := self._zero_sum.end(is_cut=is_cut):
@@ -64,13 +77,7 @@ class Game(gymnasium.Env[Any, Any], ABC):
         """Refuse it if its observations are found to omit part of the position."""
 
     def render(self) -> Any:
-        """The `board` as a picture."""
-        lines, picture = self.board().splitlines(), Image.new("RGB", (_PIXELS,) * 2, "white")
-        cell, pen = _PIXELS / (1 + max(len(lines), *map(len, lines))), ImageDraw.Draw(picture)
-        for row, line in enumerate(lines, 1):
-            for column, mark in enumerate(line, 1):
-                pen.text((column * cell, row * cell), mark, "black", anchor="mm", font_size=cell)
-        return np.asarray(picture)
+        return picture_of(self.board())
 
     def suggest(self, simulations: int, seed: int) -> int:
         """The move of OpenSpiel's MCTS bot."""

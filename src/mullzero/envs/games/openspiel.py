@@ -11,13 +11,14 @@ from mullzero.config.env import EnvConfig
 from mullzero.data.records import Array
 from mullzero.envs.families.names import unknown_id
 from mullzero.envs.games.colours import plane_order
-from mullzero.envs.games.game import Game, Look, unfit_game
-from mullzero.errors import UsageError
+from mullzero.envs.games.game import Game, Look, picture_of, unfit_game
+from mullzero.errors import InvalidMessageError, UsageError
 
 PREFIX = "openspiel/"
 
 _UCT_CONSTANT, _ROLLOUTS, _BOT_MEGABYTES = 2.0, 1, 1000
 _COMPARED_MOVES, _MOST_ALIKE = 300, 2
+_MOVES_TO_FIND_CHANCE = 300
 
 
 def unwrapped(given: Any, mask: Any, colour_swap: str) -> tuple[Any, Any]:
@@ -33,10 +34,15 @@ def unwrapped(given: Any, mask: Any, colour_swap: str) -> tuple[Any, Any]:
 
 
 def view(state: Any, player: int, colour_swap: str = "owners") -> Array:
-    """The game's tensor from the player's side, and one more plane, or number, that says which."""
+    """The game's tensor from the player's side, and one more plane, or number, that says which.
+
+    A game of one player has only its tensor.
+    """
     game = state.get_game()
     shape, tensor = game.observation_tensor_shape(), state.observation_tensor(player)
     planes = np.array(tensor, np.float32).reshape(shape if len(shape) == 3 else -1)
+    if game.num_players() == 1:
+        return planes
     if player and len(shape) == 3:
         planes = planes[plane_order(str(game), colour_swap)]
     return np.concatenate([planes, np.full_like(planes[:1], player)])
@@ -46,10 +52,8 @@ def recoloured(frames: Array, config: EnvConfig, source: str, target: str) -> Ar
     """[B, *frame_shape] of a config's game, from one `env.colour_swap` to another."""
     if source == target or not config.id.startswith(PREFIX):
         return frames
-    import pyspiel
-
-    game = _load(pyspiel, config)
-    if len(shape := game.observation_tensor_shape()) != 3:
+    game = load_game(config)
+    if len(shape := game.observation_tensor_shape()) != 3 or game.num_players() == 1:
         return frames
     order = plane_order(str(game), source).argsort()[plane_order(str(game), target)]
     planes = frames.reshape(len(frames), shape[0] + 1, -1)
@@ -65,36 +69,65 @@ def read_state(state: Any, colour_swap: str = "owners") -> tuple[Array, Array]:
     return seen, np.array(state.legal_actions_mask(), bool)
 
 
-class OpenSpiel(Game):
-    """Chance is played out between the moves."""
+def history(state: Any) -> Array:
+    """The moves that led to it, chance's too. Not `serialize`, which pickles a game in Python."""
+    moves = state.history()
+    return np.array(moves, np.min_scalar_type(max(moves, default=0)))
 
-    def __init__(self, config: EnvConfig) -> None:
-        super().__init__(config.id)
-        with needs_extra("openspiel", "This environment"):
-            import pyspiel
-        self._pyspiel, self._game = pyspiel, _load(pyspiel, config)
-        self._colour_swap = config.colour_swap
+
+def replayed(game: Any, moves: Any) -> Any:
+    """The state after a `history`. Each move is checked, since OpenSpiel trusts its caller."""
+    if not (isinstance(moves, np.ndarray) and moves.ndim == 1 and moves.dtype.kind == "u"):
+        raise InvalidMessageError(f"A state is no list of moves of {game}.")
+    state = game.new_initial_state()
+    for move in moves.tolist():
+        if move not in state.legal_actions():
+            raise InvalidMessageError(f"A state holds the move {move}, which {game} forbids there.")
+        state.apply_action(move)
+    return state
+
+
+def decisions(state: Any) -> int:
+    """How many moves the players have made."""
+    return sum(move.player >= 0 for move in state.full_history())
+
+
+def load(config: EnvConfig) -> "OpenSpielEnv":
+    game = load_game(config)
+    return OpenSpielTask(config, game) if game.num_players() == 1 else OpenSpiel(config, game)
+
+
+class OpenSpielEnv(gymnasium.Env[Any, Any]):
+    """What games of one player and of two share. Chance is played out between the moves."""
+
+    def _open(self, config: EnvConfig, game: Any) -> None:
+        self._game, self._colour_swap = game, config.colour_swap
         self._begin(None)
-        self.action_space = gymnasium.spaces.Discrete(self._game.num_distinct_actions())
+        self.action_space = gymnasium.spaces.Discrete(game.num_distinct_actions())
         shape = view(self._state, 0, self._colour_swap).shape
         self.observation_space = gymnasium.spaces.Box(0, 1, shape, np.float32)
 
-    def check_view(self) -> None:
-        if len(alike := _moves_that_look_alike(self._game)) > _MOST_ALIKE:
-            raise unfit_game(
-                self.name,
-                f"its observation tensor omits part of the position: it is the same after "
-                f"{alike[0]}, though other moves are then legal",
-            )
+    def get_state(self) -> Array:
+        return history(self._state)
 
-    def suggest(self, simulations: int, seed: int) -> int:
-        rollouts = self._pyspiel.RandomRolloutEvaluator(_ROLLOUTS, seed := seed % 2**31)
-        solves, is_verbose = True, False
-        settings = _UCT_CONSTANT, simulations, _BOT_MEGABYTES, solves, seed, is_verbose
-        return int(self._pyspiel.MCTSBot(self._game, rollouts, *settings).step(self._state))
+    def set_state(self, state: Array) -> None:
+        self._state = replayed(self._game, state)
 
-    def move_name(self, action: int) -> str:
-        return str(self._state.action_to_string(self.mover, action))
+    def has_chance(self) -> bool:
+        """Whether any follows the first move, or a random start is kept from the player."""
+        kind = self._game.get_type()
+        if kind.chance_mode.name == "DETERMINISTIC":
+            return False
+        is_open = kind.information.name == "PERFECT_INFORMATION"
+        if kind.chance_mode.name == "SAMPLED_STOCHASTIC" or not is_open:
+            return True
+        rng, state = np.random.default_rng(0), self._game.new_initial_state()
+        for _ in range(_MOVES_TO_FIND_CHANCE):
+            state = self._game.new_initial_state() if state.is_terminal() else state
+            if state.is_chance_node() and decisions(state):
+                return True
+            state.apply_action(int(rng.choice(state.legal_actions())))
+        return False
 
     def board(self) -> str:
         return str(self._state).rstrip()
@@ -111,9 +144,9 @@ class OpenSpiel(Game):
         rewards = [now - then for now, then in zip(state.returns(), before, strict=True)]
         return rewards, state.is_terminal(), False, state.current_player()
 
-    def _look(self, *, is_over: bool) -> Look:
+    def _look_as(self, player: int, *, is_over: bool) -> Look:
         if is_over:
-            return view(self._state, self.mover, self._colour_swap), {}
+            return view(self._state, player, self._colour_swap), {}
         observation, mask = read_state(self._state, self._colour_swap)
         return observation, {"action_mask": mask}
 
@@ -121,6 +154,56 @@ class OpenSpiel(Game):
         while self._state.is_chance_node():
             outcomes, chances = zip(*self._state.chance_outcomes(), strict=True)
             self._state.apply_action(int(self.np_random.choice(outcomes, p=chances)))
+
+
+class OpenSpielTask(OpenSpielEnv):
+    """A game of one player, which is a task like any other."""
+
+    def __init__(self, config: EnvConfig, game: Any) -> None:
+        self._open(config, game)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Look:
+        super().reset(seed=seed)
+        self._begin(seed)
+        return self._look_as(0, is_over=False)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        (reward,), terminated, truncated, _ = self._move(action)
+        observation, info = self._look_as(0, is_over=terminated)
+        return observation, reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        return picture_of(self.board())
+
+
+class OpenSpiel(OpenSpielEnv, Game):
+    """A game of two players."""
+
+    def __init__(self, config: EnvConfig, game: Any) -> None:
+        Game.__init__(self, config.id)
+        self._open(config, game)
+
+    def check_view(self) -> None:
+        if len(alike := _moves_that_look_alike(self._game)) > _MOST_ALIKE:
+            raise unfit_game(
+                self.name,
+                f"its observation tensor omits part of the position: it is the same after "
+                f"{alike[0]}, though other moves are then legal",
+            )
+
+    def suggest(self, simulations: int, seed: int) -> int:
+        import pyspiel
+
+        rollouts = pyspiel.RandomRolloutEvaluator(_ROLLOUTS, seed := seed % 2**31)
+        solves, is_verbose = True, False
+        settings = _UCT_CONSTANT, simulations, _BOT_MEGABYTES, solves, seed, is_verbose
+        return int(pyspiel.MCTSBot(self._game, rollouts, *settings).step(self._state))
+
+    def move_name(self, action: int) -> str:
+        return str(self._state.action_to_string(self.mover, action))
+
+    def _look(self, *, is_over: bool) -> Look:
+        return self._look_as(self.mover, is_over=is_over)
 
 
 def _moves_that_look_alike(game: Any) -> list[str]:
@@ -141,7 +224,9 @@ def _moves_that_look_alike(game: Any) -> list[str]:
     return alike
 
 
-def _load(pyspiel: Any, config: EnvConfig) -> Any:
+def load_game(config: EnvConfig) -> Any:
+    with needs_extra("openspiel", "This environment"):
+        import pyspiel
     text, known = config.id.removeprefix(PREFIX), pyspiel.registered_names()
     if (name := text.partition("(")[0]) not in known:
         raise unknown_id(PREFIX + name, [PREFIX + each for each in known])
@@ -151,11 +236,13 @@ def _load(pyspiel: Any, config: EnvConfig) -> Any:
     except (pyspiel.SpielError, TypeError) as error:
         raise UsageError(f"{config.id} refuses its parameters: {error}") from None
     kind, kinds = game.get_type(), pyspiel.GameType
+    is_open = kind.information == kinds.Information.PERFECT_INFORMATION
+    players = game.num_players()
     faults = {
-        f"its number of players is {game.num_players()}": game.num_players() != 2,
+        f"its number of players is {players}": players > 2,
         "its moves are simultaneous": kind.dynamics != kinds.Dynamics.SEQUENTIAL,
-        "it is not zero-sum": kind.utility != kinds.Utility.ZERO_SUM,
-        "it has hidden information": kind.information != kinds.Information.PERFECT_INFORMATION,
+        "it is not zero-sum": players == 2 and kind.utility != kinds.Utility.ZERO_SUM,
+        "it has hidden information": players == 2 and not is_open,
         "it gives no observation tensor": not kind.provides_observation_tensor,
     }
     if reason := next((reason for reason, applies in faults.items() if applies), None):

@@ -42,6 +42,14 @@ class PettingZoo(Game):
     def close(self) -> None:
         self.env.close()
 
+    def rewind(self, mover: int) -> None:
+        """What every AEC game keeps is put back here, so `set_state` may leave it out."""
+        super().rewind(mover)
+        env, agents = getattr(self.env, "unwrapped", self.env), self._agents
+        env.agents, env.agent_selection = list(agents), agents[mover]
+        env.terminations, env.truncations = (dict.fromkeys(agents, False) for _ in range(2))
+        env.rewards, env._cumulative_rewards = (dict.fromkeys(agents, 0) for _ in range(2))
+
     def board(self) -> str:
         """Its own text if it has any. Or else what the first player sees, with X for its pieces."""
         if "ansi" in getattr(self.env, "metadata", {}).get("render_modes", ()):

@@ -1,0 +1,182 @@
+"""Before a run with the rules: do restored states play as the real ones did?"""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from mullzero.config.env import EnvConfig
+from mullzero.data.actions import random_actions
+from mullzero.data.records import Array
+from mullzero.envs.environment import Observation, Transition
+from mullzero.envs.instance import Instance
+from mullzero.envs.simulators.opening import open_simulator
+from mullzero.envs.simulators.symmetries import find_symmetries
+from mullzero.errors import CrashError, EnvError, UsageError
+from mullzero.spec import EnvSpec
+
+_FEWEST_EPISODES, _FEWEST_STEPS, _LONGEST_EPISODE = 4, 300, 1_100
+_SECONDS = 4.0
+"""For playing, so that a slow environment is checked on fewer steps."""
+_MOST_CRASHES = 3
+_OTHER_SEED = 1 << 20
+_LEARN = "Or else set search.model=learned."
+
+
+class _Move(NamedTuple):
+    before: Observation
+    action: Array
+    step: Transition
+    number: int  # in its episode, from 1
+    drew: bool  # whether a random generator moved on
+
+
+def checked_rules(config: EnvConfig, spec: EnvSpec) -> EnvSpec:
+    """The spec of a run that searches with the rules: a game's has the symmetries that they allow.
+
+    Raises UsageError, which names the environment, if its rules cannot be searched.
+    """
+    if not spec.rules:
+        raise _refusal(config, "it has no methods get_state() and set_state(state). Add both")
+    if spec.has_chance:
+        raise _chance(config)
+    if config.instances and spec.rules == "methods":
+        raise _refusal(
+            config,
+            "each service that searches needs a spare instance, which "
+            f"env.instances={config.instances} does not allow. Unset that",
+        )
+    with closing(Instance()) as real:
+        try:
+            moves = _play(config, spec, real)
+            if spec.rules == "methods":
+                _replay(config, moves, real)
+        except EnvError as error:
+            raise UsageError(
+                f"The state of {config.id} cannot be taken and restored, which "
+                f"search.model=rules needs. {error}"
+            ) from None
+    starts = [move.before for move in moves if move.number == 1]
+    if not spec.is_game or config.symmetries or len({s.frame.tobytes() for s in starts}) > 1:
+        return spec
+    uncut = config.model_copy(update={"max_episode_steps": None})
+    with open_simulator(uncut, spec, training=True) as simulator:
+        return spec.model_copy(update={"symmetries": find_symmetries(simulator, spec, starts[0])})
+
+
+def _play(config: EnvConfig, spec: EnvSpec, real: Instance) -> list[_Move]:
+    """Random episodes, each of its own seed."""
+    moves, rng, seed, crashes = list[_Move](), np.random.default_rng(0), 0, 0
+    fewest_steps = _FEWEST_STEPS if spec.rules == "methods" else 0
+    real.open(config, real, training=True, states=True)
+    deadline = time.monotonic() + _SECONDS
+    while seed < _FEWEST_EPISODES or len(moves) < fewest_steps:
+        try:
+            if not real.user:
+                real.open(config, real, training=True, states=True)
+            share = time.monotonic() + _SECONDS / _FEWEST_EPISODES
+            for move in _episode(spec, real, seed, rng):
+                moves.append(move)
+                if time.monotonic() > share:
+                    break
+        except CrashError:
+            real.discard()
+            crashes += 1
+            if crashes > _MOST_CRASHES + config.crash_rate * len(moves) or not config.crash_rate:
+                raise
+        seed += 1
+        if moves and time.monotonic() > deadline:
+            break
+    return moves
+
+
+def _episode(spec: EnvSpec, real: Instance, seed: int, rng: np.random.Generator) -> Iterator[_Move]:
+    seen: Observation = real.begin("reset", seed=seed)()
+    draws = real.begin("draws")()
+    for number in range(1, _LONGEST_EPISODE + 1):
+        legal = np.ones(spec.action_size, bool) if seen.legal is None else seen.legal
+        action = random_actions(spec, legal[None], rng)[0]
+        step: Transition = real.begin("step", action)()
+        earlier, draws = draws, real.begin("draws")()
+        yield _Move(seen, action, step, number, draws != earlier)
+        if step.terminated or step.truncated:
+            return
+        seen = step.observation
+
+
+def _replay(config: EnvConfig, moves: list[_Move], real: Instance) -> None:
+    """In a second instance and out of order, so that nothing left over can help."""
+    before = real.begin("state")() if real.user else None
+    with closing(Instance()) as spare:
+        crashes = 0
+        for index in np.random.default_rng(0).permutation(len(moves)):
+            move = moves[index]
+            try:
+                if not spare.user:
+                    spare.open(config, spare, training=True)
+                    spare.begin("reset", seed=_OTHER_SEED)()
+                asked = [(move.before.state, move.before.frame, move.action)]
+                (step,) = spare.begin("simulate", asked, with_other_luck=True)()
+            except CrashError:
+                spare.discard()
+                crashes += 1
+                if crashes > config.crash_rate * len(moves):
+                    raise
+                continue
+            if unlike := _difference(step, move.step):
+                raise _chance(config) if move.drew else _unrestored(config, spare, unlike, move)
+        if before and real.begin("state")() != before:
+            raise _refusal(
+                config,
+                "its instances share their state, so a search would move the real one. Keep the "
+                "state in each instance, or set env.subprocesses=true",
+            )
+
+
+def _difference(found: Transition, wanted: Transition) -> str | None:
+    seen, real = found.observation, wanted.observation
+    differences = {
+        "observation": not _is_close(seen.frame, real.frame),
+        "reward": not np.isclose(found.reward, wanted.reward),
+        "ending": (found.terminated, found.truncated) != (wanted.terminated, wanted.truncated),
+        "player to move": found.turn != wanted.turn,
+        "action mask": not np.array_equal(np.asarray(seen.legal), np.asarray(real.legal)),
+    }
+    return next((name for name, differs in differences.items() if differs), None)
+
+
+def _is_close(first: Array, second: Array) -> bool:
+    """A physics engine's solver may round otherwise after it was restored."""
+    if names := first.dtype.names:
+        return all(_is_close(first[name], second[name]) for name in names)
+    return first.tobytes() == second.tobytes() or (
+        first.dtype.kind == "f" and np.allclose(first, second, atol=1e-6)
+    )
+
+
+def _unrestored(config: EnvConfig, spare: Instance, unlike: str, move: _Move) -> UsageError:
+    remedy = "get_state() must give all that step() reads, and set_state() put all of it back"
+    with suppress(EnvError):
+        if unsaved := spare.begin("unsaved")():
+            remedy = (
+                f"A wrapper's numbers, arrays and containers are restored, but not "
+                f"{', '.join(unsaved)}. Give that wrapper a get_state and a set_state. And {remedy}"
+            )
+    return _refusal(
+        config,
+        f"its state does not restore. In a second instance, step {move.number} of an episode gave "
+        f"another {unlike}. {remedy}",
+    )
+
+
+def _chance(config: EnvConfig) -> UsageError:
+    return UsageError(
+        f"{config.id} cannot be searched with its rules: it has chance after its reset, and the "
+        "search would take one outcome for certain. Set search.model=learned."
+    )
+
+
+def _refusal(config: EnvConfig, reason: str) -> UsageError:
+    return UsageError(f"{config.id} cannot be searched with its rules: {reason}. {_LEARN}")

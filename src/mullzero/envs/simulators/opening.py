@@ -1,0 +1,17 @@
+"""Which simulator serves an environment."""
+
+from mullzero.config.env import EnvConfig
+from mullzero.envs.games import openspiel
+from mullzero.envs.simulators.restoring import RestoringSimulator
+from mullzero.envs.simulators.simulator import Simulator
+from mullzero.envs.simulators.spiel import OpenSpielSimulator
+from mullzero.spec import EnvSpec
+
+
+def open_simulator(config: EnvConfig, spec: EnvSpec, *, training: bool) -> Simulator:
+    """It cuts episodes off where training does, or evaluation. Rewards are always training's."""
+    shows_the_tensor = spec.frame_stack == 1 and spec.frame_dtype == "float32"
+    is_altered = config.action_repeat > 1 or config.pixels or config.image_size or config.grayscale
+    if config.id.startswith(openspiel.PREFIX) and shows_the_tensor and not is_altered:
+        return OpenSpielSimulator(config, spec, training=training)
+    return RestoringSimulator(config, spec, training=training)

@@ -1,0 +1,52 @@
+"""What the search asks of the true rules."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from mullzero.data.records import Array
+
+State = Any
+"""A position in memory, which only its simulator can read. No step changes it."""
+
+
+@dataclass(slots=True)
+class Positions:
+    """Where N moves have led. Step on from none that has a `turn` of 0, or is `truncated`."""
+
+    states: list[State]
+    inputs: Array  # [N, *input_shape] what the agent would see there in play
+    legal: Array  # bool [N, A]; all true where there is no mask, or the episode is over
+    reward: Array  # float32 [N] the mover's, as an actor stores it: clipped, but not scaled
+    turn: Array  # int8 [N] who acts next: 1 the same player, -1 the other, 0 nobody
+    truncated: Array  # bool [N] a limit has cut the episode off, and the position keeps its value
+    keys: list[int]  # equal where the inputs are, within one process
+
+
+class Simulator(ABC):
+    """Touches no environment but its own. One thread may use it at a time. Close it after use."""
+
+    @abstractmethod
+    def decode(self, states: Sequence[bytes], inputs: Array) -> list[State]:
+        """From `Observation.state` or `state_of`, and what the agent sees there [N, *input_shape].
+
+        Raises InvalidMessageError if the bytes are no such state.
+        """
+
+    @abstractmethod
+    def encode(self, state: State) -> bytes:
+        """What `Observation.state` would be, if the same moves were really played."""
+
+    @abstractmethod
+    def step(self, states: Sequence[State], actions: Array) -> Positions:
+        """Make a legal move in each: int [N], or float [N, D]."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of its instance, if it has one."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

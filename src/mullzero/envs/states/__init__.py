@@ -1,0 +1,1 @@
+"""The state of a live environment and its wrappers, as bytes."""
