@@ -17,7 +17,7 @@ from mullzero.config.env import EnvConfig, atari_game
 from mullzero.data.actions import are_legal, random_actions
 from mullzero.data.records import Array
 from mullzero.envs.contract import ContractError, checked_reset, checked_step
-from mullzero.envs.families.loading import has_time_limit, load, load_function
+from mullzero.envs.families.loading import copy_of, has_time_limit, load, load_function
 from mullzero.envs.games.game import Game, check_game
 from mullzero.envs.games.openspiel import OpenSpielEnv
 from mullzero.envs.games.symmetries import symmetries_of
@@ -86,12 +86,23 @@ class Environment:
     """Gives frames and takes the agent's actions. It neither resets itself nor stacks frames."""
 
     def __init__(
-        self, config: EnvConfig, *, seed: int, training: bool, render: bool = False
+        self,
+        config: EnvConfig,
+        *,
+        seed: int,
+        training: bool,
+        render: bool = False,
+        like: Any = None,
     ) -> None:
+        """`like` is a user's own environment, to be copied where `config.id` would be built."""
         self._config = config
         try:
             with told_while_slow(f"Building the environment {config.id}"):
-                self._simulator = _simulated(load, config, render=render or config.pixels)
+                self._simulator = (
+                    _simulated(load, config, render=render or config.pixels)
+                    if like is None
+                    else _simulated(copy_of, like, config.id)
+                )
         except Exception as error:
             raise self._blame(error, "while being built") from error
         self.game = self._simulator if isinstance(self._simulator, Game) else None

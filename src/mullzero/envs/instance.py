@@ -15,7 +15,9 @@ from mullzero.spec import EnvSpec
 class Instance:
     """Empty until it is opened, and again once it is closed. Use it on one thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, like: Any = None) -> None:
+        """With `like`, it holds a copy of that environment, in this process."""
+        self._like = like
         self.user: object = None
         """Whoever opened it last. Anyone else's episode in it is lost."""
         self._environment: Environment | Subprocess | None = None
@@ -39,7 +41,8 @@ class Instance:
             self._environment.recast(config, seed=0, training=training)
         else:
             self.close()
-            kind = Subprocess if config.subprocesses else Environment
+            is_apart = config.subprocesses and self._like is None
+            kind = Subprocess if is_apart else partial(Environment, like=self._like)
             self._environment = kind(config, seed=0, training=training, render=render)
         self._built_from, self.user = wanted, user
         if states:

@@ -1,5 +1,6 @@
 """From an id to an environment with Gymnasium's API."""
 
+import copy
 import importlib
 import inspect
 import sys
@@ -52,6 +53,14 @@ def load(config: EnvConfig, *, render: bool) -> Env:
         if not any(repr(key) in str(error) for key in config.kwargs):
             raise
         raise UsageError(f"Environment {config.id} refuses env.kwargs: {error}") from None
+
+
+def copy_of(env: Any, name: str) -> Env:
+    """In place of `load`, where the user has built it. The copy opens no window."""
+    twin = copy.deepcopy(env)
+    if getattr(core := getattr(twin, "unwrapped", twin), "render_mode", None) == "human":
+        core.render_mode = None
+    return _adapted(twin, name)
 
 
 def built_from(config: EnvConfig) -> object:
@@ -153,7 +162,10 @@ def _call(factory: Callable[..., Any], name: str, kwargs: dict[str, Any], render
         parameters = inspect.signature(factory).parameters.values()
         if any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters):
             kwargs = {"render_mode": "rgb_array"} | kwargs
-    env = factory(**kwargs)
+    return _adapted(factory(**kwargs), name)
+
+
+def _adapted(env: Any, name: str) -> Env:
     return pettingzoo.PettingZoo(env, name) if pettingzoo.has_agents(env) else AnyApi(env)
 
 

@@ -1,7 +1,7 @@
 """Any environment with `get_state` and `set_state`: a spare instance is put back for each move."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,9 +25,9 @@ class _State(NamedTuple):
 class RestoringSimulator(Simulator):
     """The instance is built at the first step, and again after a crash."""
 
-    def __init__(self, config: EnvConfig, spec: EnvSpec, *, training: bool) -> None:
+    def __init__(self, config: EnvConfig, spec: EnvSpec, *, training: bool, like: Any) -> None:
         self._config, self._spec, self._training = config, spec, training
-        self._instance = Instance()
+        self._instance = Instance(like)
 
     def decode(self, states: Sequence[bytes], inputs: Array) -> list[State]:
         spec = self._spec
