@@ -53,6 +53,7 @@ OTHERS = {
 DERIVED = {
     "env.family": {"env.id"},
     "budget.env_steps": {key for rule in RULES for key in rule.keys if not key.startswith("env.")},
+    "search.model": {key for rule in RULES for key in rule.keys if not key.startswith("env.")},
     "budget.updates_per_step": {"evaluator.weights_interval"},
     "budget.offline_updates": {"evaluator.weights_interval"},
     "budget.target_return": {"evaluator.weights_interval"},

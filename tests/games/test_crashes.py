@@ -19,4 +19,5 @@ def test_a_game_run_outlives_a_kill_of_each_service(tmp_path):
             os.kill(victim, signal.SIGKILL)
         assert train.wait() == 0
         assert all(f"Restarting {role}" in train.output for role in SERVICES)
+    assert "model: rules" in (run.folder / "config.yaml").read_text()
     assert summary(run.folder)["env_steps"] == 6000

@@ -40,7 +40,7 @@ class Cost:
 
 def measure_cost(spec: EnvSpec, config: ModelConfig, *, dynamics: bool = True) -> Cost:
     """A weight counts once, or in a convolution once for each cell of the output."""
-    network = build_network(spec, config, device=torch.device("cpu"), seed=0)
+    network = build_network(spec, config, device=torch.device("cpu"), seed=0, dynamics=dynamics)
     outputs = _layer_outputs(network)
 
     def products(*parts: nn.Module) -> int:
@@ -59,7 +59,9 @@ def measure_cost(spec: EnvSpec, config: ModelConfig, *, dynamics: bool = True) -
     return Cost(encoder=products(network.encoder), step=products(*stepping, *heads))
 
 
-def measure_size(spec: EnvSpec, config: ModelConfig) -> tuple[int, int, int, int] | None:
+def measure_size(
+    spec: EnvSpec, config: ModelConfig, *, dynamics: bool = True
+) -> tuple[int, int, int, int] | None:
     """The numbers in the weights, a state, the encoder's outputs and those of one step.
 
     On the meta device, which allocates nothing. None if it is too large even for that, and zeros
@@ -77,7 +79,7 @@ def measure_size(spec: EnvSpec, config: ModelConfig) -> tuple[int, int, int, int
             pkgutil.resolve_name(config.factory)
     try:
         with nn.modules.module.register_module_parameter_registration_hook(limit_tensors), meta:
-            network = build_network(spec, config, device=meta, seed=0)
+            network = build_network(spec, config, device=meta, seed=0, dynamics=dynamics)
             outputs = _layer_outputs(network)
     except Exception as error:
         return None if "overflow" in repr(error).lower() else (0, 0, 0, 0)
@@ -101,7 +103,8 @@ def _layer_outputs(network: Network) -> dict[nn.Module, torch.Size]:
         if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
             layer.register_forward_hook(note)
     state = network.encode(blank_stacks(network.spec, 2))
-    network.dynamics(state, network.action_encoder(torch.eye(2, network.spec.action_size)))
     network.predict(state)
-    network.reward.opening(state)
+    if network.has_dynamics:
+        network.dynamics(state, network.action_encoder(torch.eye(2, network.spec.action_size)))
+        network.reward.opening(state)
     return outputs

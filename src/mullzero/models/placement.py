@@ -36,7 +36,8 @@ def learner_device(config: Config, spec: EnvSpec) -> torch.device:
     own = config.learner
     if own.replicas <= torch.cuda.device_count():
         return resolve_device(own.device)
-    return choose_device(own.device, spec, config.model, own.batch_size)
+    dynamics = not config.search.uses_rules
+    return choose_device(own.device, spec, config.model, own.batch_size, dynamics=dynamics)
 
 
 def service_device(

@@ -9,6 +9,7 @@ import math
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,7 +82,8 @@ def _allowance(spec: EnvSpec, _: ModelConfig) -> Size:
 def _measured_refusal(config: Config, spec: EnvSpec, machine: _Machine) -> str:
     from mullzero.models.cost import measure_size
 
-    return _refusal(config, spec, machine, measure_size)
+    measure = partial(measure_size, dynamics=not config.search.uses_rules)
+    return _refusal(config, spec, machine, measure)
 
 
 def _refusal_from_a_child(config: Config, spec: EnvSpec, machine: _Machine) -> str:
