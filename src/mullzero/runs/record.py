@@ -249,7 +249,7 @@ class RunRecord(BaseModel):
                 f"budget.env_steps={now.total_steps} adds no update to the {was.total_updates} of "
                 f"budget.env_steps={was.total_steps}, so raise it further"
             )
-        if not differences and spec != self.spec:
+        if not differences and not self.spec.fits(spec):
             differences.append("the environment's observation or action space has changed")
         return differences
 
