@@ -43,7 +43,7 @@ class StoredAgent:
 
     def check_spec(self, found: EnvSpec) -> None:
         """Refuse an environment that is no longer the one it learned."""
-        if found != self.spec:
+        if not self.spec.fits(found):
             raise UsageError(
                 f"The spaces of {self.config.env.id} have changed since this agent was trained."
             )
