@@ -109,7 +109,7 @@ def test_parameters_go_in_the_name_or_in_kwargs():
     [
         (["openspiel/kuhn_poker"], "kuhn_poker cannot be used: it has hidden information"),
         (["openspiel/matrix_rps"], "moves are simultaneous"),
-        (["openspiel/catch"], "number of players is 1"),
+        (["openspiel/pig(players=3)"], "number of players is 3"),
         (["openspiel/tic_tac_to"], "openspiel/tic_tac_toe"),
         (["openspiel/hex(size=4)"], "refuses its parameters"),
         (["pettingzoo/tictactoe"], "pettingzoo/tictactoe_v3"),

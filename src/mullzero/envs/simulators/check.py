@@ -1,8 +1,10 @@
 """Before a run with the rules: do restored states play as the real ones did?"""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,8 @@ from mullzero.envs.environment import Observation, Transition
 from mullzero.envs.instance import Instance
 from mullzero.envs.simulators.opening import open_simulator
 from mullzero.envs.simulators.symmetries import find_symmetries
+from mullzero.envs.states.layers import CORE
+from mullzero.envs.states.snapshot import Snapshot
 from mullzero.errors import CrashError, EnvError, UsageError
 from mullzero.spec import EnvSpec
 
@@ -59,6 +63,12 @@ def checked_rules(config: EnvConfig, spec: EnvSpec) -> EnvSpec:
                 f"search.model=rules needs. {error}"
             ) from None
     starts = [move.before for move in moves if move.number == 1]
+    if logs := _logs(starts):
+        raise _refusal(
+            config,
+            f"its state grows with every episode, by {', '.join(logs)}, and replay keeps one for "
+            "each step. Take that wrapper off, or give it a get_state and a set_state without it",
+        )
     if not spec.is_game or config.symmetries or len({s.frame.tobytes() for s in starts}) > 1:
         return spec
     uncut = config.model_copy(update={"max_episode_steps": None})
@@ -133,6 +143,21 @@ def _replay(config: EnvConfig, moves: list[_Move], real: Instance) -> None:
                 "its instances share their state, so a search would move the real one. Keep the "
                 "state in each instance, or set env.subprocesses=true",
             )
+
+
+def _logs(starts: list[Observation]) -> list[str]:
+    """The wrappers' lists that no reset clears."""
+    lengths = defaultdict[str, list[int]](list)
+    for start in starts:
+        for name, saved in Snapshot.decode(start.state or b"").layers.items():
+            for key, value in saved.items() if name != CORE and isinstance(saved, dict) else ():
+                if isinstance(value, list):
+                    lengths[f"{name}.{key}"].append(len(value))
+    return [
+        name
+        for name, counts in lengths.items()
+        if len(counts) >= _FEWEST_EPISODES and all(a < b for a, b in pairwise(counts))
+    ]
 
 
 def _difference(found: Transition, wanted: Transition) -> str | None:

@@ -5,18 +5,16 @@ Planes may change places too, as Hex's do that say which edge a stone is joined 
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mullzero.data.actions import random_actions
 from mullzero.data.records import Array
+from mullzero.envs.environment import Observation
 from mullzero.envs.games.symmetries import numbered_board
 from mullzero.envs.simulators.simulator import Positions, Simulator, State
 from mullzero.spec import EnvSpec, Symmetry
-
-if TYPE_CHECKING:
-    from mullzero.envs.environment import Observation
 
 _FEWEST_GAMES, _MOST_GAMES, _MOVES, _MOST_PLIES = 4, 48, 800, 1_000
 _UNKNOWN = -1
@@ -33,7 +31,7 @@ class _Ply(NamedTuple):
 
 
 def find_symmetries(
-    simulator: Simulator, spec: EnvSpec, start: "Observation"
+    simulator: Simulator, spec: EnvSpec, start: Observation
 ) -> tuple[Symmetry, ...]:
     """Those that take the start to itself, since no other image can be played."""
     board, frame = numbered_board(spec), start.frame.reshape(1, -1)
@@ -58,7 +56,7 @@ def _flips_and_turns(board: Array) -> Iterator[tuple[Array, Array]]:
                 yield planes.reshape(len(planes), -1), turned.ravel()
 
 
-def _random_games(simulator: Simulator, spec: EnvSpec, start: "Observation") -> list[_Ply]:
+def _random_games(simulator: Simulator, spec: EnvSpec, start: Observation) -> list[_Ply]:
     assert start.state
     rng, plies = np.random.default_rng(0), list[_Ply]()
     count = min(_MOST_GAMES, max(_FEWEST_GAMES, _MOVES // spec.action_size))

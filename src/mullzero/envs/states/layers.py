@@ -168,7 +168,7 @@ def _plain_attributes(layer: Any) -> dict[str, Any]:
 def _is_plain(value: Any) -> bool:
     try:
         pack(value)
-    except ContractError:
+    except (ContractError, RecursionError):
         return False
     return True
 
