@@ -8,7 +8,6 @@ import numpy as np
 from gymnasium import wrappers
 from gymnasium.spaces import Box, Discrete
 from pettingzoo.utils import wrappers as aec_wrappers
-
 from toy_games import ExtraTurns
 
 

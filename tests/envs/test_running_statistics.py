@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import wrappers
+from gymnasium.envs.classic_control import CartPoleEnv
 
 from mullzero.config.env import EnvConfig
 from mullzero.envs.instance import Instance
@@ -45,7 +46,7 @@ class Holder:
         return self._inner.step(action)
 
 
-class OwnMoments(gymnasium.envs.classic_control.CartPoleEnv):
+class OwnMoments(CartPoleEnv):
     def __init__(self):
         super().__init__()
         self.count, self.mean, self.var = 0, 0.0, 1.0

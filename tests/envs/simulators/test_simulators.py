@@ -6,8 +6,8 @@ from collections import deque
 import numpy as np
 import pyspiel
 import pytest
-
 import restorable
+
 from mullzero.config.env import EnvConfig
 from mullzero.data.actions import random_actions
 from mullzero.data.views import Views

@@ -122,10 +122,15 @@ class OpenSpielEnv(gymnasium.Env[Any, Any]):
         if kind.chance_mode.name == "SAMPLED_STOCHASTIC" or not is_open:
             return True
         rng, state = np.random.default_rng(0), self._game.new_initial_state()
+        starts: dict[bytes, str] = {}
         for _ in range(_MOVES_TO_FIND_CHANCE):
             state = self._game.new_initial_state() if state.is_terminal() else state
             if state.is_chance_node() and decisions(state):
                 return True
+            if not (state.is_chance_node() or decisions(state)):
+                seen, start = read_state(state), state.history_str()
+                if starts.setdefault(b"".join(each.tobytes() for each in seen), start) != start:
+                    return True
             state.apply_action(int(rng.choice(state.legal_actions())))
         return False
 
@@ -243,6 +248,7 @@ def load_game(config: EnvConfig) -> Any:
         "its moves are simultaneous": kind.dynamics != kinds.Dynamics.SEQUENTIAL,
         "it is not zero-sum": players == 2 and kind.utility != kinds.Utility.ZERO_SUM,
         "it has hidden information": players == 2 and not is_open,
+        "it lists no moves": not game.num_distinct_actions(),
         "it gives no observation tensor": not kind.provides_observation_tensor,
     }
     if reason := next((reason for reason, applies in faults.items() if applies), None):

@@ -79,17 +79,17 @@ def checked_rules(config: EnvConfig, spec: EnvSpec) -> EnvSpec:
 def _play(config: EnvConfig, spec: EnvSpec, real: Instance) -> list[_Move]:
     """Random episodes, each of its own seed."""
     moves, rng, seed, crashes = list[_Move](), np.random.default_rng(0), 0, 0
-    fewest_steps = _FEWEST_STEPS if spec.rules == "methods" else 0
+    only_starts = spec.rules == "openspiel"  # whose states restore by their history
     real.open(config, real, training=True, states=True)
     deadline = time.monotonic() + _SECONDS
-    while seed < _FEWEST_EPISODES or len(moves) < fewest_steps:
+    while seed < _FEWEST_EPISODES or (len(moves) < _FEWEST_STEPS and not only_starts):
         try:
             if not real.user:
                 real.open(config, real, training=True, states=True)
             share = time.monotonic() + _SECONDS / _FEWEST_EPISODES
             for move in _episode(spec, real, seed, rng):
                 moves.append(move)
-                if time.monotonic() > share:
+                if only_starts or time.monotonic() > share:
                     break
         except CrashError:
             real.discard()
