@@ -71,9 +71,7 @@ def test_the_tree_shows_what_play_shows(name, keys):
                     assert found.reward[row] == np.float32(step.reward)
                     assert (found.turn[row], found.truncated[row]) == (step.turn, step.truncated)
                     assert is_over or simulator.encode(found.states[row]) == seen.state
-                is_alike = found.inputs[0].tobytes() == found.inputs[1].tobytes()
-                assert found.keys[1] == found.keys[2]
-                assert (found.keys[0] == found.keys[1]) == is_alike
+                assert simulator.return_range[0] <= step.reward <= simulator.return_range[1]
 
 
 @pytest.mark.parametrize(

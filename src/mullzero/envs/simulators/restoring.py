@@ -56,7 +56,6 @@ class RestoringSimulator(Simulator):
             reward=np.array([step.reward for step in steps], np.float32),
             turn=np.array([step.turn for step in steps], np.int8),
             truncated=np.array([step.truncated for step in steps], bool),
-            keys=[hash(child.frames.tobytes()) for child in children],
         )
 
     def close(self) -> None:

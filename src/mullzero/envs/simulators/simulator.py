@@ -1,5 +1,6 @@
 """What the search asks of the true rules."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,11 +22,13 @@ class Positions:
     reward: Array  # float32 [N] the mover's, as an actor stores it: clipped, but not scaled
     turn: Array  # int8 [N] who acts next: 1 the same player, -1 the other, 0 nobody
     truncated: Array  # bool [N] a limit has cut the episode off, and the position keeps its value
-    keys: list[int]  # equal where the inputs are, within one process
 
 
 class Simulator(ABC):
     """Touches no environment but its own. One thread may use it at a time. Close it after use."""
+
+    return_range: tuple[float, float] = (-math.inf, math.inf)
+    """Bounds on what a position can be worth to its mover: unscaled, at any discount."""
 
     @abstractmethod
     def decode(self, states: Sequence[bytes], inputs: Array) -> list[State]:

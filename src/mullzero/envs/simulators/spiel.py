@@ -40,6 +40,9 @@ class OpenSpielSimulator(Simulator):
         if not training:
             limit = config.eval_max_episode_steps or limit or DEFAULT_EVAL_STEPS
         self._limit = limit
+        if game.get_type().reward_model.name == "TERMINAL":
+            least, most = min(0, game.min_utility()), max(0, game.max_utility())
+            self.return_range = (-(least < 0), int(most > 0)) if self._clips else (least, most)
 
     def decode(self, states: Sequence[bytes], inputs: Array) -> list[State]:
         histories = (Snapshot.decode(state).layers.get(CORE) for state in states)
@@ -52,7 +55,7 @@ class OpenSpielSimulator(Simulator):
         count, tensor, observe, limit = len(states), self._tensor, self._observe, self._limit
         frames, size = np.zeros((count, self._size), np.float32), tensor.size
         legal, truncated = np.zeros((count, self._actions), bool), np.zeros(count, bool)
-        children, rewards, turns, keys = [], [], [], []
+        children, rewards, turns = [], [], []
         for row, (state, action) in enumerate(zip(states, actions.tolist(), strict=True)):
             mover, child = state.current_player(), state.child(action)
             player = child.current_player()
@@ -80,7 +83,6 @@ class OpenSpielSimulator(Simulator):
             children.append(child)
             rewards.append(reward)
             turns.append(turn)
-            keys.append(hash(frame.tobytes()))
         paid = np.array(np.sign(rewards) if self._clips else rewards, np.float32)
         inputs = frames.reshape(count, *self._shape)
-        return Positions(children, inputs, legal, paid, np.array(turns, np.int8), truncated, keys)
+        return Positions(children, inputs, legal, paid, np.array(turns, np.int8), truncated)
