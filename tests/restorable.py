@@ -54,6 +54,17 @@ class Glide(Walk):
         self.places = np.array([state["here"], state["goal"][0]], np.int16)
 
 
+class Ledge(Walk):
+    """Each place to the left of the start costs a life."""
+
+    def render(self):
+        return np.full((8, 8, 3), 128 + self.places[0], np.uint8)
+
+    def _see(self):
+        seen, info = super()._see()
+        return seen, info | {"lives": 5 + min(0, int(self.places[0]))}
+
+
 class Boredom(gymnasium.Wrapper):
     """Charges for each earlier use of an action."""
 

@@ -39,6 +39,7 @@ def rules_of(name, **keys):
         ("openspiel/catch", {"history": 3, "action_repeat": 2}),
         ("restorable:Walk", {"frame_stack": 3, "max_episode_steps": 6, "clip_rewards": True}),
         ("restorable:Glide", {"history": 4, "action_repeat": 2, "max_episode_steps": 6}),
+        ("restorable:Ledge", {"end_on_life_loss": True, "pixels": True, "max_episode_steps": 9}),
         ("restorable:wrapped", {}),
         ("restorable:wrapped", {"kwargs": {"name": "Rested"}}),
         ("restorable:Piles", {}),
@@ -64,6 +65,7 @@ def test_the_tree_shows_what_play_shows(name, keys):
                 found = simulator.step([state, state, restored], actions)
                 (step,) = pool.step([0], actions[1:2])
                 seen, state, is_over = step.observation, found.states[1], step.game_over
+                is_over |= step.terminated
                 views.push(0, seen.frame, seen.legal)
                 for row in (1, 2):
                     assert found.inputs[row].tobytes() == views.inputs(FIRST).tobytes()
