@@ -40,7 +40,7 @@ def as_on_a_gpu() -> Iterator[None]:
     device._graph.cache_clear()
     with (
         patch.object(run, "_is_on_one_gpu", lambda root: len(root.value) > 0),
-        patch.object(run, "trusted_kernels", lambda _: KERNELS),
+        patch.object(run, "trusted_kernels", lambda _, exact: None if exact else KERNELS),
         patch.object(device, "CheckedGraph", lambda function: function),
     ):
         yield

@@ -159,7 +159,7 @@ def test_without_a_sound_kernel_the_trees_stay_on_the_host(emulation, monkeypatc
     arguments = model, model.root(range(3)), SearchConfig()
     expected = search(*arguments, discount=0.9, explore=False)
     monkeypatch.setattr(run, "_is_on_one_gpu", lambda _: True)
-    monkeypatch.setattr(run, "trusted_kernels", lambda _: first_use(monkeypatch, kernels))
+    monkeypatch.setattr(run, "trusted_kernels", lambda *_: first_use(monkeypatch, kernels))
     with pytest.warns(RuntimeWarning, match=f"trees on the host.*{cause}"):
         found = search(*arguments, discount=0.9, explore=False)
     np.testing.assert_array_equal(found.q_values, expected.q_values)

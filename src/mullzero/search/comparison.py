@@ -1,6 +1,7 @@
 """A GPU's kernels are used only once they have grown the same trees as the host's."""
 
 import warnings
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -33,37 +34,40 @@ CASES = {
 
 
 @cache
-def trusted_kernels(device: torch.device) -> Kernels | None:
+def trusted_kernels(device: torch.device, exact: bool = False) -> Kernels | None:
     """Compiles them at first use. None, with a warning, if the trees must stay on the host."""
     try:
-        from mullzero.search.cuda import KERNELS
+        from mullzero.search.cuda import EXACT_KERNELS, KERNELS
 
-        compare_with_host(KERNELS, device)
+        kernels = EXACT_KERNELS if exact else KERNELS
+        compare_with_host(kernels, device, exact)
     except ImportError as error:
         cause = f"It needs the extra `cuda`, or `cuda12` beside a torch for CUDA 12 ({error})."
     except Exception as error:  # the compiler and the driver share no narrower class
         cause = f"Its CUDA kernel failed a first trial. {type(error).__name__}: {error}"
     else:
-        return KERNELS
+        return kernels
     warning = f"The search keeps its trees on the host, which is slower. {cause}"
     warnings.warn(warning, RuntimeWarning, stacklevel=3)
     return None
 
 
-def compare_with_host(kernels: Kernels, device: torch.device) -> None:
+def compare_with_host(kernels: Kernels, device: torch.device, exact: bool = False) -> None:
     """Raises AssertionError if they differ by more than rounding.
 
     The searches are fixed ones in which no choice is close, so rounding never changes a tree.
     """
     start = torch.arange(_ROOTS * _WIDTH, dtype=torch.float32, device=device).view(_ROOTS, _WIDTH)
-    root = _predict((1.7 * start).sin())
+    root, step = _predict((1.7 * start).sin()), _exact_step if exact else _step
+    root = _with_ends(root) if exact else root
     some = np.arange(_WIDTH) <= np.arange(_ROOTS)[:, None]
-    for name, options in CASES.items():
+    for name, case in CASES.items():
+        options = case._replace(exact=exact)
         legal, rng = None if options.continuous else some, np.random.default_rng(3)
         draws = draw(root.policy.shape, options, legal, None, 1.0, rng)
-        whole, inputs = stage(_step, root, options, draws, kernels)
+        whole, inputs = stage(step, root, options, draws, kernels)
         found = _numbers(whole.download(whole(inputs), _ROOTS))
-        expected = _numbers(search_on_host(_step, root, options, draws))
+        expected = _numbers(search_on_host(step, root, options, draws))
         for field, array in expected.items():
             is_alike = found[field].shape == array.shape
             if not (is_alike and np.allclose(found[field], array, rtol=1e-3, atol=1e-3)):
@@ -75,6 +79,20 @@ def _step(state: tuple[Tensor, ...], action: Tensor) -> Prediction:
     return _predict((state[0].roll(1, 1) + push).sin())
 
 
+def _exact_step(state: tuple[Tensor, ...], action: Tensor) -> Prediction:
+    return _with_ends(_step(state, action))
+
+
+def _with_ends(prediction: Prediction) -> Prediction:
+    x = prediction.policy
+    return replace(
+        prediction,
+        discount=x[:, 2].sign() * (x[:, 3] > 0),
+        bounds=torch.stack([x[:, 4] - 3, x[:, 5] + 3], 1),
+        truncated=x[:, 4] > 0.9,
+    )
+
+
 def _predict(x: Tensor) -> Prediction:
     return Prediction(state=(x,), value=x[:, 0], policy=x, reward=x[:, 1], discount=x[:, 2].cos())
 
@@ -82,4 +100,4 @@ def _predict(x: Tensor) -> Prediction:
 def _numbers(result: SearchResult) -> dict[str, Any]:
     fields = {name: value for name, value in vars(result).items() if not name.startswith("_")}
     lines = [result.principal_line(root).values for root in range(_ROOTS)]
-    return fields | {"principal_line": np.concatenate(lines)}
+    return fields | {"proven": result.proven_actions, "principal_line": np.concatenate(lines)}

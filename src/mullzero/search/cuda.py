@@ -1,6 +1,6 @@
-"""The loops of kernels.py, compiled for CUDA with a thread for each tree.
+"""The loops of kernels.py and solver.py, compiled for CUDA with a thread for each tree.
 
-They are not cached on disk, as that cache would miss edits in kernels.py.
+They are not cached on disk, as that cache would miss edits in those files.
 """
 # mypy: disable-error-code="untyped-decorator"
 
@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 
 from mullzero.data.records import Array
+from mullzero.search import solver
 from mullzero.search.cuda_target import cuda
 from mullzero.search.device import Kernels
 from mullzero.search.kernels import Fields, advance_tree, summarize_tree
+from mullzero.search.proofs import Proofs
 from mullzero.search.tree import SearchParams, Tree
 
 _TYPES = {
@@ -53,6 +55,40 @@ def summarize(
         chosen[b] = summarize_tree(Tree(*trees), SearchParams(*settings), q, weights, b)
 
 
+@cuda.jit
+def advance_exact(
+    finite: Array,
+    trees: Fields,
+    settings: Fields,
+    solved: Fields,
+    answer: Fields,
+    ask: Fields,
+    first: int,
+) -> None:
+    """One simulation of each tree. One that has finished leaves its last question standing."""
+    b = cuda.grid(1)
+    if b < len(finite) and finite[b]:
+        tree, params, proofs = Tree(*trees), SearchParams(*settings), Proofs(*solved)
+        row = first * len(finite)
+        finite[b] = solver.advance_tree(tree, params, proofs, answer, ask, row, b, 1, b) >= 0
+
+
+@cuda.jit
+def summarize_exact(
+    finite: Array,
+    trees: Fields,
+    settings: Fields,
+    solved: Fields,
+    q: Array,
+    weights: Array,
+    chosen: Array,
+) -> None:
+    b = cuda.grid(1)
+    if b < len(finite) and finite[b]:
+        tree, params, proofs = Tree(*trees), SearchParams(*settings), Proofs(*solved)
+        chosen[b] = solver.summarize_tree(tree, params, proofs, q, weights, b)
+
+
 def launch(kernel: Any, finite: Tensor, trees: Fields, *arguments: Any) -> None:
     """On torch's current stream, so that it is ordered with the model and recorded with it."""
     batch, nodes = trees[0].shape
@@ -81,3 +117,4 @@ def _view(argument: Any) -> Any:
 
 
 KERNELS = Kernels(partial(launch, advance), partial(launch, summarize))
+EXACT_KERNELS = Kernels(partial(launch, advance_exact), partial(launch, summarize_exact))

@@ -15,16 +15,17 @@ from mullzero.search.graph import POOLED_STREAMS, CheckedGraph, Tensors
 from mullzero.search.growth import grow
 from mullzero.search.halving import make_schedule
 from mullzero.search.kernels import Fields
-from mullzero.search.model import Model, Prediction, not_finite
+from mullzero.search.model import Model, Prediction, exact_parts, not_finite
 from mullzero.search.options import Options
 from mullzero.search.packing import Layout, pack, unpack, upload
+from mullzero.search.proofs import init_proofs
 from mullzero.search.result import SearchResult, Summary, read_summary, tabulate
 from mullzero.search.roots import prepare_roots
 from mullzero.search.tree import SearchParams, Tree, init_tree, make_params
 
 
 class Kernels(NamedTuple):
-    """Those of kernels.py, for tensors. They first take `finite` [B], the trees to work on."""
+    """Those of kernels.py or solver.py, for tensors. They first take flags of the trees to grow."""
 
     advance: Callable[..., None]
     """Clears the flag of a tree whose answer is not finite."""
@@ -53,12 +54,15 @@ class WholeSearch:
         roots = prepare_roots(value, policy, self.options, draws)
         params = make_params(self.options, roots)
         tree = init_tree(roots, params, choices)
-        trees = _DeviceTrees(tree, params, (row, due, rerank), finite, self.kernels)
+        proofs = init_proofs(tree, self.options, parts.pop()) if self.options.exact else None
+        schedule = (row, due, rerank) if proofs is None else tuple(proofs)
+        trees = _DeviceTrees(tree, params, schedule, finite, self.kernels, self.options.exact)
         root = Prediction(state=tuple(parts[2:]), value=value, policy=policy, reward=value)
         grow(trees, self.calls, self.model, root)
-        summary = read_summary(tree, params, draws.final, trees.summarize)
-        packed, self.packed = pack((finite, *summary))
-        return packed, torch.as_tensor(tabulate(tree, slice(None)))
+        summary = read_summary(tree, params, draws.final, trees.summarize, proofs)
+        packed, self.packed = pack((finite, *(part for part in summary if part is not None)))
+        lines = tree if proofs is None else proofs.for_lines(tree)
+        return packed, torch.as_tensor(tabulate(lines, slice(None)))
 
     def download(self, outputs: Tensors, batch: int) -> SearchResult:
         """The result for the first `batch` roots."""
@@ -71,13 +75,21 @@ class WholeSearch:
 
 class _DeviceTrees:
     def __init__(
-        self, tree: Tree, params: SearchParams, schedule: Fields, finite: Tensor, kernels: Kernels
+        self,
+        tree: Tree,
+        params: SearchParams,
+        schedule: Fields,
+        finite: Tensor,
+        kernels: Kernels,
+        exact: bool,
     ) -> None:
         self._fixed, self._finite = (tuple(tree), tuple(params), schedule), finite
         self._batch, _, self._dimensions = tree.action.shape
-        self._kernels, self._size = kernels, -1
+        self._kernels, self._size, self._exact = kernels, -1, exact
         nothing = torch.zeros(0, dtype=torch.float32, device=finite.device)
-        self._no_answer = nothing, nothing, nothing.view(0, 0), nothing
+        self._no_answer: Tensors = nothing, nothing, nothing.view(0, 0), nothing
+        if exact:
+            self._no_answer += nothing.view(0, 2), nothing
 
     def ask(self, answer: Prediction | None, new: range) -> tuple[Tensor, Tensor]:
         arrays = self._no_answer if answer is None else self._as_answer(answer)
@@ -96,7 +108,8 @@ class _DeviceTrees:
     def _as_answer(self, answer: Prediction) -> Tensors:
         discount = self._ones if answer.discount is None else answer.discount
         parts = answer.reward, answer.value, answer.legal_policy(), discount
-        return tuple(_as_float32(part, self._finite.device) for part in parts)
+        more = exact_parts(answer) if self._exact else ()
+        return tuple(_as_float32(part, self._finite.device) for part in (*parts, *more))
 
 
 def _as_float32(output: Tensor, device: torch.device) -> Tensor:
@@ -122,6 +135,8 @@ def stage(
 ) -> tuple[WholeSearch, Tensors]:
     """The search, and its inputs on the root's device."""
     config, parts = options.config, (root.value, root.policy, *root.state)
+    if options.exact:
+        parts += exact_parts(root)[:1]
     if (rows := _padding(len(root.value))) is not None:
         draws = Draws(*(None if array is None else array[rows] for array in draws))
         index = torch.arange(len(rows), device=root.value.device).clamp(max=len(root.value) - 1)
@@ -129,7 +144,8 @@ def stage(
     width = config.candidates if options.continuous else root.policy.shape[1]
     legal = width if draws.counts is None else draws.counts
     row, due, rerank, calls = make_schedule(config, len(parts[0]), legal)
-    if len(due) > 1:  # each mix of legal counts has its own rounds and tables: too many to record
+    # Each mix of legal counts has its own rounds, too many to record, and proofs change rounds.
+    if len(due) > 1 or options.exact:
         calls = tuple(range(node, node + 1) for node in range(1, calls[-1].stop))
         largest = min(width, config.candidates), config.simulations
         due, rerank = np.resize(due, largest), np.resize(rerank, largest)

@@ -1,5 +1,7 @@
 """The search with its trees in the CPU's memory. The model and its states may be on any device."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -25,18 +27,28 @@ from mullzero.search.model import (
 from mullzero.search.options import Options
 from mullzero.search.result import SearchResult, read_summary
 from mullzero.search.roots import prepare_roots
+from mullzero.search.solving import solve_on_host
+from mullzero.search.subtree import Subtree
 from mullzero.search.tree import SearchParams, Tree, init_tree, make_params
 
 _NO_ANSWER = blank_answer(0, 0)
 
 
 def search_on_host(
-    model: Model | CompiledModel, root: Prediction | ArrayRoot, options: Options, draws: Draws
+    model: Model | CompiledModel,
+    root: Prediction | ArrayRoot,
+    options: Options,
+    draws: Draws,
+    subtrees: Sequence[Subtree | None] = (),
 ) -> SearchResult:
     value, policy = as_array(root.value), as_array(root.policy)
     _check_finite(value, policy)
     roots = prepare_roots(value, policy, options, draws)
     params = make_params(options, roots)
+    if options.exact and len(value) > 0:
+        assert isinstance(root, Prediction) and not isinstance(model, CompiledModel)
+        with torch.no_grad():
+            return solve_on_host(model, root, roots, params, options, draws.final, subtrees)
     tree = init_tree(roots, params, np.array(options.choices, np.int64))
     if options.config.simulations > 0 and len(value) > 0:
         legal = roots.logits.shape[1] if draws.counts is None else draws.counts

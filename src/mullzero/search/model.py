@@ -17,7 +17,11 @@ RULED_OUT = -1e30
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
-    """What a model says of B positions. The search copies it, so buffers may be reused."""
+    """What a model says of B positions. The search copies it, so buffers may be reused.
+
+    By giving `bounds`, infinite ones if need be, a model says that its rewards, discounts and
+    legal actions are exact. The search then proves what it can.
+    """
 
     state: tuple[Tensor, ...]  # each [B, ...], of any dtype; handed back to the model unread
     value: Tensor  # [B] float32
@@ -25,6 +29,8 @@ class Prediction:
     reward: Tensor  # [B] earned on the way here, by whoever moved; ignored at the root
     discount: Tensor | None = None  # [B] times the search's: 0 at an end, -1 if the turn has passed
     legal: Tensor | None = None  # [B, A] flags or chances; under a half rules an action out
+    bounds: Tensor | None = None  # [B, 2] the least and most that `value` can truly be
+    truncated: Tensor | None = None  # [B] with `bounds`: flags of positions that have no next step
 
     def legal_policy(self) -> Tensor:
         """Below `RULED_OUT` where illegal, and the further the less likely to be legal."""
@@ -93,6 +99,19 @@ def check_shapes(prediction: Prediction, expected: list[tuple[int, ...]]) -> Non
     if prediction.discount is not None and prediction.discount.shape != expected[0]:
         shape = tuple(prediction.discount.shape)
         raise ValueError(f"The model's discount has shape {shape}, not {expected[0]}.")
+
+
+def exact_parts(prediction: Prediction) -> tuple[Tensor, Tensor]:
+    """An exact model's bounds and truncation flags."""
+    bounds, truncated, rows = prediction.bounds, prediction.truncated, len(prediction.value)
+    if truncated is None:
+        truncated = torch.zeros_like(prediction.value)
+    if bounds is None or bounds.shape != (rows, 2) or truncated.shape != (rows,):
+        raise ValueError(
+            f"If the root has bounds, each prediction needs them, of shape {(rows, 2)} here, "
+            f"and its truncated must be {(rows,)} or None."
+        )
+    return bounds, truncated
 
 
 def check_root(root: Prediction | ArrayRoot, continuous: bool) -> None:

@@ -13,3 +13,4 @@ class Options(NamedTuple):
     continuous: bool = False
     choices: tuple[int, ...] = ()
     explore: bool = True
+    exact: bool = False  # whether the root has `bounds`

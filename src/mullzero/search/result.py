@@ -10,6 +10,8 @@ from torch import Tensor
 from mullzero.data.records import Array
 from mullzero.search.arrays import library
 from mullzero.search.model import as_array
+from mullzero.search.proofs import Proofs
+from mullzero.search.subtree import Grown, Subtree
 from mullzero.search.tree import SearchParams, Tree
 
 _LIKELY = 0.5
@@ -17,7 +19,7 @@ _LIKELY = 0.5
 
 @dataclass(frozen=True, kw_only=True)
 class PrincipalLine:
-    """The T steps that the search expects: its action, then the most visited ones."""
+    """The T steps that the search expects: its action, then the proven or most visited ones."""
 
     actions: Array  # [T] int64 or [T, D] float32
     rewards: Array  # [T]
@@ -37,6 +39,26 @@ class SearchResult:
     q_values: Array  # [B, P] where unvisited, a mix of the root's value and the other Q values
     _chosen: Array | None = field(default=None, repr=False)  # [B] the edge of `action`
     _nodes: Tree | Tensor | None = field(default=None, repr=False)  # on a GPU, their `tabulate`
+    _proven: Array | None = field(default=None, repr=False)  # [B, P + 1] the root comes last
+    _grown: Grown | None = field(default=None, repr=False)
+
+    @property
+    def proven(self) -> Array:
+        """Whether `root_value` is exact, bool [B]. Only an exact model proves anything."""
+        return np.zeros(len(self.policy), bool) if self._proven is None else self._proven[:, -1]
+
+    @property
+    def proven_actions(self) -> Array:
+        """Which `q_values` are exact, bool [B, P]."""
+        return np.zeros(self.policy.shape, bool) if self._proven is None else self._proven[:, :-1]
+
+    def subtree(self, root: int, node: int = 0) -> Subtree | None:
+        """What a later search can start from. None unless `node_states` has that node."""
+        return self._grown.subtree(root, node) if self._grown else None
+
+    def node_states(self, root: int) -> tuple[Tensor, ...]:
+        """The model's state at each node of a tree. Empty unless its subtrees can be kept."""
+        return self._grown.states(root) if self._grown else ()
 
     def principal_line(self, root: int) -> PrincipalLine:
         """Empty if the search kept no tree."""
@@ -46,7 +68,7 @@ class SearchResult:
             return PrincipalLine(actions=self.action[:0], rewards=none, values=none, discounts=none)
         table = as_array(nodes[root]) if isinstance(nodes, Tensor) else tabulate(nodes, root)
         (parent, edge, visits, reward, discount, mean), action = table.T[:6], table[:, 6:]
-        children = (parent == 0) & (edge == self._chosen[root])
+        children = (parent == 0) & (edge == self._chosen[root]) & (visits > 0)
         children[0] = False
         while children.any():
             line.append((visits * children).argmax())
@@ -69,8 +91,9 @@ class Summary(NamedTuple):
     visits: Array
     q_values: Array
     chosen: Array
+    proven: Array | None = None
 
-    def result(self, nodes: Tree | Tensor) -> SearchResult:
+    def result(self, nodes: Tree | Tensor, grown: Grown | None = None) -> SearchResult:
         return SearchResult(
             action=self.action,
             policy=self.policy,
@@ -80,19 +103,26 @@ class Summary(NamedTuple):
             q_values=self.q_values,
             _chosen=self.chosen,
             _nodes=nodes,
+            _proven=self.proven,
+            _grown=grown,
         )
 
 
 def read_summary(
-    tree: Tree, params: SearchParams, final_noise: Array | None, summarize: Callable[..., None]
+    tree: Tree,
+    params: SearchParams,
+    final_noise: Array | None,
+    summarize: Callable[..., None],
+    proofs: Proofs | None = None,
 ) -> Summary:
-    """summarize: the kernel of that name for the trees' device."""
+    """summarize: the kernel of that name for the trees' device; with `proofs`, the solver's."""
     visits = tree.turns
     xp, device = library(visits), visits.device
     q_values = xp.zeros(visits.shape, dtype=xp.float32, device=device)
     weights = xp.zeros(visits.shape, dtype=xp.float64, device=device)
     chosen = xp.zeros(len(visits), dtype=xp.int64, device=device)
-    summarize(tuple(tree), tuple(params), q_values, weights, chosen)
+    solved = [] if proofs is None else [tuple(proofs)]
+    summarize(tuple(tree), tuple(params), *solved, q_values, weights, chosen)
     policy = xp.asarray(weights, dtype=xp.float32)
     if final_noise is not None:
         with np.errstate(divide="ignore"):
@@ -101,7 +131,8 @@ def read_summary(
     if tree.action.shape[2]:
         action = tree.candidates[xp.arange(len(chosen), device=device), chosen]
     root_value = xp.asarray(tree.mean[:, 0], dtype=xp.float32)
-    return Summary(action, policy, tree.candidates, root_value, visits, q_values, chosen)
+    proven = None if proofs is None else proofs.proven
+    return Summary(action, policy, tree.candidates, root_value, visits, q_values, chosen, proven)
 
 
 def tabulate(tree: Tree, roots: int | slice) -> Array:

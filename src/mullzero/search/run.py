@@ -23,6 +23,7 @@ from mullzero.search.model import (
 )
 from mullzero.search.options import Options
 from mullzero.search.result import SearchResult
+from mullzero.search.subtree import Subtree
 
 
 def search(
@@ -38,6 +39,7 @@ def search(
     explore: bool = True,
     temperature: float = 1.0,
     noise: ArrayLike | None = None,
+    subtrees: Sequence[Subtree | None] = (),
 ) -> SearchResult:
     """Search B roots at once, on the device of their tensors.
 
@@ -49,6 +51,7 @@ def search(
     explore: False evaluates, with no noise and no widened candidates.
     temperature: pUCT explores in proportion to visits ** (1 / temperature).
     noise: [B, A], the roots' Gumbel noise, in place of a draw.
+    subtrees: for each root, what an earlier search of an exact model found below it, or None.
 
     Raises ValueError for a wrong shape, a root with no legal action or a non-finite prediction.
     """
@@ -59,15 +62,20 @@ def search(
     check_root(root, continuous)
     if legal is None and isinstance(root, Prediction) and root.legal is not None:
         legal = as_array(root.legal_policy()) > RULED_OUT
-    options = Options(config, float(discount), continuous, tuple(choices), explore)
+    if subtrees and len(subtrees) != len(root.value):
+        raise ValueError(f"There are {len(subtrees)} subtrees for {len(root.value)} roots.")
+    exact = isinstance(root, Prediction) and root.bounds is not None and config.simulations > 0
+    options = Options(config, float(discount), continuous, tuple(choices), explore, exact)
     rng = rng or np.random.default_rng()
     draws = draw(root.policy.shape, options, legal, noise, temperature, rng)
     if isinstance(root, Prediction) and config.simulations > 0 and _is_on_one_gpu(root):
         assert not isinstance(model, CompiledModel)
-        kernels = speedups_are_on() and trusted_kernels(root.value.device)
+        kernels = (
+            speedups_are_on() and not any(subtrees) and trusted_kernels(root.value.device, exact)
+        )
         if kernels and (result := search_on_device(model, root, options, draws, kernels)):
             return result
-    return search_on_host(model, root, options, draws)
+    return search_on_host(model, root, options, draws, subtrees)
 
 
 def _is_on_one_gpu(root: Prediction) -> bool:

@@ -4,7 +4,7 @@
     W edges of a node    P edges of the root    D dimensions of an action; 0 if discrete
 
 The kernels read both by position, and their cache misses edits here: after changing a field,
-touch kernels.py.
+touch kernels.py and solver.py.
 """
 
 from typing import NamedTuple
@@ -39,6 +39,7 @@ class Tree(NamedTuple):
     next_sibling: Array  # [B, N] the sibling added before the node, or 0
     edge: Array  # [B, N] by which of its parent's edges the node is reached
     visits: Array  # [B, N] of that edge; at the root, 1 + the simulations
+    closed: Array  # [B, N] whether simulations have no more to learn there; see solver.py
     prior: Array  # [B, N] of that edge
     reward: Array  # [B, N] earned on that edge
     discount: Array  # [B, N] the model's, on that edge
@@ -79,7 +80,7 @@ def init_tree(roots: Roots, params: SearchParams, choices: Array) -> Tree:
     batch, nodes, dimensions = roots.draws.shape
     width, f32, f64 = roots.logits.shape[1], xp.float32, xp.float64
     # An unsigned index needs no check for wrapping round, but torch can do little with one.
-    links = xp.zeros((5, batch, nodes), dtype=np.uint32 if xp is np else xp.int32, device=device)
+    links = xp.zeros((6, batch, nodes), dtype=np.uint32 if xp is np else xp.int32, device=device)
     numbers = xp.zeros((4, batch, nodes), dtype=f32, device=device)
     # Sampled actions all have logit 0; a model writes those of discrete ones.
     blank = xp.zeros if dimensions else xp.empty
@@ -89,6 +90,7 @@ def init_tree(roots: Roots, params: SearchParams, choices: Array) -> Tree:
         next_sibling=links[2],
         edge=links[3],
         visits=links[4],
+        closed=links[5],
         prior=numbers[0],
         reward=numbers[1],
         discount=numbers[2],
