@@ -124,7 +124,7 @@ def test_a_root_that_is_not_finite_is_named(emulation):
 
 
 def first_use(monkeypatch, kernels):
-    module = kernels and SimpleNamespace(KERNELS=kernels)
+    module = kernels and SimpleNamespace(KERNELS=kernels, EXACT_KERNELS=None)
     monkeypatch.setitem(sys.modules, "mullzero.search.cuda", module)
     return trusted_kernels.__wrapped__(torch.device("cpu"))
 

@@ -1,24 +1,35 @@
 """From observations to decisions: a network and the search, behind NumPy arrays."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
-from mullzero.algorithm.parts import Sections, build_algorithm, improved_value
+from mullzero.algorithm.parts import Search, Sections, build_algorithm, improved_value
 from mullzero.config import Config
 from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchConfig
 from mullzero.config.targets import TargetsConfig
 from mullzero.data.frame_cache import CachedFrames, Frames
 from mullzero.data.records import Array, Record
+from mullzero.envs.simulators import Simulator, State
+from mullzero.models.inference import Start
 from mullzero.models.precision import Precision, inference_dtype
+from mullzero.planner.batches import mini_batches
+from mullzero.planner.evaluations import Evaluations
+from mullzero.planner.rules import Rules, RulesModel
+from mullzero.planner.thinking import think
 from mullzero.search import SearchResult
 from mullzero.search.greedy import follow_policy
 from mullzero.search.model import ArrayRoot, CompiledModel, Model, Prediction, as_array
+from mullzero.search.subtree import Subtree
 from mullzero.spec import EnvSpec
+
+_TREE_BYTES = 512 << 20  # for the nodes of one mini-batch
+_NODE_BYTES = 1500  # besides its priors, and a state that is taken to be as large as an input
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,21 +83,45 @@ class Planner:
         self._imagines = False  # whether a network value is that of one step of the policy
         self._spec, self._input_shape = spec, spec.input_shape
         self._frame_dtype = np.dtype(spec.frame_dtype)
-        self._sampled_actions = config.search.candidates
+        self._config, self._has_dynamics = config.search, network.has_dynamics
+        self._rules: Rules | None = None
+        self._kept: tuple[RulesModel, SearchResult] | None = None
+        input_bytes = math.prod(spec.input_shape) * self._frame_dtype.itemsize
+        self._most_nodes = _TREE_BYTES // (_NODE_BYTES + 4 * spec.action_size + input_bytes)
         self._batch_limit = batch_limit
         self._is_cuda = device.type == "cuda"
+
+    @property
+    def simulator(self) -> Simulator | None:
+        return self._rules.simulator if self._rules else None
+
+    def use_rules(self, simulator: Simulator, reward_scale: float = 1.0) -> None:
+        """Search the simulator's steps from now on. The scale gives its rewards a value's units."""
+        evaluations = (
+            self._rules.evaluations
+            if self._rules
+            else Evaluations(self._model, self._spec, self._batch_limit, self._is_cuda)
+        )
+        self._rules, self._kept = Rules(simulator, reward_scale, evaluations, self._spec), None
 
     def load(self, weights: Mapping[str, Array]) -> None:
         """Take a trainer's `weights()`, in place, so that a captured CUDA graph stays valid."""
         self._model.load(weights)
+        self._kept = None
+        if self._rules:
+            self._rules.evaluations.clear()
 
     def values(self, inputs: Frames, rng: np.random.Generator) -> Array:
         """The network's value of each input, float32 [N]."""
         values = np.empty(len(inputs), np.float32)
-        for rows, padded in self._mini_batches(len(inputs)):
+        for rows, padded in self._mini_batches(len(inputs), self._batch_limit):
             frames = self._frames(inputs[padded])
             with torch.inference_mode():
-                value = self._value(*self._model.begin(frames, rng, valued=not self._imagines))
+                if self._rules:
+                    frames, evaluate = self._array(frames), self._rules.evaluations
+                    value = evaluate(frames, evaluate.keys(frames), rng)[:, 0]
+                else:
+                    value = self._value(*self._model.begin(frames, rng, valued=not self._imagines))
             values[rows] = value[: rows.stop - rows.start]
         return values
 
@@ -96,15 +131,32 @@ class Planner:
         legal: Array | None,
         rng: np.random.Generator,
         *,
+        states: Sequence[State] | None = None,
         explore: bool = True,
         temperature: float = 1.0,
+        seconds: float | None = None,
+        keep: bool = False,
     ) -> Plan:
-        """Search from each input. `legal` is bool [N, A], or None if every action is."""
-        parts = []
-        for rows, padded in self._mini_batches(len(inputs)):
+        """Search from each input. `legal` is bool [N, A], or None if every action is.
+
+        states: the simulator's, one for each input. A search with the rules needs them.
+        seconds: to think about them all, in place of the configured simulations.
+        keep: start from what the last such call found below each row's position, if anything.
+        """
+        parts, limit = [], self._batch_limit
+        if self._rules:
+            limit = min(limit, max(1, self._most_nodes // (1 + self._config.simulations)))
+        for rows, padded in self._mini_batches(len(inputs), limit):
             allowed, count = None if legal is None else legal[padded], rows.stop - rows.start
             found, network_value = self.search(
-                inputs[padded], allowed, rng, explore=explore, temperature=temperature
+                inputs[padded],
+                allowed,
+                rng,
+                states=None if states is None else states[rows],
+                explore=explore,
+                temperature=temperature,
+                seconds=seconds and seconds * count / len(inputs),
+                keep=keep and count == len(inputs),
             )
             part = Plan(
                 action=found.action[:count],
@@ -128,17 +180,63 @@ class Planner:
         legal: Array | None,
         rng: np.random.Generator,
         *,
+        states: Sequence[State] | None = None,
         explore: bool = True,
         temperature: float = 1.0,
+        seconds: float | None = None,
+        keep: bool = False,
     ) -> tuple[SearchResult, Array]:
         """All that the search found for one mini-batch, and the network's own values."""
+        searches = seconds is not None or self._search is not self.algorithm.policy_alone
         with torch.inference_mode():
-            model, root = self._model.begin(self._frames(inputs), rng)
+            model, root = self._begin(self._frames(inputs), states, rng, searches=searches)
             value = self._value(model, root)  # first: a GPU's search may reuse the root's memory
-            found = self._search(
-                model, root, legal=legal, rng=rng, explore=explore, temperature=temperature
+            run = partial(
+                self._search,
+                model,
+                root,
+                legal=legal,
+                rng=rng,
+                explore=explore,
+                temperature=temperature,
             )
+            kept = []
+            if keep and self._kept and isinstance(model, RulesModel):
+                kept = model.inherit(*self._kept)
+            if seconds is None:
+                found = self._run(run, None, kept)
+            else:
+                most_nodes = self._most_nodes // max(1, len(inputs))
+                found = think(partial(self._run, run), kept, seconds, most_nodes)
+        if keep and isinstance(model, RulesModel):
+            self._kept = model, found
         return found, value
+
+    def _begin(
+        self,
+        frames: Frames,
+        states: Sequence[State] | None,
+        rng: np.random.Generator,
+        *,
+        searches: bool,
+    ) -> Start:
+        if self._rules and states is not None and len(states) == len(frames):
+            model = RulesModel(self._rules, self._array(frames), states, rng)
+            return model, model.root
+        if states is not None or (searches and (self._rules or not self._has_dynamics)):
+            raise ValueError(
+                "A search with the rules needs use_rules(), and a state for each input."
+            )
+        return self._model.begin(frames, rng)
+
+    def _run(
+        self, search: Search, simulations: int | None, subtrees: Sequence[Subtree | None]
+    ) -> SearchResult:
+        """A user's search takes no subtrees, and leaves none."""
+        if simulations is not None:
+            config = self._config.model_copy(update={"simulations": simulations})
+            search = partial(search, config=config)
+        return search(subtrees=subtrees) if any(subtrees) else search()
 
     def _value(self, model: Model | CompiledModel, root: Prediction | ArrayRoot) -> Array:
         if self._imagines:
@@ -158,22 +256,17 @@ class Planner:
             raise ValueError(f"Inputs are {inputs.shape}, not N of {self._input_shape}.")
         return inputs.astype(self._frame_dtype, copy=False)
 
-    def _mini_batches(self, count: int) -> Iterator[tuple[slice, slice | Array]]:
-        """The rows of each, and the same with the last repeated up to one of torch's few sizes.
+    def _array(self, frames: Frames) -> Array:
+        return np.asarray(frames).reshape(len(frames), *self._input_shape)
 
-        oneDNN compiles and keeps a kernel for every size of batch, and a GPU records a graph.
-        """
-        for start in range(0, count, self._batch_limit):
-            rows = slice(start, min(start + self._batch_limit, count))
-            if not self._model.needs_padding(rows.stop - start):
-                yield rows, rows
-            else:
-                size = min(_round_up(rows.stop - start, coarsely=self._is_cuda), self._batch_limit)
-                yield rows, np.minimum(start + np.arange(size), rows.stop - 1)
+    def _mini_batches(self, count: int, limit: int) -> Iterator[tuple[slice, slice | Array]]:
+        """With the rules, only what is not in the cache is padded."""
+        needs_padding = (lambda _: False) if self._rules else self._model.needs_padding
+        return mini_batches(count, limit, needs_padding, coarsely=self._is_cuda)
 
     def _blank_plan(self, count: int) -> Plan:
         continuous, size = self._spec.continuous, self._spec.action_size
-        width, dimensions = (self._sampled_actions, size) if continuous else (size, 0)
+        width, dimensions = (self._config.candidates, size) if continuous else (size, 0)
         return Plan(
             action=np.empty((count, size), np.float32) if continuous else np.empty(count, np.int64),
             policy=np.empty((count, width), np.float32),
@@ -182,10 +275,3 @@ class Planner:
             network_value=np.empty(count, np.float32),
             improved_value=np.empty(count, np.float32),
         )
-
-
-def _round_up(count: int, *, coarsely: bool) -> int:
-    """To one of four sizes an octave. Coarsely: to a power of two, or a multiple of 256."""
-    power = 1 << (count - 1).bit_length()
-    step = min(256, max(8, power)) if coarsely else max(1, power // 8)
-    return math.ceil(count / step) * step

@@ -46,7 +46,8 @@ def search_on_host(
     roots = prepare_roots(value, policy, options, draws)
     params = make_params(options, roots)
     if options.exact and len(value) > 0:
-        assert isinstance(root, Prediction) and not isinstance(model, CompiledModel)
+        assert isinstance(root, Prediction)
+        assert not isinstance(model, CompiledModel)
         with torch.no_grad():
             return solve_on_host(model, root, roots, params, options, draws.final, subtrees)
     tree = init_tree(roots, params, np.array(options.choices, np.int64))

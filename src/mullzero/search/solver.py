@@ -224,33 +224,35 @@ def _revalue(tree: Tree, params: SearchParams, proofs: Proofs, b: int, node: int
         _tighten(tree, params, proofs, b, node, is_open)
     low, high = proofs.low[b, node], proofs.high[b, node]
     total, count, settled = float(tree.value[b, node]), 1, -math.inf
-    favourite, best, proof, pace = 0, 0, 0, -math.inf
+    favourite, most, best, proof, pace, length = 0, 0, 0, 0, -math.inf, 0
     child = tree.first_child[b, node]
     while child:
-        if visits := tree.visits[b, child]:  # or else its answer is still to be stored
+        visits = tree.visits[b, child]
+        if visits:  # or else its answer is still to be stored
             lower, upper = _limits(tree, params, proofs, b, child)
             q, plies = q_value(tree, params, b, child), proofs.plies[b, child]
             if upper <= low or low >= high:
                 tree.closed[b, child] = 1
             if not tree.closed[b, child]:
                 total, count, is_open = total + visits * q, count + visits, True
-                if not favourite or visits >= tree.visits[b, favourite]:
-                    favourite = child
+                if visits >= most:
+                    favourite, most = child, visits
             elif q >= settled:
                 best, settled = child, q
             if lower >= low and (-plies if low > 0 else plies) >= pace:  # win soon, and lose late
-                proof, pace = child, -plies if low > 0 else plies
+                proof, pace, length = child, -plies if low > 0 else plies, 1 + plies
             proofs.lead[b, child] = 1
         child = tree.next_sibling[b, child]
     mean = max(settled, total / count) if is_open else settled
     tree.mean[b, node] = mean = min(max(mean, low), high)
     tree.closed[b, node] = low >= high or not is_open
-    proofs.plies[b, node] = 1 + proofs.plies[b, proof] if proof else 0
+    proofs.plies[b, node] = length
     if proof and low >= mean:
-        best = proof
+        proofs.lead[b, proof] = 2
     elif favourite and settled < mean:
-        best = favourite
-    proofs.lead[b, best or favourite] = 2
+        proofs.lead[b, favourite] = 2
+    else:
+        proofs.lead[b, best] = 2
 
 
 @helper

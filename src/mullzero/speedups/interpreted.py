@@ -31,7 +31,8 @@ def interpret(network: Network, model: SearchModel) -> "InterpretedModel | None"
     A user's body may keep state or draw numbers where no trace sees it, so it stays with torch.
     """
     tensors = network.inference_weights()
-    once = ("inputs.", "encoder.")
+    is_all_interpreted = not network.has_dynamics and len(network.spec.frame_shape) == 1
+    once = ("inputs.",) if is_all_interpreted else ("inputs.", "encoder.")
     weights = sum(tensors[name].numel() for name in tensors if not name.startswith(once))
     most_roots = _MOST_WEIGHTS_READ // weights * LANES
     if network.config.factory or len(network.state_shape) > 1 or not most_roots:
@@ -66,14 +67,17 @@ class InterpretedModel:
         rng = np.random.default_rng(0)
         self._root = Trace(lambda x: _outputs(model.start(encode(x), rng)), example)
         self._unvalued_root = self._root.without(_VALUE)
-        action = torch.zeros(1, spec.action_size) if spec.continuous else torch.tensor([0])
-        self._step = Trace(lambda x, a: _outputs(model((x,), a)), state, action)
-        self.compiled = CompiledModel(run, self._step.program, self._step.without(_POLICY))
+        self._traces, self.compiled = [self._root], CompiledModel(run, ())
+        if network.has_dynamics:
+            action = torch.zeros(1, spec.action_size) if spec.continuous else torch.tensor([0])
+            step = Trace(lambda x, a: _outputs(model((x,), a)), state, action)
+            self._traces.append(step)
+            self.compiled = CompiledModel(run, step.program, step.without(_POLICY))
 
     def refresh(self) -> None:
         """Follow the model's `load`."""
-        self._root.refresh()
-        self._step.refresh()
+        for trace in self._traces:
+            trace.refresh()
 
     def root(self, inputs: Frames, *, valued: bool = True) -> ArrayRoot:
         """Unless it is `valued`, its value is meaningless."""

@@ -32,7 +32,9 @@ class Lowering:
 
     def __init__(self, source: Network, dtype: torch.dtype) -> None:
         self._dtype, self._device = dtype, next(source.parameters()).device
-        body = [source.encoder, source.action_encoder, source.dynamics]
+        body = [source.encoder]
+        if source.has_dynamics:
+            body += [source.action_encoder, source.dynamics]
         self._foreign = body if source.config.factory else []
         self._derived: list[tuple[list[Tensor], Recipe]] = []
         self.network = self._lower_children(source)
@@ -51,6 +53,8 @@ class Lowering:
             parts["inputs"] = partial(source.inputs.forward, dtype=dtype)
         else:
             parts["inputs"] = lambda x: each(lambda y: y.to(dtype), source.inputs.forward(x))
+        if not source.has_dynamics:
+            return
         if source.spec.continuous:
             encode = parts["action_encoder"]
             parts["encode_action"] = lambda action: encode(action.to(dtype))
