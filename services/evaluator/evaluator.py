@@ -7,7 +7,13 @@ from typing import TypeVar
 
 from mullzero.agent.evaluation import EpisodeRunner, Score
 from mullzero.agent.matches import Rating, Tally
-from mullzero.agent.opponents import AgentOpponent, Opponent, RandomOpponent, load_opponent
+from mullzero.agent.opponents import (
+    AgentOpponent,
+    Opponent,
+    RandomOpponent,
+    load_opponent,
+    needs_states,
+)
 from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.config.pacing import make_pace
@@ -83,11 +89,14 @@ class Evaluator:
         self._config, self._episodes, self._cut = config, 0, 0
         self.last_update = make_pace(config.budget, config.pace).total_updates
         self._planner = ServicePlanner(config, spec, config.evaluator)
-        self._runner = EpisodeRunner(
-            config.env, spec, most=config.evaluator_instances, first=shared
-        )
         self._opponent = load_opponent(config.evaluator.opponent, config.env, spec)
+        states = needs_states(config, self._opponent)
+        self._runner = EpisodeRunner(
+            config.env, spec, states=states, most=config.evaluator_instances, first=shared
+        )
         self._champion = ServicePlanner(config, spec, config.evaluator) if spec.is_game else None
+        # A game's true rules cannot mislead the search, and the choice would cost two more matches.
+        self._chooses = not (spec.is_game and config.search.uses_rules)
         self._bars: dict[int, float] = {}  # by the champion's version
         self._told: dict[str, int] = {}
         self._is_confirmed, self._policy_alone, self._chosen_at = False, False, -_CHOICE_UPDATES
@@ -133,7 +142,7 @@ class Evaluator:
         config, length = self._config.evaluator, max(1, self._runner.steps / self._episodes)
         affordable = int(_SCORING_SHARE * self._config.budget.env_steps / length)
         episodes = max(config.episodes, min(affordable, config.confirm_episodes))
-        if episodes > config.episodes and not self._is_confirmed:
+        if episodes > config.episodes and self._chooses and not self._is_confirmed:
             best, *_ = yield from self._choose(best, episodes, "choice", best.version)
         return (yield from self._play(best, episodes, "score", best.version))
 
@@ -153,6 +162,8 @@ class Evaluator:
         A model that errs can lead the search astray. In a game the two also play each other, since
         both may beat a weak opponent every time. The last choice stands if it scores below `least`.
         """
+        if not self._chooses:
+            return weights, (yield from self._play(weights, episodes, purpose, number)), {}
         ways = searching, alone = [replace(weights, policy_alone=each) for each in (False, True)]
         usual, other = ways[self._policy_alone], ways[not self._policy_alone]
         first = yield from self._play(usual, episodes, purpose, number)

@@ -11,7 +11,9 @@ from mullzero.config.env import EnvConfig
 from mullzero.envs import describe, environment
 from mullzero.errors import EnvError
 
-PLANNER = SimpleNamespace(plan=lambda inputs, *_, **__: SimpleNamespace(action=[0] * len(inputs)))
+PLANNER = SimpleNamespace(
+    plan=lambda inputs, *_, **__: SimpleNamespace(action=[0] * len(inputs)), simulator=None
+)
 
 
 def score(name, episodes, keys=(), **kwargs):

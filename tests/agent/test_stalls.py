@@ -27,7 +27,8 @@ def a_tenth_of_the_steps(monkeypatch):
 
 def always(action):
     return SimpleNamespace(
-        plan=lambda inputs, *_, **__: SimpleNamespace(action=np.full(len(inputs), action))
+        plan=lambda inputs, *_, **__: SimpleNamespace(action=np.full(len(inputs), action)),
+        simulator=None,
     )
 
 

@@ -31,6 +31,11 @@ def run(train_tiny):
 
 
 @pytest.fixture
+def learned(untrained):
+    return untrained(GAME, "search.model=learned")
+
+
+@pytest.fixture
 def play(run, command, monkeypatch):
     def typing(text, *options):
         monkeypatch.setattr("sys.stdin", io.StringIO(text))
@@ -66,6 +71,34 @@ def test_eval_plays_a_match_against_each_kind_of_opponent(run, command):
     assert match("random")["points"] > strong["points"]
     assert mirror["wins"] == mirror["losses"] > 0, "Each opening is played from both sides."
     assert mirror["pairs"] == {"wins": 0, "draws": 10, "losses": 0}
+
+
+def test_either_side_of_a_match_may_have_either_model(run, learned, command):
+    def match(own, other):
+        return json.loads(command("eval", own, "--opponent", other, "--episodes", 30, "--json"))
+
+    assert match(run, learned)["mean_return"] > 0 > match(learned, run)["mean_return"]
+
+
+def test_the_rules_prove_a_win_and_an_observation_alone_gets_the_policy(run, caplog):
+    state = pyspiel.load_game("tic_tac_toe").new_initial_state()
+    for move in (4, 1, 0, 8):  # x wins by a fork, at 3 or 6
+        state.apply_action(move)
+    thinker, agent = mullzero.load_agent(run, simulations=300), mullzero.load_agent(run)
+    for thought in (thinker.explain(state), agent.explain(state, seconds=30)):
+        assert (thought.action in (3, 6), thought.proven) == (True, True)
+        assert thought.value == pytest.approx(1)
+    assert state.history() == [4, 1, 0, 8]
+
+    seen, policy = read_state(state), mullzero.load_agent(run, simulations=0)
+    assert agent.act(*seen) == agent.act(*seen) == policy.act(*seen)
+    assert caplog.text.count("by its policy alone") == 1
+    with pytest.raises(mullzero.UsageError, match="env="):
+        thinker.act(*seen)
+    with pytest.raises(mullzero.UsageError, match="env="):
+        agent.act(*seen, seconds=1)
+    with pytest.raises(mullzero.UsageError, match="no time to think"):
+        agent.act(state, seconds=float("nan"))
 
 
 def test_an_agent_takes_a_state_of_openspiel(run):
@@ -127,13 +160,18 @@ def test_only_a_game_can_be_played(cartpole, command):
     assert "no game of two players" in command("play", cartpole, status=2)
 
 
-def test_the_onnx_step_says_who_moves_next_and_what_is_legal(run, command):
+def test_the_rules_export_no_onnx_step(run, command, tmp_path):
     command("export", run, "-o", "agent.onnx")
+    assert [path.name for path in tmp_path.glob("*.onnx")] == ["agent.onnx"]
+
+
+def test_the_onnx_step_says_who_moves_next_and_what_is_legal(learned, command):
+    command("export", learned, "-o", "agent.onnx")
     root, step = map(onnxruntime.InferenceSession, ("agent.onnx", "agent.step.onnx"))
     board, _ = read_state(pyspiel.load_game("tic_tac_toe").new_initial_state())
     (state,) = root.run(["state"], {"observation": board.reshape(1, -1)})
     turn, legal = step.run(["turn", "legal"], {"state": state, "action": np.array([4])})
-    assert turn[0] < 0
+    assert -1 <= turn[0] <= 1
     assert legal.shape == (1, 9)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mullzero.agent.opponents import Opponent, RandomOpponent
+from mullzero.agent.opponents import AgentOpponent, Opponent, RandomOpponent
 from mullzero.agent.players import Players
 from mullzero.agent.stalls import Stalls, Watch
 from mullzero.base.seeds import draw_seed
@@ -21,6 +21,7 @@ from mullzero.envs.environment import DEFAULT_EVAL_STEPS, Transition
 from mullzero.envs.info import InfoMeans
 from mullzero.envs.instance import Instance
 from mullzero.envs.pool import EnvPool
+from mullzero.envs.simulators import Simulator
 from mullzero.planner import Planner
 from mullzero.spec import EnvSpec
 
@@ -98,13 +99,17 @@ class _Episode:
 
 
 class EpisodeRunner(ExitStack):
-    """Environments that play side by side, searched in one batch. Close it after use."""
+    """Environments that play side by side, searched in one batch.
+
+    Close it after use. That closes the simulators of those who have played too.
+    """
 
     def __init__(
         self,
         config: EnvConfig,
         spec: EnvSpec,
         *,
+        states: bool = False,
         filmed: bool = False,
         most: int | None = None,
         first: Instance | None = None,
@@ -112,7 +117,8 @@ class EpisodeRunner(ExitStack):
     ) -> None:
         """It plays in at `most` so many instances. `first` is one that it borrows.
 
-        `tell` hears how long play is getting on.
+        `states` are for a side that searches the true rules. `tell` hears how long play is
+        getting on.
         """
         super().__init__()
         self.steps, self.stalled = 0, 0
@@ -120,7 +126,10 @@ class EpisodeRunner(ExitStack):
         self.stalls, self._tell = Stalls(spec), tell
         self.info, self.cut = InfoMeans(), 0
         """Of the episodes of the latest `play`, as in a `Score`."""
-        self.pool = self.enter_context(EnvPool(config, training=False, render=filmed, first=first))
+        self.pool = self.enter_context(
+            EnvPool(config, training=False, render=filmed, first=first, states=states)
+        )
+        self._simulators: set[Simulator] = set()
         self._config, self._spec, self._warnings = config, spec, set[str]()
         usual = _SUBPROCESSES if config.subprocesses else 16 if spec.has_pictures else 100
         self._width = 1 if filmed else min(usual, most or config.instances or usual)
@@ -160,6 +169,9 @@ class EpisodeRunner(ExitStack):
 
         A game is played against the `opponent`, or a random one: each twice, changing sides.
         """
+        for side in (planner, opponent.planner if isinstance(opponent, AgentOpponent) else planner):
+            if side.simulator and side.simulator not in self._simulators:
+                self._simulators.add(self.enter_context(side.simulator))
         self.info.clear()
         self.stalls.begin()
         self.cut, steps_before, told_at = 0, self.steps, time.monotonic()
@@ -183,7 +195,7 @@ class EpisodeRunner(ExitStack):
                 for index, start in self.pool.reset({i: playing[i].seed for i in group}).items():
                     if start:
                         views.start(index, start.frame, start.legal)
-                        players.begin(index, playing[index].side, start.mover, playing[index].seed)
+                        players.begin(index, playing[index].side, start, playing[index].seed)
                     else:
                         try_again(index)
                 yield

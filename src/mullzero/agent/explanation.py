@@ -40,6 +40,8 @@ class Explanation:
     """All these values and rewards leave out so much for each step that the episode may last."""
     line_is_own: Array | None = None
     """[T] In a game, whether each action of the line is this player's or the opponent's."""
+    proven: bool = False
+    """Whether the true rules have made `value` certain."""
 
     def __str__(self) -> str:
         likeliest = np.argsort(-self.policy, kind="stable")[:_ROWS_SHOWN]
@@ -57,6 +59,7 @@ class Explanation:
             [
                 f"Action {_text(self.action)}. The position is worth {self.value:.4g} "
                 f"({searched if self.visits.any() else 'by the network alone, with no search'}).",
+                *["The search has proven that."] * self.proven,
                 "policy  visits     value  action",
                 *rows,
                 f"Expected line: {', '.join(line) or 'none'}",
@@ -92,6 +95,7 @@ def explain_root(
         line_rewards=np.where(is_own, line.rewards, -line.rewards) / reward_scale,
         line_is_own=is_own if has_turns else None,
         reward_offset=reward_offset,
+        proven=bool(found.proven[root]),
     )
 
 

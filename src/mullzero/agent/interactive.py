@@ -3,6 +3,7 @@
 import numpy as np
 
 from mullzero.agent.explanation import Explanation, explain_root
+from mullzero.agent.opponents import decoded
 from mullzero.data.views import Views
 from mullzero.envs import Environment, Translator
 from mullzero.planner import Planner
@@ -13,11 +14,21 @@ class InteractiveGame:
     """Moves are numbered as the agent's actions are."""
 
     def __init__(
-        self, stored: StoredAgent, planner: Planner, env: Environment, *, seed: int, begins: bool
+        self,
+        stored: StoredAgent,
+        planner: Planner,
+        env: Environment,
+        *,
+        seed: int,
+        begins: bool,
+        seconds: float | None = None,
     ) -> None:
-        """The person `begins`, or else the agent does."""
+        """The person `begins`, or else the agent does. It thinks for `seconds`, if given."""
         assert env.game
+        if planner.simulator:
+            env.keep_states()
         self._stored, self._planner, self._env, self._seed = stored, planner, env, seed
+        self._seconds = seconds
         self.game, self._translator = env.game, Translator(stored.spec)
         first = env.reset(seed=seed).mover
         self._side = first if begins else 1 - first
@@ -38,8 +49,16 @@ class InteractiveGame:
         views, row = Views(1, self._env.spec), np.zeros(1, int)
         views.start(0, self._observation.frame, self._observation.legal)
         rng = np.random.default_rng(self._seed)
+        inputs = views.inputs(row)
+        states = decoded(self._planner, [self._observation.state], inputs)
         found, values = self._planner.search(
-            views.inputs(row), views.legal(row), rng, explore=False
+            inputs,
+            views.legal(row),
+            rng,
+            states=states,
+            explore=False,
+            seconds=self._seconds,
+            keep=True,
         )
         return explain_root(
             found,

@@ -1,8 +1,7 @@
-"""The networks as two ONNX graphs: one reads an observation, the other imagines a step."""
+"""The networks as ONNX graphs: one reads an observation, and any other imagines a step."""
 
 import logging
 import warnings
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -34,26 +33,17 @@ _OUTPUTS = {"state", "value", "logits", "mean", "std"}
 Tensors = dict[str, Tensor]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Graphs:
-    """Serialised models, which ONNX Runtime has run with the same results as torch."""
-
-    root: bytes
-    step: bytes
-
-
 @torch.no_grad()
-def export_onnx(stored: StoredAgent) -> Graphs:
+def export_onnx(stored: StoredAgent) -> list[bytes]:
+    """The root, and the step if there are dynamics. ONNX Runtime has run each, as torch does."""
     network = build_algorithm(stored.config, stored.spec).network(
         device=torch.device("cpu"), seed=0
     )
     import_arrays(network.inference_weights(), stored.weights, "weights")
     metadata = {"mullzero_format": str(FORMAT), "spec": stored.spec.model_dump_json()}
     metadata["reward_offset"] = str(stored.reward_offset)
-    return Graphs(
-        root=_export(_Root(network, stored.reward_scale), metadata),
-        step=_export(_Step(network, stored.reward_scale), metadata),
-    )
+    kinds = (_Root,) if stored.config.search.uses_rules else (_Root, _Step)
+    return [_export(kind(network, stored.reward_scale), metadata) for kind in kinds]
 
 
 class _Graph(nn.Module):

@@ -1,20 +1,22 @@
 """Those whom a game's agent plays against."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
 from mullzero.agent.agent import load_planner
 from mullzero.base.seeds import draw_seed
+from mullzero.config import Config
 from mullzero.config.env import EnvConfig
 from mullzero.data.records import Array
 from mullzero.envs.games import openspiel
 from mullzero.envs.pool import EnvPool
+from mullzero.envs.simulators import State
 from mullzero.errors import UsageError
 from mullzero.planner import Planner
 from mullzero.runs.stored_agent import PLAYING, StoredAgent
@@ -32,6 +34,13 @@ class Positions(NamedTuple):
     indices: Array
     inputs: Array
     legal: Array
+    states: Sequence[bytes | None]
+
+
+def decoded(planner: Planner, states: Sequence[bytes | None], inputs: Array) -> list[State] | None:
+    """Observations' states as a planner takes them, if it searches the true rules."""
+    simulator = planner.simulator
+    return simulator.decode(cast("Sequence[bytes]", states), inputs) if simulator else None
 
 
 class Opponent(Protocol):
@@ -60,7 +69,14 @@ class AgentOpponent:
 
     def moves(self, positions: Positions, rng: np.random.Generator) -> Array:
         inputs = self.view(positions.inputs)
-        return self.planner.plan(inputs, positions.legal, rng, explore=False).action
+        states = decoded(self.planner, positions.states, inputs)
+        return self.planner.plan(inputs, positions.legal, rng, states=states, explore=False).action
+
+
+def needs_states(config: Config, opponent: Opponent) -> bool:
+    """Whether either side searches the true rules."""
+    has_rules = isinstance(opponent, AgentOpponent) and opponent.planner.simulator is not None
+    return has_rules or config.search.uses_rules
 
 
 def load_opponent(name: str, env: EnvConfig, spec: EnvSpec) -> Opponent:
@@ -80,10 +96,10 @@ def load_opponent(name: str, env: EnvConfig, spec: EnvSpec) -> Opponent:
     if not Path(name).expanduser().exists():
         raise UsageError(f"There is no opponent {name}. {_CHOICES}")
     stored = StoredAgent.find(Path(name), to_build=PLAYING)
-    if stored.spec.model_copy(update={"symmetries": spec.symmetries}) != spec:
+    if not stored.spec.fits(spec.model_copy(update={"symmetries": ()})):
         raise UsageError(f"The opponent {name} plays {stored.config.env.id}, with other spaces.")
     if stored.config.env.id != env.id:
         log.warning(f"The opponent {name} has learned {stored.config.env.id}, not {env.id}.")
     source, target = env.colour_swap, stored.config.env.colour_swap
     view = partial(openspiel.recoloured, config=env, source=source, target=target)
-    return AgentOpponent(load_planner(stored, None, "cpu"), view)
+    return AgentOpponent(load_planner(stored, None, "cpu", env), view)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from mullzero.agent.opponents import AgentOpponent, Opponent, Positions, RandomOpponent
+from mullzero.agent.opponents import AgentOpponent, Opponent, Positions, RandomOpponent, decoded
 from mullzero.data.records import Array
 from mullzero.data.views import Views
-from mullzero.envs import Transition
+from mullzero.envs import Observation, Transition
 from mullzero.envs.pool import EnvPool
 from mullzero.planner import Planner
 from mullzero.spec import EnvSpec
@@ -20,11 +20,12 @@ class Players:
         self._spec, self._opponent, self._pool = spec, opponent, pool
         self._is_own = np.ones(count, bool)
         self._openings: list[list[float]] = [[] for _ in range(count)]  # a draw for each move
+        self._states: list[bytes | None] = [None] * count
         self._recalled: dict[int, int] = {}  # the agents' actions, by the hash of what they saw
 
-    def begin(self, index: int, side: int, mover: int, seed: int) -> None:
+    def begin(self, index: int, side: int, start: Observation, seed: int) -> None:
         """The agent is the player `side`. One seed gives one opening."""
-        self._is_own[index] = side == mover
+        self._is_own[index], self._states[index] = side == start.mover, start.state
         if not isinstance(self._opponent, RandomOpponent):
             rng = np.random.default_rng(seed)
             self._openings[index] = rng.random(rng.choice(_OPENING_MOVES)).tolist()
@@ -33,8 +34,14 @@ class Players:
         self, planner: Planner, indices: Array, views: Views, rng: np.random.Generator
     ) -> Array:
         inputs, legal = views.inputs(indices), views.legal(indices)
+
+        def plan(rows: Array | slice) -> Array:
+            states = decoded(planner, [self._states[i] for i in indices[rows]], inputs[rows])
+            allowed = None if legal is None else legal[rows]
+            return planner.plan(inputs[rows], allowed, rng, states=states, explore=False).action
+
         if not self._spec.is_game:
-            return planner.plan(inputs, legal, rng, explore=False).action
+            return plan(slice(None))
         legal = np.ones((len(indices), self._spec.action_size), bool) if legal is None else legal
         actions = np.empty(len(indices), np.int64)
         opens = np.array([bool(self._openings[index]) for index in indices])
@@ -42,9 +49,10 @@ class Players:
             moves = np.flatnonzero(legal[row])
             actions[row] = moves[int(self._openings[indices[row]].pop() * len(moves))]
         if (own := self._is_own[indices] & ~opens).any():
-            actions[own] = planner.plan(inputs[own], legal[own], rng, explore=False).action
+            actions[own] = plan(own)
         if (other := ~(own | opens)).any():
-            positions = Positions(self._pool, indices[other], inputs[other], legal[other])
+            states = [self._states[index] for index in indices[other]]
+            positions = Positions(self._pool, indices[other], inputs[other], legal[other], states)
             actions[other] = self._opponent.moves(positions, rng)
         return actions
 
@@ -67,6 +75,6 @@ class Players:
 
     def settle(self, index: int, transition: Transition) -> float:
         """Pass the turn on. Returns what the step has earned the agent."""
-        was_own = self._is_own[index]
+        was_own, self._states[index] = self._is_own[index], transition.observation.state
         self._is_own[index] ^= transition.turn < 0
         return transition.raw_reward if was_own else -transition.raw_reward

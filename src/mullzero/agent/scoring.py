@@ -6,7 +6,7 @@ import numpy as np
 
 from mullzero.agent.agent import load_planner
 from mullzero.agent.evaluation import EpisodeRunner
-from mullzero.agent.opponents import load_opponent
+from mullzero.agent.opponents import load_opponent, needs_states
 from mullzero.base.seeds import generator
 from mullzero.runs.stored_agent import StoredAgent
 
@@ -22,10 +22,9 @@ def score_run(run_dir: Path, episodes: int) -> dict[str, float]:
     players = {slot: (each.version, each.policy_alone) for slot, each in agents.items()}
     scores = {}
     for player, stored in dict(zip(players.values(), agents.values(), strict=True)).items():
-        planner = load_planner(stored, None, stored.config.evaluator.device)
-        with EpisodeRunner(stored.config.env, stored.spec) as runner:
-            opponent = load_opponent(
-                stored.config.evaluator.opponent, stored.config.env, stored.spec
-            )
+        config, spec = stored.config, stored.spec
+        planner = load_planner(stored, None, config.evaluator.device, config.env)
+        opponent = load_opponent(config.evaluator.opponent, config.env, spec)
+        with EpisodeRunner(config.env, spec, states=needs_states(config, opponent)) as runner:
             scores[player] = runner.score(planner, episodes, fresh_episodes(), opponent).mean
     return {slot: scores[player] for slot, player in players.items()}

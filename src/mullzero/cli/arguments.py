@@ -113,8 +113,10 @@ def _play(parser: argparse.ArgumentParser) -> None:
     _agent(parser)
     sides = ("first", "second")
     parser.add_argument("--side", choices=sides, default="first", help="yours; default: first")
+    thinking = parser.add_mutually_exclusive_group()
     strength = "the agent's strength; 0 plays the policy alone; default: as evaluation chose"
-    parser.add_argument("--simulations", type=_at_least(0), help=strength)
+    thinking.add_argument("--simulations", type=_at_least(0), help=strength)
+    thinking.add_argument("--seconds", type=float, help="the agent's time to think about a move")
     parser.add_argument("--seed", type=_at_least(0), help="of a game's dice; default: a new one")
 
 

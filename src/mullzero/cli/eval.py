@@ -14,7 +14,7 @@ import torch
 from mullzero.agent.agent import load_planner, simulations_of
 from mullzero.agent.evaluation import EpisodeRunner, Score
 from mullzero.agent.matches import Rating, Tally
-from mullzero.agent.opponents import RandomOpponent, load_opponent
+from mullzero.agent.opponents import RandomOpponent, load_opponent, needs_states
 from mullzero.agent.scoring import fresh_episodes
 from mullzero.agent.video import video_encoder, watchable_fps
 from mullzero.base.files import write_atomically
@@ -46,10 +46,12 @@ def run(arguments: Namespace) -> int:
     opponent_name = arguments.opponent or stored.config.evaluator.opponent
     opponent = load_opponent(opponent_name, env, stored.spec)
     tell = partial(print, file=sys.stderr, flush=True)
+    states = needs_states(stored.config, opponent)
+    open_runner = partial(EpisodeRunner, env, stored.spec, states=states, tell=tell)
     # Whatever the user's code prints is no part of the answer.
-    with redirect_stdout(sys.stderr), EpisodeRunner(env, stored.spec, tell=tell) as runner:
+    with redirect_stdout(sys.stderr), open_runner() as runner:
         stored.check_spec(runner.pool.describe())
-        planner = load_planner(stored, arguments.simulations, arguments.device)
+        planner = load_planner(stored, arguments.simulations, arguments.device, env)
         score = runner.score(planner, episodes, fresh_episodes(arguments.seed), opponent)
     report = _report(stored, score, arguments.simulations)
     if stored.spec.is_game:
@@ -59,10 +61,7 @@ def run(arguments: Namespace) -> int:
     print(json.dumps(report) if arguments.json else _in_words(report, env.id), flush=True)
     if video:
         fps = arguments.fps or watchable_fps(runner.steps / episodes)
-        with (
-            redirect_stdout(sys.stderr),
-            EpisodeRunner(env, stored.spec, filmed=True, tell=tell) as studio,
-        ):
+        with redirect_stdout(sys.stderr), open_runner(filmed=True) as studio:
             studio.stalls = runner.stalls
             pictures = studio.film(planner, episodes, fresh_episodes(arguments.seed), opponent)
             write_atomically(

@@ -28,11 +28,13 @@ def run(arguments: Namespace) -> int:
 def _onnx(stored: StoredAgent, root: Path, *, overwrite: bool) -> None:
     from mullzero.agent.onnx_export import export_onnx  # Only this needs torch.
 
-    check_free(step := root.with_suffix(".step.onnx"), overwrite=overwrite)
-    graphs = export_onnx(stored)
-    write_atomically(root, graphs.root)
-    write_atomically(step, graphs.step)
-    print(f"Wrote {root} and {step}. ONNX Runtime gives the same outputs as torch.")
+    paths = [root]
+    if not stored.config.search.uses_rules:
+        paths.append(root.with_suffix(".step.onnx"))
+        check_free(paths[-1], overwrite=overwrite)
+    for path, graph in zip(paths, export_onnx(stored), strict=True):
+        write_atomically(path, graph)
+    print(f"Wrote {' and '.join(map(str, paths))}. ONNX Runtime gives the same outputs as torch.")
 
 
 def _data(place: str, destination: Path) -> None:

@@ -2,10 +2,11 @@
 
 import secrets
 from argparse import Namespace
+from contextlib import nullcontext
 
 import numpy as np
 
-from mullzero.agent.agent import load_planner
+from mullzero.agent.agent import check_seconds, load_planner
 from mullzero.agent.interactive import InteractiveGame
 from mullzero.envs import Environment
 from mullzero.errors import UsageError
@@ -22,11 +23,17 @@ def run(arguments: Namespace) -> int:
             f"{stored.config.env.id} is no game of two players. Watch its agent with "
             "`mullzero eval --video`."
         )
-    planner = load_planner(stored, arguments.simulations, "cpu")
+    check_seconds(seconds := arguments.seconds)
+    simulations = stored.config.search.simulations if seconds else arguments.simulations
+    planner = load_planner(stored, simulations, "cpu", stored.config.env)
     seed = secrets.randbits(31) if arguments.seed is None else arguments.seed
-    with Environment(stored.config.env, seed=seed, training=False) as env:
+    with (
+        Environment(stored.config.env, seed=seed, training=False) as env,
+        planner.simulator or nullcontext(),
+    ):
         stored.check_spec(env.spec)
-        session = InteractiveGame(stored, planner, env, seed=seed, begins=arguments.side == "first")
+        begins = arguments.side == "first"
+        session = InteractiveGame(stored, planner, env, seed=seed, begins=begins, seconds=seconds)
         print(_HELP)
         while _take_turn(session):
             pass
@@ -89,8 +96,7 @@ def _think_aloud(session: InteractiveGame, opening: str, mover: str) -> int:
     thought, moves = session.think(), session.moves()
     likeliest = sorted(moves, key=lambda move: -thought.policy[move])[:_THOUGHTS_SHOWN]
     weighed = ", ".join(f"{_label(move, moves)} {thought.policy[move]:.0%}" for move in likeliest)
-    print(
-        f"{opening} {_label(thought.action, moves)}, and expects {thought.value:+.2f} for {mover}."
-    )
+    outlook = f"{'has proven' if thought.proven else 'expects'} {thought.value:+.2f} for {mover}"
+    print(f"{opening} {_label(thought.action, moves)}, and {outlook}.")
     print(f"It weighed {weighed}.")
     return int(thought.action)
