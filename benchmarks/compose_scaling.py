@@ -1,13 +1,17 @@
-"""Updates per second of a Compose run with a deep search, before and after a reanalyzer joins.
+"""Batches a second in Compose's default run, before and after a second reanalyzer joins.
 
 It runs the Compose file's commands in network namespaces, as tests/deploy does, and so needs root
-and what scripts/install-deploy-tools installs.
+and what scripts/install-deploy-tools installs. Each reanalyzer keeps to a core of its own. The
+other services have the remaining cores, or share those two where there are no more.
 """
 
+import json
+import os
 import re
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
@@ -15,12 +19,13 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from deploy.container import Container
 from deploy.image import mullzero_image
 from deploy.stack import Stack, obstacle, open_stack
-from deploy.tools import WORKERS
+from deploy.tools import ROLES
 from rig import row
 
 SECONDS = 25
-MARK = 1.2
-"""On two cores the second reanalyzer shares one with the learner, the actor and the evaluator."""
+MARK = 1.8
+SETTLING_BATCHES = 50
+"""Early batches repeat the few stored positions, whose searches are reused."""
 
 
 def read(container: Container, metric: str) -> float:
@@ -29,29 +34,49 @@ def read(container: Container, metric: str) -> float:
     return float(found[1]) if found else 0.0
 
 
-def updates_per_second(stack: Stack) -> float:
-    """Once every reanalyzer is at work."""
-    stack.until(lambda: all(read(each, "batches_total") > 5 for each in stack.named("reanalyzer")))
-    (learner,) = stack.named("learner")
-    before, start = read(learner, "updates"), time.monotonic()
+def pin(container: Container, cores: list[int]) -> None:
+    for thread in container.main_process().threads():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(thread.id, cores)
+
+
+def batches_per_second(stack: Stack, cores: list[int]) -> float:
+    """Once every reanalyzer is at work. It prints what `status` then names as the limit."""
+    reanalyzers, (server,) = stack.named("reanalyzer"), stack.named("param_server")
+    stack.until(lambda: min(read(each, "batches_total") for each in reanalyzers) > SETTLING_BATCHES)
+    for container in stack.containers:
+        pin(container, cores[2:] or cores)
+    for container, core in zip(reanalyzers, cores, strict=False):
+        pin(container, [core])
+
+    def count() -> tuple[float, float]:
+        return sum(read(each, "batches_total") for each in reanalyzers), time.monotonic()
+
+    before, start = count()
     time.sleep(SECONDS)
-    return (read(learner, "updates") - before) / (time.monotonic() - start)
+    after, end = count()
+    status = server.execute(
+        *["mullzero", "status", "/data", "--token-file", "/secrets/token", "--json"]
+    )
+    print(f"With {len(reanalyzers)}: {json.loads(status.stdout)['verdict']}", file=sys.stderr)
+    return (after - before) / (end - start)
 
 
 def measure() -> list[dict]:
-    if reason := obstacle():
+    cores = sorted(os.sched_getaffinity(0))
+    if reason := obstacle() or (len(cores) < 2 and "needs two cores"):
         raise RuntimeError(f"This benchmark {reason}.")
     with (
         tempfile.TemporaryDirectory() as name,
         open_stack(mullzero_image(Path(name)), Path(name)) as stack,
     ):
-        stack.configure(MULLZERO_OVERRIDES="search.simulations=64 reanalyzer.ratio=1")
-        stack.start("param_server", *WORKERS)
-        one = updates_per_second(stack)
+        stack.configure()
+        stack.start(*ROLES)
+        one = batches_per_second(stack, cores)
         stack.start("reanalyzer")
-        two = updates_per_second(stack)
+        two = batches_per_second(stack, cores)
     return [
-        row("Compose run, 1 reanalyzer", one, "updates/s"),
-        row("Compose run, 2 reanalyzers", two, "updates/s"),
-        row("Compose run, 2 against 1", two / one, "×", MARK),
+        row("Compose's default run, 1 reanalyzer", one, "batches/s"),
+        row("Compose's default run, 2 reanalyzers", two, "batches/s"),
+        row(f"Compose's default run, 2 against 1, on {len(cores)} cores", two / one, "×", MARK),
     ]

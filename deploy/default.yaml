@@ -1,6 +1,11 @@
-# What `docker compose up` trains: MinAtar's Space Invaders, with the default agent.
+# What `docker compose up` trains: Connect Four, searched with its true rules.
 env:
-  id: MinAtar/SpaceInvaders-v1
+  id: openspiel/connect_four
+budget:
+  env_steps: 500_000
+  updates_per_step: 0.05
+reanalyzer:
+  ratio: 1.0  # no target is older than the reanalyzers' weights
 learner:
   credits: 16  # enough for eight reanalyzers
 evaluator:

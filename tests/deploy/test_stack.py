@@ -14,14 +14,12 @@ from rpc.certificates import self_signed
 pytestmark = pytest.mark.skipif(bool(obstacle()), reason=str(obstacle()))
 
 UPDATES = "max(mullzero_updates)"
-LIGHT = (
-    "search.simulations=4 learner.batch_size=16 evaluator.weights_interval=200 evaluator.episodes=1"
-)
+LIGHT = "search.simulations=4 learner.batch_size=16 actor.environments=16 model.channels=8"
+LIGHT += " budget.warmup_steps=200 evaluator.weights_interval=50 evaluator.episodes=2"
 """The default run, with less work between one event and the next."""
 NOT_OF_THE_DEFAULT_RUN = ("GPU memory", "GPUs busy", "Object store's lag", "Bytes uploaded")
-NOT_OF_THE_DEFAULT_RUN += ("Rating", "Against the opponent", "Against the best weights")
-NOT_OF_THE_DEFAULT_RUN += ("sketch_loss",)
-"""Panels' titles, or parts of queries: the run has no GPU, store, opponent or camera."""
+NOT_OF_THE_DEFAULT_RUN += ("sketch_loss", "reward_loss", "consistency_loss")
+"""Panels' titles, or parts of queries: the run has no GPU, store, camera or dynamics."""
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +118,11 @@ def check_every_panel_has_data(stack):
 
 def check_the_log_tells_the_progress(stack):
     (server,) = stack.named("param_server")
-    for told in ("http://localhost:3210", r"Evaluation .* \d", r"steps [\d,]+/500,000 +updates \d"):
+    for told in (
+        "http://localhost:3210",
+        r"Evaluation .*\d",
+        r"steps [\d,]+/500,000 +updates \d",
+    ):
         stack.until(lambda told=told: re.search(told, server.log.read_text()))
 
 
@@ -175,9 +177,9 @@ def resume_with_tls_and_a_budget_that_is_spent(stack, work):
 
 def check_what_is_left_at_the_end(stack):
     (server,) = stack.named("param_server")
-    assert ask(stack, "eval", "/data", "--episodes", "5")["mean_return"] > 0
+    assert ask(stack, "eval", "/data", "--simulations", "50")["mean_return"] > 0
     stack.until(lambda: stack.value("mullzero_phase") == 5 and not stack.query("ALERTS"))
-    ending = r"(?s)Completed .* return of \d.*docker compose cp param_server:/data"
+    ending = r"(?s)Completed .* return of -?\d.*docker compose cp param_server:/data"
     stack.until(lambda: re.search(ending, server.log.read_text()))
     assert all_healthy(stack)
     assert not any(container.restarts for container in stack.named(*ROLES))
