@@ -91,6 +91,9 @@ def test_publishing_fills_the_marks_with_the_last_weights_and_draws(results, lin
     Path("docs/images").mkdir(parents=True)
     Path("docs/results.md").touch()
     Path("docs/a.md").write_text("A\n<!-- report: placed -->\nold\n<!-- end of the report -->\nZ")
+    rows = [{"simulations": n, "points": None, "is_success": 0.5} for n in (0, 100)]
+    strength = {"env": "B-v0", "opponent": None, "label": "rules", "measured": rows}
+    Path("benchmarks/results/b.strength.json").write_text(json.dumps(strength))
     pages = []
     for _ in range(2):
         publish(Path())
@@ -102,6 +105,7 @@ def test_publishing_fills_the_marks_with_the_last_weights_and_draws(results, lin
     assert "2 of 3: 1 pending" in placed
     assert "| A-v0 | 70.0 |" in new
     assert "<!-- 2 runs -->" in Path("docs/images/placed.svg").read_text()
+    assert "<!-- episodes solved -->" in Path("docs/images/strength.svg").read_text()
 
 
 def test_the_published_tables_are_fresh():
