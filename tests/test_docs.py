@@ -23,7 +23,7 @@ from mullzero.services.launcher.launch import launch
 pytestmark = pytest.mark.usefixtures("empty_folder")
 
 GUIDES = ("../README", "tutorial", "using", "data", "configuration", "environments")
-GUIDES += ("networks", "extending", "search", "tracking", "games")
+GUIDES += ("networks", "extending", "search", "tracking", "games", "planning")
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 
 
