@@ -12,9 +12,9 @@ from harness import SMALL
 
 import mullzero
 from mullzero import cli
+from mullzero.algorithm import build_algorithm
 from mullzero.config import load_config
 from mullzero.envs import describe
-from mullzero.models import build_network
 from mullzero.runs.stored_agent import StoredAgent
 
 # Stored runs name the tests' own environments and networks, which are not in the working folder.
@@ -87,7 +87,7 @@ def untrained(tmp_path):
     def make(source, *overrides, reward_scale=1.0):
         config = load_config(source, overrides)
         spec = describe(config.env)
-        network = build_network(spec, config.model, device=torch.device("cpu"), seed=1)
+        network = build_algorithm(config, spec).network(device=torch.device("cpu"), seed=1)
         noise = torch.Generator().manual_seed(0)
         for parameter in network.parameters():
             parameter.data += 0.1 * torch.randn(parameter.shape, generator=noise)
