@@ -131,7 +131,7 @@ def test_the_config_reference_gives_each_key_once_and_says_what_it_takes():
     assert sorted(keys) == sorted(flatten(load_config("cartpole", tls).model_dump()))
     assert keys.index("learner.learning_rate") < 12
     assert "`0.99` † | number > 0 and ≤ 1 | γ for one" in page("configuration")
-    assert "| `model.downsample` | `auto` | `auto`, integer ≥ 0 and ≤ 64 |" in page("configuration")
+    assert "| `auto`, integer ≥ 0 and ≤ 64 | Convolutional" in page("configuration")
 
 
 def test_every_preset_is_described():

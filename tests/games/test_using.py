@@ -85,7 +85,7 @@ def test_the_rules_prove_a_win_and_an_observation_alone_gets_the_policy(run, cap
     for move in (4, 1, 0, 8):  # x wins by a fork, at 3 or 6
         state.apply_action(move)
     thinker, agent = mullzero.load_agent(run, simulations=300), mullzero.load_agent(run)
-    for thought in (thinker.explain(state), agent.explain(state, seconds=30)):
+    for thought in (thinker.explain(state), agent.explain(state, seconds=1)):
         assert (thought.action in (3, 6), thought.proven) == (True, True)
         assert thought.value == pytest.approx(1)
     assert state.history() == [4, 1, 0, 8]
