@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from mullzero.base.machine import keep_freed_memory
 
-ON_ONE_CORE = ("tree", "networks", "update", "reanalysis", "pairs")
+ON_ONE_CORE = ("tree", "networks", "update", "reanalysis", "pairs", "rules")
 ON_ALL_CORES = (
     "precision",
     "replay",

@@ -122,14 +122,14 @@ def test_proofs_overrule_the_prior_the_noise_and_estimates_that_overshoot(bound)
 
 
 def test_without_ends_the_trees_are_those_of_any_model():
-    model, config = TableModel.random(5), SearchConfig(simulations=40, batch_rounds=True)
+    model, config = TableModel.random(5), SearchConfig(simulations=40)
 
     def exact(said):
         return replace(said, bounds=torch.tensor([[-np.inf, np.inf]] * len(said.value)))
 
     root, options = model.root(range(20)), {"discount": 0.9, "explore": False}
     found = search(lambda *step: exact(model(*step)), exact(root), config, **options)
-    plain = search(model, root, config, **options)
+    plain = search(model, root, config.model_copy(update={"batch_rounds": True}), **options)
     assert found.visits.tolist() == plain.visits.tolist()
     np.testing.assert_allclose(found.policy, plain.policy, atol=1e-5)
     np.testing.assert_allclose(found.root_value, plain.root_value, atol=1e-5)

@@ -32,24 +32,26 @@ class Proofs(NamedTuple):
     phase: Array  # [B] those begun
     quota: Array  # [B] the simulations left in this one
     queued: Array  # [B] the length of `queue`
-    served: Array  # [B] how many of those have had their turn
+    due: Array  # [B] the turns of this round, which go round the queue
+    served: Array  # [B] those taken
 
     simulations: int
     candidates: int
+    most_turns: int  # of an edge in one round
 
     def for_lines(self, tree: Tree) -> Tree:
         """A principal line follows the most visits, but a proven move gets no more of them."""
         return tree._replace(visits=self.lead)
 
 
-def init_proofs(tree: Tree, options: Options, bounds: Any) -> Proofs:
+def init_proofs(tree: Tree, options: Options, bounds: Any, most_turns: int = 1) -> Proofs:
     """For trees that hold only their roots, whose `bounds` are [B, 2]."""
     xp, device = library(tree.mean), tree.mean.device
     (batch, nodes), width = tree.mean.shape, tree.rank.shape[1]
     low, high = xp.zeros((2, batch, nodes), dtype=xp.float64, device=device)
     plies, lead, row = xp.zeros((3, batch, nodes), dtype=xp.int64, device=device)
     child, level, queue = xp.zeros((3, batch, width), dtype=xp.int64, device=device)
-    counters = xp.zeros((8, batch), dtype=xp.int64, device=device)
+    counters = xp.zeros((9, batch), dtype=xp.int64, device=device)
     low[:, 0], high[:, 0] = bounds[:, 0], bounds[:, 1]
     row[:, 0], counters[:2] = xp.arange(batch, device=device), 1
     return Proofs(
@@ -69,7 +71,9 @@ def init_proofs(tree: Tree, options: Options, bounds: Any) -> Proofs:
         phase=counters[4],
         quota=counters[5],
         queued=counters[6],
-        served=counters[7],
+        due=counters[7],
+        served=counters[8],
         simulations=options.config.simulations,
         candidates=options.config.candidates,
+        most_turns=most_turns,
     )

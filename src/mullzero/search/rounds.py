@@ -1,4 +1,4 @@
-"""Sequential halving for solver.py. Until an edge closes, its rounds are those of halving.py.
+"""Sequential halving for solver.py. Until an edge closes, its phases are those of halving.py.
 
 The solver's cache misses edits here: after one, touch solver.py.
 """
@@ -8,10 +8,15 @@ from mullzero.search.proofs import Proofs
 from mullzero.search.selection import ROOT, gumbel_scale, q_bonus, q_value
 from mullzero.search.tree import SearchParams, Tree
 
+_VISITS_FOR_A_TURN = 6
+
 
 @helper
 def plan_round(tree: Tree, params: SearchParams, proofs: Proofs, b: int) -> None:
-    """Queue a phase's edges again. Those that have closed leave their share to the others."""
+    """Queue a phase's edges again. Those that have closed leave their share to the others.
+
+    In larger subtrees each gets several turns, which saves calls of the model and changes little.
+    """
     count = 0
     for i in range(proofs.queued[b] if proofs.quota[b] > 0 else 0):
         if _is_open(tree, proofs, b, proofs.queue[b, i]):
@@ -19,8 +24,10 @@ def plan_round(tree: Tree, params: SearchParams, proofs: Proofs, b: int) -> None
             count += 1
     if count == 0:
         count = _begin_phase(tree, params, proofs, b)
-    proofs.queued[b], proofs.served[b] = count, 0
-    proofs.quota[b] -= count
+    turns = min(proofs.most_turns, (proofs.quota[b] + count - 1) // max(count, 1))
+    for i in range(count):
+        turns = min(turns, 1 + tree.turns[b, proofs.queue[b, i]] // _VISITS_FOR_A_TURN)
+    proofs.queued[b], proofs.due[b], proofs.served[b] = count, count * turns, 0
 
 
 @helper

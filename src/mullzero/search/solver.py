@@ -12,9 +12,9 @@ from mullzero.data.records import Array
 from mullzero.search.kernels import Fields, attach, pose, store
 from mullzero.search.proofs import Proofs
 from mullzero.search.rounds import plan_round
+from mullzero.search.score_bounds import back_up, limits, revalue
 from mullzero.search.selection import (
     ROOT,
-    best_untried,
     gumbel_scale,
     gumbel_step,
     open_node,
@@ -83,24 +83,23 @@ def advance_tree(
     for leaf in range(proofs.stored[b], proofs.size[b]):
         if not _store(tree, proofs, answer, proofs.row[b, leaf] - first + len(answer[0]), b, leaf):
             return -1
-        _back_up(tree, params, proofs, b, leaf)
+    for leaf in range(proofs.stored[b], proofs.size[b]):
+        back_up(tree, params, proofs, b, leaf)
     proofs.stored[b] = proofs.size[b]
-    count: int = min(most, proofs.simulations - proofs.spent[b])
-    if params.gumbel and count and proofs.served[b] == proofs.queued[b]:
+    count, most = 0, min(most, proofs.simulations - proofs.spent[b])
+    if params.gumbel and most and proofs.served[b] == proofs.due[b]:
         plan_round(tree, params, proofs, b)
-    if params.gumbel:
-        count = min(count, proofs.queued[b] - proofs.served[b])
-    elif tree.closed[b, ROOT]:
-        count = 0
-    for i in range(start, start + count):
+    while count < most and (
+        proofs.served[b] < proofs.due[b] if params.gumbel else tree.closed[b, ROOT] == 0
+    ):
         node, edge = _walk(tree, params, proofs, b)
-        new = proofs.size[b]
-        attach(tree, b, node, edge, new)
-        pose(tree, ask, i, proofs.row[b, node], b, new)
-        proofs.row[b, new], proofs.size[b] = first + i, new + 1
-        if node == ROOT:
-            proofs.child[b, edge] = new
+        if edge >= 0:
+            new = _add_leaf(tree, proofs, b, node, edge)
+            pose(tree, ask, start + count, proofs.row[b, node], b, new)
+            proofs.row[b, new] = first + start + count
+            count += 1
     proofs.spent[b] += count
+    proofs.quota[b] -= count
     return count
 
 
@@ -117,7 +116,7 @@ def summarize_tree(
     for node in range(1, proofs.size[b]):
         is_game |= params.discount * tree.discount[b, node] < 0
         if tree.parent[b, node] == ROOT:
-            secured = max(secured, _limits(tree, params, proofs, b, node)[0])
+            secured = max(secured, limits(tree, params, proofs, b, node)[0])
     best, top, most, sure, worth, pace = 0, -math.inf, -1, -1, -math.inf, 0
     for a in range(q.shape[1]):
         child, value, prior = proofs.child[b, a], scale.mixed, tree.untried[ROOT, b, a]
@@ -164,7 +163,7 @@ def _appraise(
     secured: the most that any edge is sure to give.
     """
     child = proofs.child[b, a]
-    (lower, upper), q = _limits(tree, params, proofs, b, child), q_value(tree, params, b, child)
+    (lower, upper), q = limits(tree, params, proofs, b, child), q_value(tree, params, b, child)
     proofs.proven[b, a] = lower >= upper
     pace = proofs.plies[b, child] * (-1 if lower > 0 else 1 if upper < 0 else 0)
     if lower < secured and upper <= secured:
@@ -189,7 +188,7 @@ def _open_root(tree: Tree, params: SearchParams, proofs: Proofs, b: int) -> None
         proofs.child[b, a], tree.turns[b, a] = child, tree.visits[b, child]
         child = tree.next_sibling[b, child]
     if tree.first_child[b, ROOT]:
-        _revalue(tree, params, proofs, b, ROOT)
+        revalue(tree, params, proofs, b, ROOT)
 
 
 @helper
@@ -198,98 +197,22 @@ def _store(tree: Tree, proofs: Proofs, answer: Fields, row: int, b: int, leaf: i
     finite = store(tree, (rewards, values, policies, discounts), row, b, leaf)
     low, high = (bounds[row, 0], bounds[row, 1]) if discounts[row] else (0.0, 0.0)
     proofs.low[b, leaf], proofs.high[b, leaf] = low, high
-    tree.mean[b, leaf], tree.visits[b, leaf] = min(max(values[row], low), high), 1
+    tree.mean[b, leaf] = min(max(values[row], low), high)
     tree.closed[b, leaf] = low >= high or truncated[row] != 0
     return finite and low <= high
 
 
 @helper
-def _back_up(tree: Tree, params: SearchParams, proofs: Proofs, b: int, node: int) -> None:
-    while node != ROOT:
-        q = q_value(tree, params, b, node)
-        tree.bounds[b, 0], tree.bounds[b, 1] = min(tree.bounds[b, 0], q), max(tree.bounds[b, 1], q)
-        node = tree.parent[b, node]
-        tree.visits[b, node] += 1
-        _revalue(tree, params, proofs, b, node)
-
-
-@helper
-def _revalue(tree: Tree, params: SearchParams, proofs: Proofs, b: int, node: int) -> None:
-    """A node is worth its best closed child, or the mean of the rest if that is more.
-
-    So a move that proves to be a blunder leaves no trace in the values above it.
-    """
-    is_open = best_untried(tree, params, b, node)[1] > 0
-    if not tree.action.shape[2]:  # a sample of actions proves nothing
-        _tighten(tree, params, proofs, b, node, is_open)
-    low, high = proofs.low[b, node], proofs.high[b, node]
-    total, count, settled = float(tree.value[b, node]), 1, -math.inf
-    favourite, most, best, proof, pace, length = 0, 0, 0, 0, -math.inf, 0
-    child = tree.first_child[b, node]
-    while child:
-        visits = tree.visits[b, child]
-        if visits:  # or else its answer is still to be stored
-            lower, upper = _limits(tree, params, proofs, b, child)
-            q, plies = q_value(tree, params, b, child), proofs.plies[b, child]
-            if upper <= low or low >= high:
-                tree.closed[b, child] = 1
-            if not tree.closed[b, child]:
-                total, count, is_open = total + visits * q, count + visits, True
-                if visits >= most:
-                    favourite, most = child, visits
-            elif q >= settled:
-                best, settled = child, q
-            if lower >= low and (-plies if low > 0 else plies) >= pace:  # win soon, and lose late
-                proof, pace, length = child, -plies if low > 0 else plies, 1 + plies
-            proofs.lead[b, child] = 1
-        child = tree.next_sibling[b, child]
-    mean = max(settled, total / count) if is_open else settled
-    tree.mean[b, node] = mean = min(max(mean, low), high)
-    tree.closed[b, node] = low >= high or not is_open
-    proofs.plies[b, node] = length
-    if proof and low >= mean:
-        proofs.lead[b, proof] = 2
-    elif favourite and settled < mean:
-        proofs.lead[b, favourite] = 2
-    else:
-        proofs.lead[b, best] = 2
-
-
-@helper
-def _tighten(
-    tree: Tree, params: SearchParams, proofs: Proofs, b: int, node: int, has_untried: bool
-) -> None:
-    low, high = proofs.low[b, node], math.inf if has_untried else -math.inf
-    child = tree.first_child[b, node]
-    while child:
-        lower, upper = _limits(tree, params, proofs, b, child)
-        low, high = max(low, lower), max(high, upper)
-        child = tree.next_sibling[b, child]
-    proofs.low[b, node], proofs.high[b, node] = low, max(low, min(high, proofs.high[b, node]))
-
-
-@helper
-def _limits(
-    tree: Tree, params: SearchParams, proofs: Proofs, b: int, node: int
-) -> tuple[float, float]:
-    """The least and the most that the Q of the edge to a node can be."""
-    reward, discount = float(tree.reward[b, node]), params.discount * tree.discount[b, node]
-    if tree.visits[b, node] == 0:
-        return -math.inf, math.inf
-    if discount == 0:
-        return reward, reward
-    one, other = reward + discount * proofs.low[b, node], reward + discount * proofs.high[b, node]
-    return min(one, other), max(one, other)
-
-
-@helper
 def _walk(tree: Tree, params: SearchParams, proofs: Proofs, b: int) -> tuple[int, int]:
-    """Go down through nodes that are not closed. Returns a node and its untried edge."""
+    """Go down through nodes that are not closed. Returns a node and its untried edge.
+
+    The edge is -1 if the walk meets a leaf that is not yet answered for. Its turn is then given up.
+    """
     node, untried_q = ROOT, 0.0
     while True:
         child, edge = 0, 0
         if params.gumbel and node == ROOT:
-            edge = proofs.queue[b, proofs.served[b]]
+            edge = proofs.queue[b, proofs.served[b] % proofs.queued[b]]
             child = proofs.child[b, edge]
             proofs.served[b] += 1
         elif node != ROOT and tree.first_child[b, node] == 0:
@@ -298,8 +221,28 @@ def _walk(tree: Tree, params: SearchParams, proofs: Proofs, b: int) -> tuple[int
             child, edge = gumbel_step(tree, params, b, node)
         else:
             child, edge, untried_q = puct_step(tree, params, b, node, untried_q)
-        if node == ROOT:
-            tree.turns[b, edge] += 1
         if child == 0:
             return node, edge
+        if child >= proofs.stored[b]:
+            return node, -1
         node = child
+
+
+@helper
+def _add_leaf(tree: Tree, proofs: Proofs, b: int, node: int, edge: int) -> int:
+    """Its visit counts at once, so that the next walks part from this one where they would later.
+
+    Until it is answered for, its Q is its parent's mean.
+    """
+    new: int = proofs.size[b]
+    attach(tree, b, node, edge, new)
+    proofs.size[b], tree.reward[b, new] = new + 1, tree.mean[b, node]
+    below = new
+    while tree.parent[b, below] != ROOT:
+        tree.visits[b, below] += 1
+        below = tree.parent[b, below]
+    tree.visits[b, below] += 1
+    tree.visits[b, ROOT] += 1
+    tree.turns[b, tree.edge[b, below]] += 1
+    proofs.child[b, tree.edge[b, below]] = below
+    return new

@@ -31,6 +31,7 @@ from mullzero.search.states import StatePool
 from mullzero.search.subtree import Grown, Subtree
 from mullzero.search.tree import SearchParams, init_tree
 
+_MOST_TURNS = 8
 _NO_ANSWER = *blank_answer(0, 0), np.empty((0, 2), np.float32), np.empty(0, np.float32)
 
 
@@ -43,12 +44,12 @@ def solve_on_host(
     final_noise: Array | None,
     subtrees: Sequence[Subtree | None],
 ) -> SearchResult:
-    grown, filled = _plant(root, roots, params, options, subtrees)
+    in_rounds = options.config.batch_rounds and params.gumbel and not params.tree_wide
+    turns = _MOST_TURNS if in_rounds else 1
+    most = options.config.candidates * turns if in_rounds else 1
+    grown, filled = _plant(root, roots, params, options, subtrees, turns)
     tree, proofs, pool = grown
-    (batch, _, dimensions), config = tree.action.shape, options.config
-    # A round's simulations enter different subtrees, which only tree-wide bounds connect.
-    in_rounds = config.batch_rounds and params.gumbel and not params.tree_wide
-    most = min(config.candidates, tree.rank.shape[1]) if in_rounds else 1
+    batch, _, dimensions = tree.action.shape
     rows, edges, actions = ask = blank_question(most * batch, dimensions)
     fixed, answer = (tuple(tree), tuple(params), tuple(proofs)), _NO_ANSWER
     while count := solver.advance(*fixed, answer, ask, filled, most):
@@ -70,6 +71,7 @@ def _plant(
     params: SearchParams,
     options: Options,
     subtrees: Sequence[Subtree | None],
+    turns: int,
 ) -> tuple[Grown, int]:
     """The trees before any simulation, and the number of their states."""
     kept = {b: each for b, each in enumerate(subtrees) if each and each.fits(roots.logits[b])}
@@ -79,7 +81,7 @@ def _plant(
     if kept:
         roots = roots._replace(draws=np.empty((batch, nodes, 0), np.float32))
     tree = init_tree(roots, params, np.array(options.choices, np.int64))
-    proofs = init_proofs(tree, options, as_array(exact_parts(root)[0]))
+    proofs = init_proofs(tree, options, as_array(exact_parts(root)[0]), turns)
     pool = StatePool(root.state, nodes)
     pool.append(root.state)
     for b, subtree in kept.items():
