@@ -85,5 +85,5 @@ def test_each_kernel_compiles_to_ptx():
 
 
 def test_the_simulator_grows_the_hosts_trees_and_stops_one_that_is_not_finite():
-    """Discrete and continuous, Gumbel and pUCT, with proofs too: the searches of the trial at first use."""
+    """Discrete and continuous, Gumbel and pUCT, with proofs too: the trial at first use."""
     assert "infinity in the search of root 1" in output_of(SIMULATING, NUMBA_ENABLE_CUDASIM="1")
