@@ -46,12 +46,14 @@ class Actor(ExitStack):
         self._config, self._spec, self._layout = config, spec, Layout(config, spec)
         self._rng = generator(config.seed, "actor", number)
         self.planner = ServicePlanner(config, spec, config.actor)
+        self.callback(self.planner.close)
         self._count = count = config.actor_instances
         self.wanted = _STEPS_PER_LEASE * config.actor.environments
-        self._pool = self.enter_context(EnvPool(config.env, training=True, first=first))
+        pool = EnvPool(config.env, training=True, first=first, states=config.search.uses_rules)
+        self._pool = self.enter_context(pool)
         # The environments that wait for a reset, and the seed of each that needs one.
         self._unstarted: dict[int, int | None] = {i: draw_seed(self._rng) for i in range(count)}
-        self._views = Views(count, spec)
+        self._views, self._states = Views(count, spec), np.full(count, None)
         blank = self._layout.zeros(Steps, count).action
         self._explorer = Openings(count, self._rng) if spec.is_game else Bursts(blank, self._rng)
         self._turn = 0  # the environment that plays next, so that small leases go round
@@ -87,6 +89,7 @@ class Actor(ExitStack):
         if lease.token != self._token:
             self._token, self._episodes = lease.token, {}
         self.abandoned = []
+        self.planner.scale_rewards(lease.reward_scale)
         if not self._pool.holds(0):
             self._abandon(0)
         steps, openings = self._layout.zeros(Steps, lease.steps), dict[int, list[bytes]]()
@@ -127,6 +130,8 @@ class Actor(ExitStack):
         legal = self._views.legal(indices)
         rows.legal[:] = True if legal is None else legal
         rows.version[:] = self.planner.version
+        if rows.state is not None:
+            rows.state[:] = self._states[indices]
         config = self._config.actor
         if is_random := lease.warmup and config.random_warmup:
             rows.action[:] = random_actions(self._spec, rows.legal, self._rng)
@@ -135,7 +140,8 @@ class Actor(ExitStack):
             schedule = sorted(config.temperatures)
             begun = [schedule[0][1], *(t for start, t in schedule if start <= lease.progress)]
             inputs = self._views.inputs(indices)
-            plan = self.planner.plan(inputs, legal, self._rng, temperature=begun[-1])
+            states = self.planner.states(rows.state, inputs)
+            plan = self.planner.plan(inputs, legal, self._rng, states=states, temperature=begun[-1])
             rows.action[:] = plan.action
             rows.searches[:], rows.values[:] = self.planner.records(plan)
         if config.exploration:
@@ -168,6 +174,7 @@ class Actor(ExitStack):
         if rows.turn is not None:
             rows.turn[row] = transition.turn
         self._views.push(index, observation.frame, observation.legal)
+        self._states[index] = observation.state
         self._earned[index] += transition.raw_reward
         self._lengths[index] += 1
         if transition.game_over:
@@ -193,6 +200,7 @@ class Actor(ExitStack):
                 if observation:
                     self._explorer.end(index)
                     self._views.start(index, observation.frame, observation.legal)
+                    self._states[index] = observation.state
                 else:
                     self._abandon(index)
 

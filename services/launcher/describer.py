@@ -16,6 +16,7 @@ from mullzero.envs.instance import Instance
 from mullzero.errors import EnvError, UsageError
 from mullzero.runs.command import Command
 from mullzero.runs.folder import RunFolder
+from mullzero.runs.starting import run_spec
 from mullzero.spec import EnvSpec
 
 from .processes.fork_server import ForkServer
@@ -55,6 +56,12 @@ class EnvDescriber(ExitStack):
         with Watchdog(self.stall_seconds, may_exit=self.may_exit) as watchdog:
             work = f"Building the environment {env.id}"
             return watchdog.watch(work, partial(self._describe, env))
+
+    def describe_run(self, config: Config) -> EnvSpec:
+        spec = self.describe(config.env)
+        with Watchdog(self.stall_seconds, may_exit=self.may_exit) as watchdog:
+            work = f"Checking the rules of {config.env.id}"
+            return watchdog.watch(work, partial(run_spec, config, spec))
 
     def _describe(self, env: EnvConfig) -> EnvSpec:
         if not env.instances:

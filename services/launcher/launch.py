@@ -93,7 +93,7 @@ def launch(
             describer.mind(name)
         describer.stall_seconds = config.watchdog.stall_seconds
         folder.require_no_strangers()
-        spec = describer.describe(config.env)
+        spec = describer.describe_run(config)
         check_run(config, spec, folder, single_process=describer.fork_server is None)
         opened.callback(own_folder(folder.path, patience=_CLAIM_SECONDS).release)
         # Services that were started by hand hold only their own folders.

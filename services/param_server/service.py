@@ -22,6 +22,7 @@ from mullzero.rpc.tls import check_tls
 from mullzero.rpc.worker import ServeOptions
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.record import Origin
+from mullzero.runs.starting import run_spec
 from mullzero.runs.tracking.processes import Trackers, check_trackers
 from mullzero.spec import EnvSpec
 from mullzero.store.backup import keep_ticking
@@ -58,7 +59,7 @@ async def run_param_server(
     if config.tls:
         check_tls(config.tls)
     check_trackers(config)
-    spec = spec or describe(config.env)
+    spec = spec or run_spec(config, describe(config.env))
     with (
         Trackers(lambda: True) as trackers,
         closing(Run(config, spec, folder, origin, code)) as run,

@@ -24,7 +24,7 @@ class Reanalysis:
 
 
 class Reanalyzer:
-    """Keeps only its weights, one version of which serves a whole batch, and a cache of frames."""
+    """Keeps only a cache of frames, and weights, one version of which serves a whole batch."""
 
     def __init__(self, config: Config, spec: EnvSpec, number: int) -> None:
         self._config, self._spec = config, spec
@@ -47,7 +47,10 @@ class Reanalyzer:
         stacks = np.concatenate([drawn.frames.ravel(), drawn.later_frames]).take(drawn.stack)
         if isinstance(inputs := unpack(stacks), np.ndarray):
             inputs = inputs.reshape(-1, *self._spec.input_shape)
-        plan = planner.plan(inputs[:searched], drawn.legal, self._rng)
+        if drawn.reward_scale is not None:
+            planner.scale_rewards(float(drawn.reward_scale))
+        states = planner.states(drawn.state, roots := inputs[:searched])
+        plan = planner.plan(roots, drawn.legal, self._rng, states=states)
         fresh, values = planner.records(plan)
         value = np.concatenate([values.value, planner.values(inputs[searched:], self._rng)])
         targets = planner.algorithm.targets(
@@ -83,6 +86,9 @@ class Reanalyzer:
         drawn = assign(ticket, self.planner.version, select)
         unpack = self.cache.admit(0, drawn.carried)
         return self.reanalyze(drawn, ticket, unpack), unpack(drawn.frames)
+
+    def close(self) -> None:
+        self.planner.close()
 
     def _metrics(self, wanted: int, plan: Plan) -> dict[str, float]:
         count, likeliest = len(plan.policy), plan.policy.argmax(axis=1)

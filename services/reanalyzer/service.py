@@ -59,6 +59,9 @@ class ReanalyzerService(Service):
         with_peers = self.worker.membership.with_peers
         await first_of(self._weights.run(), with_peers(self._feed, "replay", "learner"))
 
+    async def close(self) -> None:
+        await self.worker.compute(self._reanalyzer.close)
+
     async def _feed(self, replay: Peer, learner: Peer) -> None:
         """When either stream breaks both end, which gives the learner its credits back."""
         await self._weights.wait_for(lambda _: True)

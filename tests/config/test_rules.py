@@ -30,6 +30,7 @@ SPECS = {
     "grid": picture("grid", 4, 10, 10, levels=2, action_size=3),
     "camera": picture("image", 3, 210, 160, action_size=18),
     "game": picture("grid", 3, 6, 7, levels=2, action_size=7, is_game=True),
+    "rules": picture("grid", 3, 6, 7, levels=2, action_size=7, is_game=True, rules="openspiel"),
 }
 SCHEMA = Config.model_json_schema()["$defs"]
 CHOICES = {
@@ -96,7 +97,7 @@ def test_a_key_changes_only_itself(kind, steps, monkeypatch):
             assert {key} <= changed <= {key, *DERIVED.get(key, ())}, other
         assert all(key in refusal for refusal in refusals), refusals
         never_taken |= {key} if len(refusals) == len(others) else set()
-    assert len(never_taken) < 20, never_taken
+    assert len(never_taken) < (35 if kind == "rules" else 20), never_taken
 
 
 @pytest.mark.parametrize(
@@ -114,6 +115,30 @@ def test_a_conflict_is_refused_with_a_remedy_that_works(kind, key, remedy):
     with pytest.raises(UsageError, match=remedy):
         load_config("Task-v0", [key], SPECS[kind])
     load_config("Task-v0", [key, remedy], SPECS[kind])
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "targets.unroll_steps=2",
+        "model.value_prefix=true",
+        "start.data=games-v0",
+        "search.algorithm=own:search",
+        "loss.consistency_weight=2",
+    ],
+)
+def test_what_needs_a_learned_model_is_refused_by_name_with_the_rules(key, monkeypatch):
+    monkeypatch.setenv("MULLZERO_ALLOW", "")
+    with pytest.raises(UsageError, match=rf"{key.partition('=')[0]}.*search\.model=learned"):
+        load_config("Task-v0", [key], SPECS["rules"])
+    load_config("Task-v0", [key, "search.model=learned", "model.prefix_horizon=2"], SPECS["rules"])
+
+
+def test_only_openspiel_without_chance_gets_the_rules_unasked():
+    offers = [{}, {"has_chance": True}, {"rules": "methods"}]
+    specs = (SPECS["rules"].model_copy(update=offer) for offer in offers)
+    models = [load_config("Task-v0", spec=spec).search.model for spec in specs]
+    assert models == ["rules", "learned", "learned"]
 
 
 def test_too_few_atoms_are_refused_and_a_stored_config_with_a_conflict_still_opens():

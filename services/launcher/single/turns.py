@@ -49,7 +49,7 @@ class Turns(ExitStack):
             self._replay = start("replay", Replay, folder.of("replay"), run_id, record.env_steps)
             self._learner = start("learner", Learner, folder.of("learner"), run_id)
             self._actor = start("actor", Actor, number, instance)
-            self._reanalyzer = Reanalyzer(config, spec, run.admit("reanalyzer"))
+            self._reanalyzer = start("reanalyzer", Reanalyzer, run.admit("reanalyzer"))
             self._evaluator = start("evaluator", Evaluator, instance if self._is_shared else None)
             self.push(opened.pop_all())
         self._backups = [each.backup for each in (run, self._replay, self._learner) if each.backup]

@@ -21,6 +21,7 @@ from mullzero.experiments.results import Entry
 from mullzero.experiments.run_queue import RunQueue
 from mullzero.runs.code import named_parts
 from mullzero.runs.folder import RunFolder
+from mullzero.runs.starting import run_spec
 
 from ..interrupts import Interrupts
 from ..launch import check_run
@@ -76,7 +77,7 @@ def _check(run_queue: RunQueue, single_process: bool) -> None:
             config = Config(**placed(entry, run_queue.out)[0].config)
             if any(n.startswith("__main__:") for n in (entry.env, *named_parts(config))):
                 raise UsageError("A sweep's processes cannot import a script. Move it to a module.")
-            spec = spec_of(config.env.model_dump_json())
+            spec = run_spec(config, spec_of(config.env.model_dump_json()))
             check_run(config, spec, run_queue.folder(entry.name), single_process=single_process)
         except UsageError as error:
             raise UsageError(f"{spoken(entry.source, entry.overrides)}: {error}") from None

@@ -78,7 +78,7 @@ def _serve_the_run(source: str, overrides: list[str], options: "ServeOptions") -
             if config.env.instances and (record := find_record(folder, config.store.url)):
                 spec = record.spec  # the workers may hold every instance
             else:
-                spec = describer.describe(config.env)
+                spec = describer.describe_run(config)
         if deployment() == "compose":  # where the workers have this host and these files too
             check_run(config, spec, folder)
         code = user_code(config).digests

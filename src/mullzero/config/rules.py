@@ -25,7 +25,7 @@ class Task:
 
     def __init__(self, env_id: str, spec: EnvSpec, budget: BudgetConfig, model: object) -> None:
         """`model` is `search.model`, if that is given."""
-        self.brings_rules = False
+        self.brings_rules = spec.rules == "openspiel" and not spec.has_chance
         self.rules = model == "rules" if model else self.brings_rules
         self.env_id, self.budget, self.steps = env_id, budget, max(budget.env_steps, 1)
         self.long = self.steps > _SHORT_RUN_STEPS

@@ -3,8 +3,7 @@
 import math
 from itertools import repeat
 
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import nn
 
 from mullzero.config.model import ModelConfig
 from mullzero.models.convolutional import image_blocks
@@ -39,7 +38,7 @@ class Heads:
         logits = nn.Conv2d(self._width, 1, 1)
         for parameter in logits.parameters():
             nn.init.zeros_(parameter)
-        return nn.Sequential(logits, Flatten(), _Padded(passes))
+        return nn.Sequential(logits, Flatten(), nn.ZeroPad1d((0, passes)))
 
     def reward(self, outputs: int) -> "RewardHead":
         config = self._config
@@ -71,17 +70,6 @@ class Heads:
             for parameter in layers[-1].parameters():
                 nn.init.zeros_(parameter)
         return layers
-
-
-class _Padded(nn.Module):
-    """`nn.ZeroPad1d`, of a class that is lowered with no change of dtype."""
-
-    def __init__(self, zeros: int) -> None:
-        super().__init__()
-        self.zeros = zeros
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.pad(x, (0, self.zeros))
 
 
 class RewardHead(nn.Module):

@@ -1,4 +1,4 @@
-"""Opens what `start` names, and refuses what the run could not use."""
+"""Opens what a run starts from, and refuses what it could not use."""
 
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,15 @@ if TYPE_CHECKING:
     from mullzero.datasets import DataSet
     from mullzero.models import Network
     from mullzero.models.transfer import Transfer
+
+
+def run_spec(config: Config, spec: EnvSpec) -> EnvSpec:
+    """The environment's, once its rules have been checked, if the run is to search with them."""
+    if not config.search.uses_rules:
+        return spec
+    from mullzero.envs.simulators import checked_rules  # which loads Gymnasium
+
+    return checked_rules(config.env, spec)
 
 
 def start_data(config: Config, spec: EnvSpec) -> "DataSet | None":

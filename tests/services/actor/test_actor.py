@@ -12,7 +12,7 @@ def temperatures_searched(progress=0.0, warmup=False, **overrides):
     config, used = make_config(**overrides), []
     with Actor(config, describe(config.env), 0) as actor:
         plan = actor.planner.plan
-        actor.planner.plan = lambda *a, temperature: used.append(temperature) or plan(*a)
+        actor.planner.plan = lambda *a, temperature, **_: used.append(temperature) or plan(*a)
         actor.play(Lease(token=1, steps=1, weights_update=0, progress=progress, warmup=warmup))
     return used
 
