@@ -70,6 +70,11 @@ def _growing(size: int, steps: int, power: float, within: range) -> Callable[[Ta
     return lambda t: min(within, key=lambda n: abs(n - size * (t.steps / steps) ** power))
 
 
+def _reanalyzed(share: float, least: float) -> Callable[[Task], float]:
+    """`share` at 100,000 steps. It falls so slowly that a larger budget still has more searches."""
+    return lambda t: min(0.5, max(least, round(share * (100_000 / t.steps) ** 0.4, 2)))
+
+
 def _keys(section: str, **values: Any) -> dict[str, Any]:
     return {f"{section}.{name}": value for name, value in values.items()}
 
@@ -188,11 +193,12 @@ RULES = (
          | _keys("targets", discount=0.99, gae_lambda=0.8, td_steps=5,
                  cut_returns=lambda t: not t.sampled)
          | _keys("actor", exploration=0.05) | _keys("learner", batch_size=128)
-         | _keys("reanalyzer", ratio=lambda t: min(0.5, max(0.15, round(20_000 / t.steps, 2))))),
+         | _keys("reanalyzer", ratio=_reanalyzed(0.2, least=0.15))),
     Rule("true rules, game", lambda t: t.rules and t.game,
          _keys("targets", gae_lambda=0.9, td_steps=16) | _keys("loss", value_weight=3.0)
          | _keys("actor", exploration=0.05,
                  weights_interval=_growing(50, 500_000, 0.3, range(10, 51)))
+         | _keys("reanalyzer", ratio=_reanalyzed(0.1, least=0.05))
          | _keys("evaluator", episodes=40)),
 
     Rule("evaluations", lambda _: True,
