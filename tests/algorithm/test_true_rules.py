@@ -50,7 +50,7 @@ def layers(run_dir):
 
 def test_values_are_learned_in_the_runs_units_with_no_dynamics_across_a_resume(train_tiny):
     keys = RULES, "targets.discount=0.9", "env.max_episode_steps=20", "learner.batch_size=32"
-    run_dir = train_tiny(CORRIDOR, *keys).run_dir
+    run_dir = train_tiny(CORRIDOR, *keys, "budget.env_steps=1500").run_dir
     with pytest.raises(UsageError, match=r'search\.model is "rules" there and "learned" here'):
         train_tiny(
             CORRIDOR, *keys, "search.model=learned", "targets.unroll_steps=2", run_dir=run_dir
