@@ -199,7 +199,7 @@ def test_a_data_set_holds_the_steps_of_its_run_and_a_new_run_learns_from_it(rele
 @pytest.mark.parametrize("run", COMMANDS)
 def test_a_new_run_starts_from_every_layer_of_its_weights(run, command):
     source = copied(run).path
-    keys = f"start.weights={source}", "learner.learning_rate=1e-9"
+    keys = f"start.weights={source}", "learner.learning_rate=1e-9", "search.model=learned"
     command("train", *COMMANDS[run], *keys, "--single-process", "--run-dir", "new")
     before, after = (StoredAgent.find(place).weights for place in (source, "new"))
     assert after.keys() == before.keys()
