@@ -2,6 +2,7 @@ import os
 
 # The tests' tensors are tiny, and threads that spin would only starve the services under test.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # since some tests import ONNX Runtime themselves
 
 import sys
 from pathlib import Path

@@ -24,7 +24,7 @@ from mullzero.config import Config
 from mullzero.data.records import Array
 from mullzero.data.weights import Weights
 from mullzero.models.precision import Precision
-from mullzero.planner import Plan, Planner, planner
+from mullzero.planner import Plan, Planner
 from mullzero.search import Prediction, SearchConfig, search
 from mullzero.search.comparison import CASES as COMPARED
 from mullzero.search.comparison import compare_with_host
@@ -260,7 +260,7 @@ def _differing(found: Plan, expected: Plan) -> float:
 def _as_on_a_gpu(device: torch.device) -> Iterator[None]:
     with (
         emulation.as_on_a_gpu() if device == CPU else nullcontext(),
-        patch.object(planner, "interpret", return_value=None),
+        patch("mullzero.speedups.fast_model.interpret", return_value=None),
     ):
         yield
 

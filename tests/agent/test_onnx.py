@@ -1,5 +1,7 @@
 """The graphs against the model that the search calls, which is built another way."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -104,3 +106,17 @@ def test_a_graph_that_disagrees_is_not_written(untrained, command, monkeypatch):
     )
     assert "disagree" in command("export", untrained("cartpole"), "-o", "a.onnx", status=1)
     assert not list(Path().glob("*.onnx"))
+
+
+def test_an_export_turns_off_onnx_runtimes_telemetry_before_it_loads():
+    script = """
+import os, sys
+os.environ.pop("ORT_DISABLE_TELEMETRY")
+def watch(event, arguments):
+    if event == "import" and arguments[0] == "onnxruntime":
+        print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
+        os._exit(0)
+sys.addaudithook(watch)
+import mullzero.agent.onnx_export
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"

@@ -1,6 +1,7 @@
 """The networks as two ONNX graphs: one reads an observation, the other imagines a step."""
 
 import logging
+import os
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from mullzero.runs.stored_agent import StoredAgent
 from mullzero.spec import LONE_NAME
 
 with needs_extra("onnx", "Exporting to ONNX"):
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports on the model to Microsoft
     import onnxruntime
     from onnxscript import opset20
 
