@@ -1,6 +1,9 @@
 """Compiles numeric loops with Numba, so that users need no compiler."""
 
+import inspect
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -18,8 +21,17 @@ helper: Callable[[Function], Function] = register_jitable(
 def kernel(function: Function, **options: Any) -> Function:
     """Compile `function` on first use, and cache it on disk if any place is writable.
 
-    The cache misses edits in other files, so a kernel calls only kernels of its own file.
+    Numba notices edits only in the kernel's own file. Its name in the cache therefore covers the
+    files of its package from which it imports functions or classes.
     """
+    imported = filter(callable, function.__globals__.values())
+    modules = {inspect.getmodule(each) for each in imported} - {inspect.getmodule(function)}
+    package = function.__globals__["__package__"]
+    files = sorted(
+        inspect.getfile(each) for each in modules if each and each.__package__ == package
+    )
+    digest = zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
+    function.__qualname__ += f"_{digest:08x}"
     try:
         return cast(Function, numba.njit(function, nogil=True, cache=True, **options))
     except RuntimeError:

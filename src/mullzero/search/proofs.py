@@ -1,7 +1,4 @@
-"""What the solver keeps beside B trees, as arrays in the notation of tree.py.
-
-Its cache misses edits here: after changing a field, touch solver.py.
-"""
+"""What the solver keeps beside B trees, as arrays in the notation of tree.py."""
 
 from typing import Any, NamedTuple
 

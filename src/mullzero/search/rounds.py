@@ -1,7 +1,4 @@
-"""Sequential halving for solver.py. Until an edge closes, its phases are those of halving.py.
-
-The solver's cache misses edits here: after one, touch solver.py.
-"""
+"""Sequential halving for solver.py. Until an edge closes, its phases are those of halving.py."""
 
 from mullzero.base.compiled import helper
 from mullzero.search.proofs import Proofs

@@ -1,7 +1,4 @@
-"""How solver.py backs up a leaf: bounds by minimax, and means within them.
-
-The solver's cache misses edits here: after one, touch solver.py.
-"""
+"""How solver.py backs up a leaf: bounds by minimax, and means within them."""
 
 import math
 

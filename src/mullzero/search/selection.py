@@ -1,7 +1,4 @@
-"""How a node scores its edges: helpers of kernels.py and solver.py, in their notation.
-
-The kernels' cache misses edits here: after one, touch those two files.
-"""
+"""How a node scores its edges: helpers of kernels.py and solver.py, in their notation."""
 
 import math
 from typing import NamedTuple

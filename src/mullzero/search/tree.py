@@ -1,10 +1,7 @@
 """B search trees as arrays, and the parameters by which they grow.
 
-    N nodes: 0 is the root, and simulation n adds node n
-    W edges of a node    P edges of the root    D dimensions of an action; 0 if discrete
-
-The kernels read both by position, and their cache misses edits here: after changing a field,
-touch kernels.py and solver.py.
+N nodes: 0 is the root, and simulation n adds node n
+W edges of a node    P edges of the root    D dimensions of an action; 0 if discrete
 """
 
 from typing import NamedTuple
