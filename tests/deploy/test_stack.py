@@ -18,8 +18,10 @@ LIGHT = "search.simulations=4 learner.batch_size=16 actor.environments=16 model.
 LIGHT += " budget.warmup_steps=200 evaluator.weights_interval=50 evaluator.episodes=2"
 """The default run, with less work between one event and the next."""
 NOT_OF_THE_DEFAULT_RUN = ("GPU memory", "GPUs busy", "Object store's lag", "Bytes uploaded")
-NOT_OF_THE_DEFAULT_RUN += ("sketch_loss", "reward_loss", "consistency_loss")
-"""Panels' titles, or parts of queries: the run has no GPU, store, camera or dynamics."""
+NOT_OF_THE_DEFAULT_RUN += ("sketch_loss", "reward_loss", "consistency_loss", "model_error")
+NOT_OF_THE_DEFAULT_RUN += ("train_return",)
+"""Panels' titles, or parts of queries: the run has no GPU, store, camera or dynamics, and
+self-play has no return."""
 
 
 @pytest.fixture(scope="module")
