@@ -1,8 +1,9 @@
-"""A planner with the true rules, on tic-tac-toe."""
+"""A planner with the true rules."""
 
 import functools
 from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -12,7 +13,7 @@ from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchSection
 from mullzero.envs import describe
 from mullzero.envs.games.openspiel import read_state
-from mullzero.envs.simulators import open_simulator
+from mullzero.envs.simulators import open_simulator, state_of
 from mullzero.planner import Planner, evaluations, thinking
 
 pyspiel = pytest.importorskip("pyspiel")
@@ -123,3 +124,45 @@ def test_a_search_needs_states_and_the_policy_alone_none():
     assert planner.plan(inputs[:0], None, rng, states=[]).policy.shape == (0, 9)
     with pytest.raises(ValueError, match="a state for each input"):
         planner.plan(inputs, None, rng)
+
+
+class Dials(gymnasium.Env):
+    """Two turns of two dials, which pay their sum. The first is masked down to three settings."""
+
+    observation_space = gymnasium.spaces.Box(0, 2, (1,))
+    action_space = gymnasium.spaces.MultiDiscrete([99, 99])
+
+    def reset(self, *, seed=None, options=None):
+        self.turns = 0
+        return self._seen()
+
+    def step(self, action):
+        assert action[0] < 3
+        self.turns += 1
+        seen, info = self._seen()
+        return seen, float(sum(action)), self.turns == 2, False, info
+
+    def get_state(self):
+        return np.array(self.turns)
+
+    def set_state(self, state):
+        self.turns = int(state)
+
+    def _seen(self):
+        mask = (np.arange(198) < 3) | (np.arange(198) >= 99)
+        return np.array([self.turns], np.float32), {"action_mask": mask}
+
+
+def test_sampled_choices_keep_to_their_masks_below_the_root():
+    config = EnvConfig(id=f"{__name__}:Dials")
+    spec, (seen, info) = describe(config), (env := Dials()).reset()
+    assert spec.choices == (99, 99)
+    settings = SearchSection(model="rules", simulations=40)
+    planner = Planner(spec, SMALL, settings, discount=1.0, device=torch.device("cpu"))
+    planner.use_rules(simulator := open_simulator(config, spec, training=False), 0.5)
+    states, rng = simulator.decode([state_of(env)], seen[None]), np.random.default_rng(0)
+    found, _ = planner.search(seen[None], info["action_mask"][None], rng, states=states)
+    assert found.visits.tolist() == [[3] * 8]  # each candidate, and its two samples
+    line = found.principal_line(0)
+    assert line.rewards.tolist() == (line.actions @ np.tile(np.arange(99), 2) / 2).tolist()
+    assert (line.discounts.tolist(), found.proven[0]) == ([1, 0], False)

@@ -1,6 +1,7 @@
 """Asks the network about each position once, for as long as its weights stay the same."""
 
 import math
+from typing import cast
 
 import numpy as np
 
@@ -32,8 +33,7 @@ class Evaluations:
 
     def keys(self, inputs: Array) -> list[bytes]:
         flat = np.ascontiguousarray(inputs, self._dtype).reshape(-1).view(np.uint8)
-        keys: list[bytes] = flat.view(self._key).tolist()
-        return keys
+        return cast("list[bytes]", flat.view(self._key).tolist())
 
     def __call__(self, inputs: Array, keys: list[bytes], rng: np.random.Generator) -> Array:
         """Each input's value and then its policy, [N, 1 + width], in an array of the caller's."""
