@@ -4,8 +4,11 @@ env:
 budget:
   env_steps: 500_000
   updates_per_step: 0.05
+search:
+  simulations: 48
 reanalyzer:
-  ratio: 1.0  # no target is older than the reanalyzers' weights
+  ratio: 1.0  # every target is searched,
+  weights_interval: 10  # and with weights that are this fresh
 learner:
   credits: 16  # enough for eight reanalyzers
 evaluator:

@@ -149,7 +149,7 @@ def test_an_agent_that_waits_for_ever_is_served_and_progress_is_told(monkeypatch
 
 
 def test_a_view_that_recurs_is_not_searched_again():
-    planner = Mock(wraps=always(0))
+    planner = Mock(wraps=always(0), simulator=None)
     _, runner = play(EnvConfig(id=f"{__name__}:Room", kwargs={"pay": [1]}), 2, planner)
     assert planner.plan.call_count < 5 < 500 < runner.steps
 
@@ -163,7 +163,7 @@ def test_breakout_is_served():
 
 
 def test_a_game_that_goes_round_is_a_draw():
-    stubborn = Mock(wraps=always(GiveBack.MOVE))
+    stubborn = Mock(wraps=always(GiveBack.MOVE), simulator=None)
     score, runner = play(
         EnvConfig(id=f"{__name__}:GiveBack"), 10, stubborn, AgentOpponent(stubborn)
     )
