@@ -119,7 +119,7 @@ class Replay:
             progress=self._progress.at(self._updates),
             warmup=self.env_steps + self._leases.outstanding <= self._pace.warmup
             or bool(self._config.actor.exploration and not self._variety.is_seen),
-            reward_scale=self._rewards.scale or 1.0,
+            reward_scale=self._rewards.search_scale,
         )
 
     def leasable(self, wanted: int) -> int:
@@ -295,7 +295,7 @@ class Replay:
             self._spec, len(ids), self._config.targets.unroll_steps, self._rng
         )
         return Draw(
-            ids=ids, weight=weight, padding=padding, reward_scale=self._rewards.scale or 1.0
+            ids=ids, weight=weight, padding=padding, reward_scale=self._rewards.search_scale
         )
 
     def _drop_evicted(self, heads: Array) -> None:

@@ -63,6 +63,11 @@ class Rewards:
     def scale(self) -> float | None:
         return self.fit.scale if self.fit else None
 
+    @property
+    def search_scale(self) -> float:
+        """For a simulator's rewards, which meet inherited values even before there is a fit."""
+        return self.scale or (self._inherited[0] if self._inherited else 1.0)
+
     def inherit(self, scale: float, offset: float) -> None:
         """The units of the weights that the run starts from."""
         self._inherited = [scale, 0.0 if self._scales_only else offset]

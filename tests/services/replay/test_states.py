@@ -9,6 +9,7 @@ from episodes import Episode, Sender, make_config, make_spec
 from mullzero.data.records import Assignment, Refresh, Searches, Values
 from mullzero.data.versions import version_of
 from mullzero.rpc.codec import decode, encode
+from mullzero.runs.stored_agent import StoredAgent
 from mullzero.services.replay.replay import Replay
 from mullzero.v1 import records_pb2
 
@@ -52,6 +53,16 @@ def test_rewards_are_only_scaled_and_those_who_search_are_told_by_how_much(tmp_p
     drawn, scale = assigned(sender), pytest.approx(1 / 1000.5)
     assert sender.replay.reward_units == {"reward_scale": scale, "reward_offset": 0}
     assert (drawn.reward_scale, sender.replay.lease("actor", 1, 0).reward_scale) == (scale, scale)
+
+
+def test_the_first_searches_have_the_scale_of_the_weights_that_the_run_starts_from(tmp_path):
+    config = make_config(search__model="rules", env__reward_scale=None)
+    start = tmp_path / "start.safetensors"
+    StoredAgent(config=config, spec=make_spec(), weights={}, version=0, reward_scale=0.25).save(
+        start
+    )
+    config = make_config(search__model="rules", env__reward_scale=None, start__weights=str(start))
+    assert Sender(config, make_spec(), tmp_path).replay.lease("actor", 1, 0).reward_scale == 0.25
 
 
 @pytest.mark.parametrize("is_game", [False, True])
