@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Discrete
 from safetensors.numpy import load_file
 
 import mullzero
-from mullzero.errors import UsageError
+from mullzero.errors import FatalError, UsageError
 
 RULES = "search.model=rules"
 LENGTH, PRIZE = 5, 1000.0
@@ -42,6 +42,10 @@ class Corridor(gymnasium.Env):
 CORRIDOR = f"{__name__}:Corridor"
 
 
+def stride(outputs, targets, network):
+    return outputs.states.diff(dim=0).square().mean()
+
+
 def layers(run_dir):
     return {
         name.partition(".")[0] for name in load_file(run_dir / "param_server/latest.safetensors")
@@ -72,6 +76,11 @@ def test_a_learned_models_weights_give_their_encoder_and_heads(train_tiny, untra
     theirs, ours = load_file(start), load_file(run_dir / "param_server/latest.safetensors")
     for name in (name for name in ours if not name.startswith("inputs.")):
         assert ours[name] == pytest.approx(theirs[name], abs=1e-5)
+
+
+def test_a_loss_term_of_imagined_steps_is_refused_by_name(train_tiny):
+    with pytest.raises(FatalError, match=r"stride gave NaN.* search\.model=rules"):
+        train_tiny(CORRIDOR, RULES, f"loss.terms={__name__}:stride", "env.max_episode_steps=20")
 
 
 def test_an_environment_without_rules_is_refused_before_anything_is_stored(train_tiny, tmp_path):

@@ -84,10 +84,15 @@ class UserLossTerm(UserPart):
     key, arguments = "loss.terms", ("outputs", "targets", "network")
     _names: list[str] | None = None
 
-    def __call__(self, *args: Any) -> tuple[Tensor, dict[str, Tensor]]:
-        term, metrics = self._call(*args)
+    def __call__(self, outputs: Any, *args: Any) -> tuple[Tensor, dict[str, Tensor]]:
+        term, metrics = self._call(outputs, *args)
         if not isinstance(term, Tensor) or term.ndim:
             raise self._refusal(f"gave {_form(term)}, not a scalar tensor. Take the mean")
+        if not len(outputs.reward) and term.isnan():
+            raise self._refusal(
+                "gave NaN, as a mean over imagined steps does with search.model=rules, which has "
+                "none. Leave it out, or set search.model=learned"
+            )
         if self._names not in (None, [*metrics]):
             raise self._refusal(f"gave the metrics {self._names}, then {[*metrics]}. Keep to one")
         self._names = [*metrics]
