@@ -58,7 +58,7 @@ class Ledge(Walk):
     """Each place to the left of the start costs a life."""
 
     def render(self):
-        return np.full((8, 8, 3), 128 + self.places[0], np.uint8)
+        return np.full((8, 8, 3), [*(128 + self.places), 0], np.uint8)
 
     def _see(self):
         seen, info = super()._see()
@@ -124,6 +124,30 @@ class KeepsItsLuck(Slippery):
 
     def set_state(self, state):
         self.places, self.np_random.bit_generator.state = state
+
+
+class SeldomSlips(KeepsItsLuck):
+    def _stride(self, action):
+        return action - 1 + (self.np_random.random() < 0.001)
+
+
+class DrawsInVain(Walk):
+    def _stride(self, action):
+        return action - 1 + (self.np_random.random() < 0)
+
+
+class HidesItsGoal(Walk):
+    def _see(self):
+        seen, info = super()._see()
+        return seen * np.float32([1, 0]), info
+
+
+class Bulky(Walk):
+    def get_state(self):
+        return self.places, bytes(10**5)
+
+    def set_state(self, state):
+        self.places = state[0]
 
 
 class TakesTwo(Walk):

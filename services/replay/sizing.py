@@ -45,13 +45,15 @@ def context_bytes(layout: Layout) -> int:
     """The most that an assignment can take: all its frames, and a search for each position."""
     spec, ahead = layout.spec, layout.look_ahead
     frames = (spec.frame_stack + ahead.steps) * frame_bytes(spec)
-    searches = (ahead.unroll + 1) * (_bytes(Searches, layout, 0) + spec.action_size)
+    root = spec.action_size + spec.state_bytes
+    searches = (ahead.unroll + 1) * (_bytes(Searches, layout, 0) + root)
     return layout.samples * (frames + searches + (ahead.steps + 1) * _POSITION_BYTES)
 
 
 def _bytes(record: type[Record], layout: Layout, frame: int) -> int:
+    sizes = {"state": layout.spec.state_bytes}
     return sum(
         math.prod(map(int, column.shape))
-        * (frame if column.dtype.hasobject else column.dtype.itemsize)
+        * (sizes.get(column.name, frame) if column.dtype.hasobject else column.dtype.itemsize)
         for column in layout.columns(record)
     )

@@ -97,13 +97,15 @@ class EnvSpec(Section):
     """How it offers its true rules, if it does: `methods` are `get_state` and `set_state`."""
     has_chance: bool = False
     """Whether it is known to have chance after its reset. That of `methods` shows only in play."""
+    state_bytes: int = 0
+    """The usual size of a position's state, in a run that keeps those."""
 
     def fits(self, found: "EnvSpec") -> bool:
         """Whether what was stored under this spec serves an environment that is `found` so.
 
         The rules have no say, nor the symmetries that they gave.
         """
-        aside = {"rules": self.rules, "has_chance": self.has_chance}
+        aside = {name: getattr(self, name) for name in ("rules", "has_chance", "state_bytes")}
         symmetries = found.symmetries or self.symmetries
         return found.model_copy(update={**aside, "symmetries": symmetries}) == self
 

@@ -195,7 +195,7 @@ class Environment:
             raise self._blame(error, "while giving its state") from error
 
     def simulate(
-        self, moves: Iterable[tuple[bytes, Array, Any]], *, with_other_luck: bool = False
+        self, moves: Iterable[tuple[bytes, Array, Any]], *, seed: int | None = None
     ) -> list[Transition]:
         """Step from each state, which comes with its frame and an action. Reset it once before.
 
@@ -212,8 +212,8 @@ class Environment:
                 _simulated(self._layers.restore, layers, self._steps * self._repeat)
             except Exception as error:
                 raise self._blame(error, "while restoring a state") from error
-            if with_other_luck:
-                self._layers.change_luck()
+            if seed is not None:
+                self._layers.reseed(seed)
             steps.append(step := self.step(action))
             step.info = {}  # which may not cross to another process
         return steps

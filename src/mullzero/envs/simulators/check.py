@@ -2,10 +2,10 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import chain, cycle, islice, pairwise, takewhile
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,9 +21,13 @@ from mullzero.envs.states.snapshot import Snapshot
 from mullzero.errors import CrashError, EnvError, UsageError
 from mullzero.spec import EnvSpec
 
+T = TypeVar("T")
+
 _FEWEST_EPISODES, _FEWEST_STEPS, _LONGEST_EPISODE = 4, 300, 1_100
 _SECONDS = 4.0
 """For playing, so that a slow environment is checked on fewer steps."""
+_MOST_REDRAWS, _COMPARED_STARTS, _EXTRA_SECONDS = 10_000, 32, 1.0
+"""To look for rare chance, and for a hidden start. Each may take so long."""
 _MOST_CRASHES = 3
 _OTHER_SEED = 1 << 20
 _LEARN = "Or else set search.model=learned."
@@ -57,6 +61,8 @@ def checked_rules(config: EnvConfig, spec: EnvSpec) -> EnvSpec:
             moves = _play(config, spec, real)
             if spec.rules == "methods":
                 _replay(config, moves, real)
+                with suppress(CrashError):  # of a flaky one, which has been judged above
+                    _refuse_a_hidden_start(config, spec, real)
         except EnvError as error:
             raise UsageError(
                 f"The state of {config.id} cannot be taken and restored, which "
@@ -69,6 +75,8 @@ def checked_rules(config: EnvConfig, spec: EnvSpec) -> EnvSpec:
             f"its state grows with every episode, by {', '.join(logs)}, and replay keeps one for "
             "each step. Take that wrapper off, or give it a get_state and a set_state without it",
         )
+    sizes = [len(move.before.state or b"") for move in moves]
+    spec = spec.model_copy(update={"state_bytes": sum(sizes) // len(sizes)})
     if not spec.is_game or config.symmetries or len({s.frame.tobytes() for s in starts}) > 1:
         return spec
     uncut = config.model_copy(update={"max_episode_steps": None})
@@ -117,22 +125,26 @@ def _episode(spec: EnvSpec, real: Instance, seed: int, rng: np.random.Generator)
 
 
 def _replay(config: EnvConfig, moves: list[_Move], real: Instance) -> None:
-    """In a second instance and out of order, so that nothing left over can help."""
+    """In a second instance and out of order, so that nothing left over can help.
+
+    Steps that drew random numbers are then tried with many others.
+    """
     before = real.begin("state")() if real.user else None
     with closing(Instance()) as spare:
         crashes = 0
-        for index in np.random.default_rng(0).permutation(len(moves)):
-            move = moves[index]
+        shuffled = [moves[index] for index in np.random.default_rng(0).permutation(len(moves))]
+        redrawn = islice(cycle(move for move in shuffled if move.drew), _MOST_REDRAWS)
+        for tried, move in enumerate(chain(shuffled, _for_a_while(redrawn))):
             try:
                 if not spare.user:
                     spare.open(config, spare, training=True)
                     spare.begin("reset", seed=_OTHER_SEED)()
                 asked = [(move.before.state, move.before.frame, move.action)]
-                (step,) = spare.begin("simulate", asked, with_other_luck=True)()
+                (step,) = spare.begin("simulate", asked, seed=_OTHER_SEED + tried)()
             except CrashError:
                 spare.discard()
                 crashes += 1
-                if crashes > config.crash_rate * len(moves):
+                if crashes > config.crash_rate * max(len(moves), tried):
                     raise
                 continue
             if unlike := _difference(step, move.step):
@@ -143,6 +155,34 @@ def _replay(config: EnvConfig, moves: list[_Move], real: Instance) -> None:
                 "its instances share their state, so a search would move the real one. Keep the "
                 "state in each instance, or set env.subprocesses=true",
             )
+
+
+def _refuse_a_hidden_start(config: EnvConfig, spec: EnvSpec, real: Instance) -> None:
+    """Make the same moves from starts that look the same, and whose states differ."""
+    firsts: dict[bytes, tuple[int, bytes | None]] = {}
+    for seed in _for_a_while(range(_COMPARED_STARTS if real.user else 0)):
+        seen: Observation = real.begin("reset", seed=seed)()
+        view = seen.frame.tobytes() + np.asarray(seen.legal, bool).tobytes()
+        earlier, state = firsts.setdefault(view, (seed, seen.state))
+        if state == seen.state:
+            continue
+        one, other = (
+            [*_for_a_while(_episode(spec, real, each, np.random.default_rng(seed)))]
+            for each in (earlier, seed)
+        )
+        for first, second in zip(one, other, strict=False):
+            if unlike := _difference(first.step, second.step):
+                raise _refusal(
+                    config,
+                    "its random start is hidden from the agent, and the search would read it. Two "
+                    f"episodes that began alike gave another {unlike} at step {first.number}, "
+                    "after the same actions. Show that start in the observation",
+                )
+
+
+def _for_a_while(items: Iterable[T]) -> Iterator[T]:
+    deadline = time.monotonic() + _EXTRA_SECONDS
+    yield from takewhile(lambda _: time.monotonic() < deadline, items)
 
 
 def _logs(starts: list[Observation]) -> list[str]:

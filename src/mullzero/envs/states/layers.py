@@ -105,10 +105,13 @@ class Layers:
         states = [_generator_state(each) for each in (*self._generators(), np.random, random)]
         return hash(tuple(states))
 
-    def change_luck(self) -> None:
-        """Move their generators on, in case `set_state` has put one back."""
+    def reseed(self, seed: int) -> None:
+        """Their generators, in case `set_state` has put one back."""
         for generator in self._generators():
-            generator.random()
+            if isinstance(generator, np.random.Generator):
+                generator.bit_generator.state = type(generator.bit_generator)(seed).state
+            else:
+                generator.seed(seed)
 
     def _generators(self) -> list[Any]:
         values = (value for layer in self._all for value in getattr(layer, "__dict__", {}).values())
