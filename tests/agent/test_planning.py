@@ -50,6 +50,13 @@ def test_it_searches_the_environment_that_it_is_given_and_leaves_it_as_it_was(pa
         assert reward == 1
 
 
+def test_the_subtree_is_kept_between_its_moves(path):
+    agent, lock = mullzero.load_agent(path, simulations=4), Lock()
+    first = agent.explain(lock.reset()[0], env=lock)
+    second = agent.explain(lock.step(first.action)[0], env=lock)
+    assert second.visits.sum() == first.visits[first.action] - 1 + 4 > 4
+
+
 def test_a_batch_takes_an_environment_for_each_row(path):
     agent, locks = mullzero.load_agent(path, simulations=100), [Lock(), Lock()]
     locks[0].pressed, locks[1].pressed = [], [0]

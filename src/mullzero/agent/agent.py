@@ -19,7 +19,7 @@ from mullzero.data.records import Array
 from mullzero.data.views import Views
 from mullzero.envs import Translator
 from mullzero.envs.games import openspiel
-from mullzero.envs.simulators import Simulator, open_simulator, state_of
+from mullzero.envs.simulators import Simulator, open_simulator
 from mullzero.envs.spaces.factored import stacked
 from mullzero.envs.spaces.masks import mask_rows, observed_masks
 from mullzero.errors import UsageError
@@ -77,12 +77,13 @@ def load_planner(
     """It plays as the run's evaluator did. If that was with the true rules, they are `env`'s."""
     config = stored.config
     search = config.search.model_copy(update={"simulations": simulations_of(stored, simulations)})
+    roots, dynamics = config.evaluator.episodes, not search.uses_rules
     planner = Planner(
         stored.spec,
         config.model,
         search,
         discount=config.targets.discount,
-        device=choose_device(device, stored.spec, config.model, config.evaluator.episodes),
+        device=choose_device(device, stored.spec, config.model, roots, dynamics=dynamics),
         precision=config.evaluator.precision,
         batch_limit=config.evaluator.batch_limit,
     )
@@ -199,16 +200,16 @@ class Agent:
         count = len(self._translator.rows(observation)) if batched else 1
         if not isinstance(envs, list | tuple) or len(envs) != count:
             raise ValueError(f"env= must be a list of {count}: one for each observation.")
-        states, simulator = list(map(state_of, envs)), self._simulator(envs[0])
+        states_at = (simulator := self._simulator(envs[0])).take(envs)
         if planner.simulator is not simulator:
             planner.use_rules(simulator, self._reward_scale)
         seen = self._observe(observation, mask, batched)
-        options |= {"states": simulator.decode(states, seen[0]), "keep": count == 1}
+        options |= {"states": states_at(seen[0]), "keep": count == 1}
         return planner, seen, options
 
     def _simulator(self, env: Any) -> Simulator:
         """With the rules of the user's environment, which may be set up unlike training's."""
-        whose = str(env.get_game()) if hasattr(env, "observation_tensor") else env
+        whose = str(env.get_game()) if openspiel.is_state(env) else env
         if not self._rules or self._rules[0] != whose:
             if self._rules:
                 self._rules[1].close()

@@ -3,7 +3,6 @@
 import numpy as np
 
 from mullzero.agent.explanation import Explanation, explain_root
-from mullzero.agent.opponents import decoded
 from mullzero.data.views import Views
 from mullzero.envs import Environment, Translator
 from mullzero.planner import Planner
@@ -50,7 +49,7 @@ class InteractiveGame:
         views.start(0, self._observation.frame, self._observation.legal)
         rng = np.random.default_rng(self._seed)
         inputs = views.inputs(row)
-        states = decoded(self._planner, [self._observation.state], inputs)
+        states = self._planner.states([self._observation.state], inputs)
         found, values = self._planner.search(
             inputs,
             views.legal(row),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from mullzero.config.env import EnvConfig
 from mullzero.data.records import Array
 from mullzero.envs.games import openspiel
 from mullzero.envs.pool import EnvPool
-from mullzero.envs.simulators import State
 from mullzero.errors import UsageError
 from mullzero.planner import Planner
 from mullzero.runs.stored_agent import PLAYING, StoredAgent
@@ -35,12 +34,6 @@ class Positions(NamedTuple):
     inputs: Array
     legal: Array
     states: Sequence[bytes | None]
-
-
-def decoded(planner: Planner, states: Sequence[bytes | None], inputs: Array) -> list[State] | None:
-    """Observations' states as a planner takes them, if it searches the true rules."""
-    simulator = planner.simulator
-    return simulator.decode(cast("Sequence[bytes]", states), inputs) if simulator else None
 
 
 class Opponent(Protocol):
@@ -69,7 +62,7 @@ class AgentOpponent:
 
     def moves(self, positions: Positions, rng: np.random.Generator) -> Array:
         inputs = self.view(positions.inputs)
-        states = decoded(self.planner, positions.states, inputs)
+        states = self.planner.states(positions.states, inputs)
         return self.planner.plan(inputs, positions.legal, rng, states=states, explore=False).action
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mullzero.agent.opponents import AgentOpponent, Opponent, Positions, RandomOpponent, decoded
+from mullzero.agent.opponents import AgentOpponent, Opponent, Positions, RandomOpponent
 from mullzero.data.records import Array
 from mullzero.data.views import Views
 from mullzero.envs import Observation, Transition
@@ -36,7 +36,7 @@ class Players:
         inputs, legal = views.inputs(indices), views.legal(indices)
 
         def plan(rows: Array | slice) -> Array:
-            states = decoded(planner, [self._states[i] for i in indices[rows]], inputs[rows])
+            states = planner.states([self._states[i] for i in indices[rows]], inputs[rows])
             allowed = None if legal is None else legal[rows]
             return planner.plan(inputs[rows], allowed, rng, states=states, explore=False).action
 

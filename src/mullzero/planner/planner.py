@@ -1,9 +1,10 @@
 """From observations to decisions: a network and the search, behind NumPy arrays."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -103,6 +104,14 @@ class Planner:
             else Evaluations(self._model, self._spec, self._batch_limit, self._is_cuda)
         )
         self._rules, self._kept = Rules(simulator, reward_scale, evaluations, self._spec), None
+
+    def states(self, encoded: Iterable[Any] | None, inputs: Frames) -> list[State] | None:
+        """What `plan` needs of the positions that show these inputs. None with a learned model."""
+        if self.simulator is None or encoded is None:
+            return None
+        if not len(inputs):
+            return []
+        return self.simulator.decode(list(encoded), np.asarray(inputs))
 
     def load(self, weights: Mapping[str, Array]) -> None:
         """Take a trainer's `weights()`, in place, so that a captured CUDA graph stays valid."""

@@ -73,10 +73,10 @@ class RulesModel:
 
     def _inherit(self, earlier: "RulesModel", found: SearchResult, row: int) -> Subtree | None:
         """Not the earlier root itself, so that the same question gets the same answer."""
-        encode, nodes = self._simulator.encode, found.node_states(row)
+        are_same, nodes = self._simulator.are_same, found.node_states(row)
         for node, index in enumerate(nodes[0].tolist() if nodes else ()):
             is_alike = node and earlier._hashes[index] == self._hashes[row]
-            if is_alike and encode(earlier._states[index]) == encode(self._states[row]):
+            if is_alike and are_same(earlier._states[index], self._states[row]):
                 subtree = found.subtree(row, node)
                 assert subtree is not None
                 start, indices = len(self._states), subtree.state[0].tolist()

@@ -1,18 +1,15 @@
 """A planner as a service uses it: set up from the run's config, with versioned weights."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import torch
 
 from mullzero import speedups
 from mullzero.config import Config
 from mullzero.config.services import EvaluatorConfig, InferenceConfig, ReanalyzerConfig
-from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Searches, Values
 from mullzero.data.versions import ABSENT, update_of
 from mullzero.data.weights import Published, unpack_weights
-from mullzero.envs.simulators import State, open_simulator
+from mullzero.envs.simulators import open_simulator
 from mullzero.models.placement import service_device
 from mullzero.planner.planner import Plan, Planner
 from mullzero.spec import EnvSpec
@@ -49,14 +46,6 @@ class ServicePlanner(Planner):
         if self.simulator and scale != self._reward_scale:
             self._reward_scale = scale
             self.use_rules(self.simulator, scale)
-
-    def states(self, encoded: Iterable[bytes] | None, inputs: Frames) -> list[State] | None:
-        """What `plan` needs of the positions that show these inputs. None with a learned model."""
-        if self.simulator is None or encoded is None:
-            return None
-        if not len(inputs):
-            return []
-        return self.simulator.decode(list(encoded), np.asarray(inputs))
 
     def close(self) -> None:
         if self.simulator:

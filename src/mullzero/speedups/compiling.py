@@ -25,7 +25,7 @@ _TOLERANCE = 0.1
 
 
 def is_long_run(config: Config, spec: EnvSpec) -> bool:
-    cost = measure_cost(spec, config.model)
+    cost = measure_cost(spec, config.model, dynamics=not config.search.uses_rules)
     update = cost.of_update(config.learner.batch_size, config.targets.unroll_steps)
     return make_pace(config.budget, config.pace).total_updates * update >= _LEAST_RUN
 

@@ -8,16 +8,19 @@ import pyspiel
 import pytest
 import restorable
 
+from mullzero.config import load_config
 from mullzero.config.env import EnvConfig
 from mullzero.data.actions import random_actions
+from mullzero.data.layout import Layout
 from mullzero.data.views import Views
 from mullzero.envs import Environment, describe
 from mullzero.envs.games.openspiel import read_state
 from mullzero.envs.pool import EnvPool
-from mullzero.envs.simulators import checked_rules, open_simulator, state_of
+from mullzero.envs.simulators import check, checked_rules, open_simulator, state_of
 from mullzero.envs.states.codec import pack, unpack
 from mullzero.envs.states.snapshot import Snapshot
 from mullzero.errors import InvalidMessageError, UsageError
+from mullzero.services.replay.sizing import ring_capacity
 
 FIRST = np.array([0])
 
@@ -84,6 +87,8 @@ def test_the_tree_shows_what_play_shows(name, keys):
         ("openspiel/backgammon", {}, "chance after its reset"),
         ("restorable:Slippery", {}, "chance after its reset"),
         ("restorable:KeepsItsLuck", {}, "chance after its reset"),
+        ("restorable:SeldomSlips", {}, "chance after its reset"),
+        ("restorable:HidesItsGoal", {}, "random start is hidden"),
         ("restorable:ForgetsItsGoal", {}, "does not restore.* another observation"),
         ("restorable:wrapped", {"kwargs": {"name": "Tiredness"}}, "reward.* not Tiredness.legs"),
         ("restorable:wrapped", {"kwargs": {"name": "Diary"}}, "grows .* by Diary.seeds"),
@@ -93,9 +98,48 @@ def test_the_tree_shows_what_play_shows(name, keys):
         ("restorable:Walk", {"instances": 1}, "env.instances=1"),
     ],
 )
-def test_rules_that_would_mislead_are_refused_by_name(name, keys, cause):
+def test_rules_that_would_mislead_are_refused_by_name(name, keys, cause, monkeypatch):
+    monkeypatch.setattr(check, "_EXTRA_SECONDS", 60)
     with pytest.raises(UsageError, match=f"{name}.*{cause}"):
         rules_of(name, max_episode_steps=20, **keys)
+
+
+def test_draws_that_change_nothing_are_no_chance(monkeypatch):
+    monkeypatch.setattr(check, "_MOST_REDRAWS", 100)
+    assert rules_of("restorable:DrawsInVain", max_episode_steps=20)[1].rules == "methods"
+
+
+def test_states_that_replay_could_not_hold_are_refused_before_the_run():
+    env, spec = rules_of("restorable:Bulky", max_episode_steps=20)
+    assert describe(env).fits(spec)
+    keys = "search.model=rules", f"budget.env_steps={10**8}", f"replay.capacity={10**8}"
+    config = load_config(env.id, keys)
+    with pytest.raises(UsageError, match=r"Replay would need about 10,0\d\d"):
+        ring_capacity(config, Layout(config, spec))
+
+
+def test_a_users_state_of_openspiel_is_searched_as_it_stands_and_by_its_own_rules():
+    def step(name, state, move):
+        config = EnvConfig(id=f"openspiel/{name}", max_episode_steps=1)
+        with Environment(config, seed=0, training=False) as env:
+            simulator = open_simulator(config, env.spec, training=False, like=state)
+        found = simulator.step(simulator.take([state])(None), np.array([move]))
+        return found.reward[0], found.turn[0], found.truncated[0]
+
+    ending = pyspiel.load_game("chess").new_initial_state("7k/8/6K1/8/8/8/8/R7 w - - 0 1")
+    assert step("chess", ending, ending.string_to_action("Ra8#")) == (1, 0, False)
+    assert step("chess", ending, ending.string_to_action("Ra2")) == (0, -1, False)
+    pair = pyspiel.load_game("mnk(m=3,n=3,k=2)").new_initial_state().child(0).child(8)
+    assert step("mnk(m=3,n=3,k=3)", pair, 1) == (1, 0, False)
+
+
+def test_a_copy_of_a_users_game_runs_no_code_that_the_config_names():
+    config, spec = rules_of("restorable:Piles")
+    config, env = config.model_copy(update={"symmetries": "absent:mirror"}), restorable.Piles()
+    env.reset(seed=0)
+    with open_simulator(config, spec, training=False, like=env) as simulator:
+        states = simulator.take([env])(np.zeros((1, *spec.input_shape)))
+        assert len(simulator.step(states, FIRST).states) == 1
 
 
 def test_a_users_own_environment_is_searched_in_a_copy_and_left_as_it_was():

@@ -21,10 +21,14 @@ _COMPARED_MOVES, _MOST_ALIKE = 300, 2
 _MOVES_TO_FIND_CHANCE = 300
 
 
+def is_state(thing: Any) -> bool:
+    return hasattr(thing, "observation_tensor")
+
+
 def unwrapped(given: Any, mask: Any, colour_swap: str) -> tuple[Any, Any]:
     """A state, or a list of them, becomes arrays. Anything else stays as it is."""
     is_list = isinstance(given, list) and bool(given)
-    if not hasattr(given[0] if is_list else given, "observation_tensor"):
+    if not is_state(given[0] if is_list else given):
         return given, mask
     read = partial(read_state, colour_swap=colour_swap)
     observation, own_mask = map(

@@ -20,6 +20,8 @@ def open_simulator(
     shows_the_tensor = spec.frame_stack == 1 and spec.frame_dtype == "float32"
     is_altered = config.action_repeat > 1 or config.pixels or config.image_size or config.grayscale
     if config.id.startswith(openspiel.PREFIX) and shows_the_tensor and not is_altered:
-        return OpenSpielSimulator(config, spec, training=training)
+        return OpenSpielSimulator(config, spec, training=training, like=like)
     like = None if config.id.startswith(openspiel.PREFIX) else like
+    # It needs no symmetries, and beside `like` nobody has allowed the code that they name.
+    config = config.model_copy(update={"symmetries": None})
     return RestoringSimulator(config, spec, training=training, like=like)

@@ -10,6 +10,7 @@ from mullzero.data.records import Array
 from mullzero.envs.environment import Transition
 from mullzero.envs.instance import Instance
 from mullzero.envs.simulators.simulator import Positions, Simulator, State
+from mullzero.envs.states.snapshot import Snapshot
 from mullzero.errors import CrashError
 from mullzero.spec import EnvSpec
 
@@ -27,7 +28,7 @@ class RestoringSimulator(Simulator):
 
     def __init__(self, config: EnvConfig, spec: EnvSpec, *, training: bool, like: Any) -> None:
         self._config, self._spec, self._training = config, spec, training
-        self._instance = Instance(like)
+        self._instance, self._is_a_copy = Instance(like), like is not None
 
     def decode(self, states: Sequence[bytes], inputs: Array) -> list[State]:
         spec = self._spec
@@ -36,6 +37,13 @@ class RestoringSimulator(Simulator):
 
     def encode(self, state: State) -> bytes:
         return bytes(state.snapshot)
+
+    def are_same(self, first: State, second: State) -> bool:
+        """A user's own environment comes without the counts of steps and lives."""
+        if not self._is_a_copy:
+            return super().are_same(first, second)
+        snapshots = (Snapshot.decode(state.snapshot) for state in (first, second))
+        return len({each._replace(steps=0, lives=0).encode() for each in snapshots}) == 1
 
     def step(self, states: Sequence[State], actions: Array) -> Positions:
         spec, count = self._spec, len(states)

@@ -2,11 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from mullzero.data.records import Array
+from mullzero.envs.states.taking import state_of
 
 State = Any
 """A position in memory, which only its simulator can read. No step changes it."""
@@ -44,6 +46,13 @@ class Simulator(ABC):
     @abstractmethod
     def step(self, states: Sequence[State], actions: Array) -> Positions:
         """Make a legal move in each: int [N], or float [N, D]."""
+
+    def take(self, envs: Sequence[Any]) -> Callable[[Array], list[State]]:
+        """Where a user's environments stand, given what the agent sees there. As `state_of`."""
+        return partial(self.decode, list(map(state_of, envs)))
+
+    def are_same(self, first: State, second: State) -> bool:
+        return self.encode(first) == self.encode(second)
 
     def close(self) -> None:  # noqa: B027
         """Let go of its instance, if it has one."""

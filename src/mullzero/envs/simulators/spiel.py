@@ -1,6 +1,7 @@
 """OpenSpiel's own states, stepped with no environment around them. The search's hot path."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +23,10 @@ _CHANCE = -1
 class OpenSpielSimulator(Simulator):
     """For an agent that sees one `openspiel.view`, as it is."""
 
-    def __init__(self, config: EnvConfig, spec: EnvSpec, *, training: bool) -> None:
-        self._game = game = openspiel.load_game(config)
+    def __init__(self, config: EnvConfig, spec: EnvSpec, *, training: bool, like: Any) -> None:
+        """If `like` is a user's state, the game is that one's, and no limit cuts it off."""
+        is_the_users = openspiel.is_state(like)
+        self._game = game = like.get_game() if is_the_users else openspiel.load_game(config)
         from open_spiel.python.observation import make_observation
 
         self._id, self._clips, self._is_game = config.id, config.clip_rewards, spec.is_game
@@ -39,7 +42,7 @@ class OpenSpielSimulator(Simulator):
         limit = config.max_episode_steps
         if not training:
             limit = config.eval_max_episode_steps or limit or DEFAULT_EVAL_STEPS
-        self._limit = limit
+        self._limit = None if is_the_users else limit
         if game.get_type().reward_model.name == "TERMINAL":
             least, most = min(0, game.min_utility()), max(0, game.max_utility())
             self.return_range = (-(least < 0), int(most > 0)) if self._clips else (least, most)
@@ -50,6 +53,12 @@ class OpenSpielSimulator(Simulator):
 
     def encode(self, state: State) -> bytes:
         return state_of(state)
+
+    def take(self, envs: Sequence[Any]) -> Callable[[Array], list[State]]:
+        """A state that was set up, as from a FEN, does not follow from its history."""
+        if not all(map(openspiel.is_state, envs)):
+            return super().take(envs)
+        return lambda _: [state.clone() for state in envs]
 
     def step(self, states: Sequence[State], actions: Array) -> Positions:
         count, tensor, observe, limit = len(states), self._tensor, self._observe, self._limit

@@ -14,7 +14,7 @@ def state_of(env: Any, steps: int = 0) -> bytes:
     steps: the decisions so far in its episode, which `env.max_episode_steps` limits.
     Raises ValueError if it offers no rules.
     """
-    if hasattr(env, "observation_tensor"):
+    if openspiel.is_state(env):
         mover = max(0, env.current_player())
         return Snapshot({CORE: openspiel.history(env)}, openspiel.decisions(env), mover).encode()
     mover = (
