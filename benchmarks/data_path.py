@@ -99,10 +99,10 @@ def _scrape(port: int) -> Metrics:
 
 
 def fill(game: str, folder: str) -> None:
-    from mullzero.runs.completing import training_config
+    from mullzero.config import load_config
 
     on_cpu = [f"{role}.device=cpu" for role in WORKERS[1:]]
-    config = training_config(
+    config = load_config(
         "atari", [f"env.id={game}", f"budget.warmup_steps={STORED_STEPS}", *on_cpu]
     )
     with filled_run(config, STORED_STEPS) as (filled, replay):
@@ -113,7 +113,6 @@ def fill(game: str, folder: str) -> None:
 def remove_networks(*, gathers: bool) -> None:
     import torch
 
-    from mullzero.models.encoders.named import to_stacks
     from mullzero.planner.planner import Planner
     from mullzero.training import Assessment, Trainer
     from mullzero.training.staging import Staging, batch_arrays
@@ -121,8 +120,8 @@ def remove_networks(*, gathers: bool) -> None:
     cpu, errors, stagings = torch.device("cpu"), np.random.default_rng(0), []
 
     def values(planner: Any, inputs: Any, rng: np.random.Generator) -> Any:
-        if gathers and len(inputs):
-            to_stacks(inputs, cpu)
+        if gathers and len(inputs) and not isinstance(inputs, np.ndarray):
+            inputs.tensors()
         return np.zeros(len(inputs), np.float32)
 
     def plan(planner: Any, inputs: Any, legal: Any, rng: np.random.Generator, **_: Any) -> Any:
