@@ -23,6 +23,7 @@ from mullzero.spec import EnvSpec
 
 _HEADROOM = 16
 """One row in so many is kept for pictures that are newer than any yet seen."""
+_QUICKLY_UNPACKED_BYTES = 2**17
 
 
 @dataclass(frozen=True)
@@ -162,8 +163,9 @@ class FrameCache:
         return partial(self._find, window, ids[~is_kept], uncached)
 
     async def admit_aside(self, ticket: int, carried: Pictures | None) -> Unpack:
-        """`admit`, off the event loop if there is anything to unpack and upload."""
-        if carried is None or not len(carried.id):
+        """`admit`, off the event loop if that takes longer than a change of thread."""
+        size = 0 if carried is None else len(carried.id) * self._cached.shape[1]
+        if size <= (0 if self._stream else _QUICKLY_UNPACKED_BYTES):
             return self.admit(ticket, carried)
         return await asyncio.to_thread(self.admit, ticket, carried)
 
