@@ -12,7 +12,9 @@ from mullzero.envs import describe, environment
 from mullzero.errors import EnvError
 
 PLANNER = SimpleNamespace(
-    plan=lambda inputs, *_, **__: SimpleNamespace(action=[0] * len(inputs)), simulator=None
+    plan=lambda inputs, *_, **__: SimpleNamespace(action=[0] * len(inputs)),
+    simulator=None,
+    states=lambda *_: None,
 )
 
 

@@ -29,6 +29,7 @@ def always(action):
     return SimpleNamespace(
         plan=lambda inputs, *_, **__: SimpleNamespace(action=np.full(len(inputs), action)),
         simulator=None,
+        states=lambda *_: None,
     )
 
 

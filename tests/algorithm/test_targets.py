@@ -81,7 +81,7 @@ def known_network(reanalyzer, version=1):
     planner.values = lambda inputs, rng: network_value(*inputs[:, -2:].T).astype(np.float32)
     blank_plan = planner._blank_plan
 
-    def plan(inputs, legal, rng):
+    def plan(inputs, legal, rng, states):
         searched.extend(map(tuple, inputs[:, -2:].tolist()))
         blank = blank_plan(len(inputs))
         policy = np.zeros_like(blank.policy)
