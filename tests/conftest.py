@@ -100,3 +100,8 @@ def untrained(tmp_path):
         return path
 
     return make
+
+
+@pytest.fixture
+def tiny_pictures_cached(monkeypatch):
+    monkeypatch.setattr("mullzero.data.frames._MOST_UNCACHED_BYTES", 0)

@@ -12,6 +12,7 @@ import numpy as np
 
 from mullzero.base.waiting import drain, first_of
 from mullzero.data.frame_cache import FrameCache, Frames
+from mullzero.data.frames import is_cached
 from mullzero.data.records import Array, Batch, Priorities
 from mullzero.data.versions import update_of
 from mullzero.data.weights import Weights, unpack_weights
@@ -127,7 +128,7 @@ class BatchIntake(Intake[tuple[Batch, Frames]]):
         stream.untold.append(self._cache.held())
 
     def _complete(self, credit: FeedResponse, stream: Stream) -> None:
-        if self._worker.spec.has_pictures:
+        if is_cached(self._worker.spec):
             credit.window.start, credit.window.stop = self._cache.promise(credit.ticket)
             credit.held = b"".join(map(np.ndarray.tobytes, stream.untold))
             stream.untold.clear()

@@ -17,7 +17,7 @@ from mullzero.base.seeds import generator
 from mullzero.config import Config
 from mullzero.data.frame_cache import FrameCache, Frames
 from mullzero.data.frame_ids import Recipient, Window
-from mullzero.data.frames import pack_frame
+from mullzero.data.frames import is_cached, pack_frame
 from mullzero.data.layout import Layout
 from mullzero.data.records import Batch, Pictures
 from mullzero.data.weights import pack_weights, unpack_weights
@@ -87,7 +87,7 @@ class Leader:
             self._group.send(message.SerializeToString(), rank)
         rows, size = self._shares[0], len(observations)
         whole = _backward(self._group, self._trainer, batch[rows], observations[rows], rows, size)
-        if self._spec.has_pictures:
+        if is_cached(self._spec):
             self._windows = _trade_windows(self._group, Window())
         moved, self._group.bytes_moved = self._group.bytes_moved, 0
         return replace(whole, metrics=whole.metrics | {"rank_bytes_total": moved})
@@ -101,7 +101,7 @@ class Leader:
     def _share_of(self, rank: int, batch: Batch, observations: Frames) -> Batch:
         """With the pictures that the rank lacks, packed anew: this one keeps no packed copies."""
         share = batch[rows := self._shares[rank]]
-        if not self._spec.has_pictures:
+        if not is_cached(self._spec):
             return share
         ids = share.frames["id"]
         lacking = self._recipients[rank].select(self._windows[rank], ids.ravel())
@@ -130,7 +130,7 @@ def follow(group: Group, local_rank: int) -> None:
         observations = cache.admit(0, share.carried)(share.frames)
         with suppress(DivergenceError):  # rank 0 meets the same, and ends the run
             _backward(group, trainer, share, observations, rows, config.learner.batch_size)
-            if spec.has_pictures:
+            if is_cached(spec):
                 cache.release(0)
                 _trade_windows(group, cache.promise(0))
             trainer.step()

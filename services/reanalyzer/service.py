@@ -10,6 +10,7 @@ import numpy as np
 from mullzero.base.waiting import drain, first_of
 from mullzero.data.frame_cache import Unpack
 from mullzero.data.frame_ids import Recipient, Window
+from mullzero.data.frames import is_cached
 from mullzero.data.records import Assignment, Batch, Pictures
 from mullzero.data.weights import Published
 from mullzero.rpc.channels import Peer
@@ -95,7 +96,7 @@ class ReanalyzerService(Service):
                 await sample.write(SampleRequest(refresh=refreshes.popleft()))
             refresh = refreshes.pop() if refreshes else None
             wish = Claim(ticket=offer.ticket, version=weights.version, refresh=refresh)
-            if self.worker.spec.has_pictures:
+            if is_cached(self.worker.spec):
                 # Packed pictures are passed on and not kept, so it asks for what either lacks.
                 own = cache.promise(offer.ticket)
                 wish.window.start, wish.window.stop = (

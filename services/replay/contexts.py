@@ -7,6 +7,7 @@ import numpy as np
 from mullzero.base.compiled import kernel
 from mullzero.config.services import ReanalyzerConfig
 from mullzero.data.frame_ids import Select, select_all
+from mullzero.data.frames import is_cached
 from mullzero.data.layout import Layout
 from mullzero.data.records import Array, Assignment, Pictures
 from mullzero.data.versions import ABSENT
@@ -30,7 +31,7 @@ class Contexts:
     ) -> None:
         self._rewards = rewards  # by slot, before the scale
         self._reanalyzer, self._ring, self._ahead = reanalyzer, ring, layout.look_ahead
-        self._has_pictures = layout.spec.has_pictures
+        self._is_cached = is_cached(layout.spec)
         self._listed = np.zeros(2 * ring.capacity, np.int32)  # the kernels' scratch, by place
 
     def assign(self, draw: Draw, version: int, select: Select = select_all) -> Assignment:
@@ -62,7 +63,7 @@ class Contexts:
             step_id=draw.ids,
             frames=ring.shown(frames),
             later_frames=ring.shown(later),
-            carried=self._carried(np.append(frames, later), select) if self._has_pictures else None,
+            carried=self._carried(np.append(frames, later), select) if self._is_cached else None,
             position=ring.positions(stale[:count, 0]),
             stack=stacks,
             legal=ring.steps.legal.take(slots, axis=0),

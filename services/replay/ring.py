@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from mullzero.base.compiled import kernel
-from mullzero.data.frames import shown_dtype
+from mullzero.data.frames import is_cached, shown_dtype
 from mullzero.data.layout import Layout
 from mullzero.data.records import Array, Chunk, Refresh, Searches, Steps, Values
 from mullzero.data.versions import ABSENT, SELF_PLAY
@@ -55,7 +55,7 @@ class StepRing:
 
         Any step may be such a one, but the system gives no memory to what stays untouched.
         """
-        self._ids = np.zeros(2 * capacity * layout.spec.has_pictures, np.int64)  # of `frames`
+        self._ids = np.zeros(2 * capacity * is_cached(layout.spec), np.int64)  # of `frames`
         self._shown_dtype = shown_dtype(layout.spec)
         # Workers' caches outlive replay, and a step's id may not: it can be lost with a disk.
         self._next_frame_id = time.time_ns()
@@ -85,7 +85,9 @@ class StepRing:
 
     def shown(self, places: Array) -> Array:
         """What stands in a message for each of these `frames`."""
-        return (self._ids if len(self._ids) else self.frames).take(places).view(self._shown_dtype)
+        if len(self._ids):
+            return self._ids.take(places).view(self._shown_dtype)
+        return self.frames.take(places)
 
     def check(self, chunk: Chunk, episodes: dict[int, Episode]) -> None:
         """Raise unless `add` can take this chunk."""

@@ -267,6 +267,7 @@ def test_reanalysis_gives_no_weight_to_illegal_actions(tmp_path):
     assert (batch.targets.policy[:, 0] > 0).tolist() == chunk.steps.legal[batch.step_id].tolist()
 
 
+@pytest.mark.usefixtures("tiny_pictures_cached")
 def test_an_assignment_holds_only_what_is_stale_and_each_frame_is_decompressed_once(
     tmp_path, monkeypatch
 ):

@@ -22,6 +22,8 @@ from mullzero.spec import ArraySpec, EnvSpec, Symmetry
 from mullzero.training.staging import Staging, batch_arrays
 from mullzero.training.symmetry import Symmetries
 
+pytestmark = pytest.mark.usefixtures("tiny_pictures_cached")
+
 IMAGES = EnvSpec(frame_shape=(1, 4, 4), frame_stack=3, action_size=3)
 FLOATS = EnvSpec(
     frame_shape=(2, 3, 3),

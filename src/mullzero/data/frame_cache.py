@@ -16,7 +16,7 @@ from torch import Tensor
 from mullzero.base.machine import CACHE_SHARE, available_cores, available_memory, process_memory
 from mullzero.config import Config
 from mullzero.data.frame_ids import Window, useful_window
-from mullzero.data.frames import frame_bytes, unpack_frames
+from mullzero.data.frames import frame_bytes, is_cached, unpack_frames
 from mullzero.data.records import Array, Pictures
 from mullzero.errors import InvalidMessageError
 from mullzero.spec import EnvSpec
@@ -107,7 +107,7 @@ class FrameCache:
         self._windows: dict[int, Window] = {}
         self._newest = 0
         self._lock = threading.Lock()
-        self._is_sized = not spec.has_pictures
+        self._is_sized = not is_cached(spec)
         self._allocate(0)
 
     def promise(self, ticket: int) -> Window:

@@ -10,6 +10,8 @@ from mullzero.data.records import Array
 from mullzero.errors import InvalidMessageError
 from mullzero.spec import EnvSpec
 
+_MOST_UNCACHED_BYTES = 1024
+
 
 def pack_frame(frame: Array, spec: EnvSpec) -> bytes:
     raw = np.asarray(frame, spec.frame_dtype).tobytes()
@@ -26,9 +28,14 @@ def packed_dtype(spec: EnvSpec) -> np.dtype[Any]:
     return np.dtype(object if spec.has_pictures else f"V{frame_bytes(spec)}")
 
 
+def is_cached(spec: EnvSpec) -> bool:
+    """Whether workers keep its frames. Vectors and small grids cost less to send than to find."""
+    return spec.has_pictures and frame_bytes(spec) > _MOST_UNCACHED_BYTES
+
+
 def shown_dtype(spec: EnvSpec) -> np.dtype[Any]:
-    """What stands for a frame in an assignment or a batch: a picture's id, or a vector itself."""
-    return np.dtype([("id", "<i8")]) if spec.has_pictures else packed_dtype(spec)
+    """What stands for a frame in an assignment or a batch: its id if cached, or else itself."""
+    return np.dtype([("id", "<i8")]) if is_cached(spec) else packed_dtype(spec)
 
 
 def unpack_frames(frames: Array, spec: EnvSpec) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from mullzero.config import Config
-from mullzero.data.frames import packed_dtype, shown_dtype
+from mullzero.data.frames import is_cached, packed_dtype, shown_dtype
 from mullzero.data.look_ahead import LookAhead
 from mullzero.data.records import Array, Record
 from mullzero.spec import EnvSpec
@@ -58,7 +58,7 @@ class Layout:
         self._has = {
             "in_games": ahead.has_turns,
             "with_traces": ahead.has_traces,
-            "with_pictures": spec.has_pictures,
+            "if_cached": is_cached(spec),
             "with_states": ahead.has_states,
         }
         self._columns: dict[type, list[Column]] = {}

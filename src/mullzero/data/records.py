@@ -9,7 +9,7 @@ Every field declares its type and shape, and the wire format is checked against 
     D dimensions of a continuous action; 0 if actions are discrete
 
 An "action" is one int64, or D float32s in [-1, 1]. A "frame" is the `bytes` of one observation.
-A frame is "shown" as itself if it holds no picture, and otherwise by its id: see `frame_ids`.
+A frame is "shown" by its id if workers cache it, and otherwise as itself: see `frame_ids`.
 A "state" is the `bytes` from which a simulator restores a position.
 A "turn" says who moves after a step: 1 the same player, -1 the other, and 0 nobody.
 """
@@ -37,7 +37,7 @@ def shaped(kind: str | type, shape: str = "", within: tuple[float, float] | None
 
 
 def optional(
-    only: Literal["in_games", "with_traces", "with_pictures", "with_states"],
+    only: Literal["in_games", "with_traces", "if_cached", "with_states"],
     kind: str | type,
     shape: str = "",
     within: tuple[float, float] | None = None,
@@ -160,7 +160,7 @@ class Assignment(Record):
     step_id: Array = shaped("int64", "B", _UNSIGNED)
     frames: Array = shaped("shown", "B S+K")
     later_frames: Array = shaped("shown", "F")
-    carried: Pictures | None = optional("with_pictures", Pictures, "C")
+    carried: Pictures | None = optional("if_cached", Pictures, "C")
     position: Array = shaped("int64", "M", _UNSIGNED)  # 2·id before a step, 2·id + 1 after it
     stack: Array = shaped("int32", "M S", _UNSIGNED)  # into `frames` flattened, then the later ones
     legal: Array = shaped("bool", "N A")
@@ -211,7 +211,7 @@ class Batch(Record):
     weight: Array = shaped("float32", "B", _UNIT)
     frames: Array = shaped("shown", "B S+K")
     targets: Targets = shaped(Targets)
-    carried: Pictures | None = optional("with_pictures", Pictures, "C")
+    carried: Pictures | None = optional("if_cached", Pictures, "C")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ from mullzero.base.section import Section
 from mullzero.config import Config
 from mullzero.config.model import ModelConfig
 from mullzero.data.frame_ids import useful_window
-from mullzero.data.frames import frame_bytes
+from mullzero.data.frames import frame_bytes, is_cached
 from mullzero.errors import UsageError
 from mullzero.spec import EnvSpec
 
@@ -125,7 +125,7 @@ def _shortage(config: Config, spec: EnvSpec, machine: _Machine, size: Size) -> t
         return need.on_host + max(0, need.on_device - machine.has_gpu * gpus * _LARGEST_GPU)
 
     needs = _needs(config, spec, size)
-    caches = spec.has_pictures * workers * useful_window(config) * frame_bytes(spec)
+    caches = is_cached(spec) * workers * useful_window(config) * frame_bytes(spec)
     caches = 0 if machine.has_gpu else min(caches, int(CACHE_SHARE * machine.memory))
     whole = on_host(_Need(*map(sum, zip(*needs, strict=True))), workers) + caches
     largest = max(on_host(need, 1) for need in needs[:2])

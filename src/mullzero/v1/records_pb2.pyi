@@ -7,8 +7,9 @@ not finite, gets INVALID_ARGUMENT and changes nothing.
 
 A weights version is one int64: the learner's epoch times 2^40, plus the number of updates.
 A frame is one observation: the arrays of the run's spec, end to end. If one of them is a picture,
-those bytes are an LZ4 block. Assignments and batches show such a frame by its id, a little-endian
-int64, and carry its bytes only if the receiver lacks them. Other frames they show as they are.
+those bytes are an LZ4 block. Assignments and batches show such a frame of over 1,024 bytes by its
+id, a little-endian int64, and carry its bytes only if the receiver lacks them.
+Other frames they show as they are.
 """
 
 from collections import abc as _abc

@@ -243,13 +243,13 @@ async def test_one_model_serves_for_one_gradient(tmp_path):
 
 
 @asynchronous
-async def test_images_are_unpacked_off_the_event_loop(monkeypatch):
+async def test_many_images_are_unpacked_off_the_event_loop(monkeypatch):
     threads, unpack = [], frame_cache.unpack_frames
     monkeypatch.setattr(
         frame_cache, "unpack_frames", lambda *a: threads.append(threading.get_ident()) or unpack(*a)
     )
-    packed = np.array([pack_frame(np.zeros(GRID.frame_shape), GRID)], object)
+    packed = np.array([pack_frame(np.zeros(GRID.frame_shape), GRID)] * 10_000, object)
     cache = frame_cache.FrameCache(configure(), GRID, CPU)
-    await cache.admit_aside(0, Pictures(id=np.array([1]), frame=packed))
+    await cache.admit_aside(0, Pictures(id=np.arange(1, 10_001), frame=packed))
     assert len(threads) == 1
     assert threads != [threading.get_ident()]

@@ -15,13 +15,13 @@ from mullzero.services.reanalyzer.reanalyzer import Reanalyzer
 from mullzero.training import Trainer
 
 FOLDER = Path(os.environ["NUMBERED"])
-SHAPE, STEPS, NUMBERS = (1, 8, 8), 15, 2**20
+SHAPE, STEPS, NUMBERS = (1, 36, 36), 15, 2**20
 
 
 def picture(number):
     """Number 16·e + t is that of episode e after t steps."""
     number = np.asarray(number, np.uint32)[..., None]
-    return (number * np.arange(1, 32, 2, dtype=np.uint32) * 2654435761).view(np.uint8)
+    return (number * np.arange(1, 648, 2, dtype=np.uint32) * 2654435761).view(np.uint8)
 
 
 def rewards_number(reward):
@@ -29,17 +29,17 @@ def rewards_number(reward):
 
 
 class Environment(gymnasium.Env):
-    observation_space = gymnasium.spaces.Box(0, 255, (8, 8, 1), np.uint8)
+    observation_space = gymnasium.spaces.Box(0, 255, (36, 36, 1), np.uint8)
     action_space = gymnasium.spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.number = 16 * int(self.np_random.integers(NUMBERS // 16))
-        return picture(self.number).reshape(8, 8, 1), {}
+        return picture(self.number).reshape(36, 36, 1), {}
 
     def step(self, action):
         self.number += 1
-        seen = picture(self.number).reshape(8, 8, 1)
+        seen = picture(self.number).reshape(36, 36, 1)
         return seen, self.number / NUMBERS, self.number % 16 == STEPS, False, {}
 
 
@@ -79,4 +79,4 @@ def _checking_contexts(reanalyze):
 
 Trainer._backward = _checking_batches(Trainer._backward)
 Reanalyzer.reanalyze = _checking_contexts(Reanalyzer.reanalyze)
-frame_cache.cache_budget = lambda *_: 64 * int((FOLDER / "rows").read_text())
+frame_cache.cache_budget = lambda *_: 36 * 36 * int((FOLDER / "rows").read_text())

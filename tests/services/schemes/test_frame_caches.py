@@ -64,7 +64,7 @@ def test_every_rank_keeps_its_own_cache(tmp_path):
     assert [shares[-1] for shares in cached_shares(tmp_path, "batch").values()] == [1, 1]
 
 
-def test_a_picture_reaches_each_worker_once(tmp_path, monkeypatch):
+def test_a_picture_reaches_each_worker_once(tiny_pictures_cached, tmp_path, monkeypatch):
     admit, received = FrameCache.admit, defaultdict(list)
 
     def noting(cache, ticket, carried):
