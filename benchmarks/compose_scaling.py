@@ -52,9 +52,15 @@ def batches_per_second(stack: Stack, cores: list[int]) -> float:
     def count() -> tuple[float, float]:
         return sum(read(each, "batches_total") for each in reanalyzers), time.monotonic()
 
-    before, start = count()
+    def cpu_seconds() -> dict[str, float]:
+        processes = {role: [each.main_process() for each in stack.named(role)] for role in ROLES}
+        return {role: sum(sum(p.cpu_times()[:2]) for p in ps) for role, ps in processes.items()}
+
+    used, (before, start) = cpu_seconds(), count()
     time.sleep(SECONDS)
     after, end = count()
+    shares = (f"{role} {(x - used[role]) / (end - start):.2f}" for role, x in cpu_seconds().items())
+    print("Cores used:", ", ".join(shares), file=sys.stderr)
     status = server.execute(
         *["mullzero", "status", "/data", "--token-file", "/secrets/token", "--json"]
     )

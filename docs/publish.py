@@ -50,7 +50,8 @@ def draw_strength(root: Path) -> None:
     panels = defaultdict(list)
     for path in sorted(root.glob("benchmarks/results/*.strength.json")):
         result = json.loads(path.read_text())
-        panels[result["env"], result["opponent"]].append(result)
+        if len(result["measured"]) > 1:
+            panels[result["env"].rpartition(":")[2], result["opponent"]].append(result)
     if not panels:
         return
     with matplotlib.rc_context(_STYLE):
