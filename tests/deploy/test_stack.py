@@ -20,9 +20,9 @@ LIGHT += " reanalyzer.weights_interval=50"
 """The default run, with less work between one event and the next."""
 NOT_OF_THE_DEFAULT_RUN = ("GPU memory", "GPUs busy", "Object store's lag", "Bytes uploaded")
 NOT_OF_THE_DEFAULT_RUN += ("sketch_loss", "reward_loss", "consistency_loss", "model_error")
-NOT_OF_THE_DEFAULT_RUN += ("train_return",)
-"""Panels' titles, or parts of queries: the run has no GPU, store, camera or dynamics, and
-self-play has no return."""
+NOT_OF_THE_DEFAULT_RUN += ("train_return", "frames_received_total", "frame_cache_bytes")
+"""Panels' titles, or parts of queries: the run has no GPU, store, camera or dynamics, self-play
+has no return, and a board is too small to be cached."""
 
 
 @pytest.fixture(scope="module")
