@@ -10,7 +10,6 @@ same fresh episodes. Runs of one environment share a panel, under their labels.
 import argparse
 import json
 import subprocess
-import time
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +20,15 @@ from mullzero.runs.stored_agent import StoredAgent
 RESULTS = Path(__file__).parent / "results"
 
 
-def strength(run: str, simulations: int, episodes: int, opponent: str | None) -> dict[str, Any]:
-    words = ["eval", run, f"--simulations={simulations}", f"--episodes={episodes}", "--json"]
-    words += [f"--opponent={opponent}"] if opponent else []
-    start = time.monotonic()
-    report = json.loads(subprocess.check_output([*MULLZERO, *words]))
+def strength(simulations: str, report: dict[str, Any]) -> dict[str, Any]:
     return {
-        "simulations": simulations,
+        "simulations": int(simulations),
         "mean_return": report["mean_return"],
         "confidence_interval": report["confidence_interval"],
+        "differences": report["differences"],
         "points": report.get("match", {}).get("points"),
         "is_success": report["info"].get("is_success"),
-        "seconds": round(time.monotonic() - start, 1),
+        "seconds": round(report["seconds"], 1),
     }
 
 
@@ -45,12 +41,16 @@ def main() -> None:
     parser.add_argument("--opponent", default="mcts:1000", help="in a game")
     parser.add_argument("--label", help="of its line; default: its search.model and its steps")
     arguments = parser.parse_args()
+    if len(set(arguments.simulations)) < 2:
+        parser.error("--simulations needs two counts or more")
     stored = StoredAgent.find(arguments.run)
     config, opponent = stored.config, arguments.opponent if stored.spec.is_game else None
-    measured = []
-    for simulations in sorted(arguments.simulations):
-        measured.append(strength(arguments.run, simulations, arguments.episodes, opponent))
-        print(measured[-1], flush=True)
+    counts = ",".join(map(str, arguments.simulations))
+    words = ["eval", arguments.run, f"--simulations={counts}", f"--episodes={arguments.episodes}"]
+    words += [f"--opponent={opponent}"] if opponent else []
+    report = json.loads(subprocess.check_output([*MULLZERO, *words, "--json"]))
+    measured = [strength(*each) for each in report["by_simulations"].items()]
+    print(*measured, sep="\n")
     result = {
         "env": config.env.id,
         "kwargs": config.env.kwargs,

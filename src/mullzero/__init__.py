@@ -11,13 +11,14 @@ __all__ = [
     "MullZeroError",
     "Result",
     "UsageError",
+    "evaluate",
     "load_agent",
     "sweep",
     "train",
 ]
 
 if TYPE_CHECKING:
-    from mullzero.agent import Agent, Explanation, load_agent
+    from mullzero.agent import Agent, Explanation, evaluate, load_agent
     from mullzero.api import Event, Result, sweep, train
 else:
 

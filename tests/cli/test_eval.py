@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
 from PIL import Image, ImageSequence
+from scipy import stats
 
+import mullzero
 from mullzero.agent.evaluation import Score
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
@@ -21,14 +23,39 @@ def test_the_interval_follows_students_table(count, t):
     assert [returns.mean() - low, high - returns.mean()] == pytest.approx([margin] * 2, rel=1e-3)
 
 
-def test_simulations_change_the_play(untrained, command):
-    path = untrained("Pendulum-v1", "env.eval_max_episode_steps=10")
-    searched, alone = (
-        json.loads(command("eval", path, "--json", "--episodes", 1, *words))
-        for words in ([], ["--simulations", 0])
+def test_counts_of_simulations_are_compared_on_the_same_episodes(untrained, command):
+    path = untrained("Pendulum-v1", "env.eval_max_episode_steps=5")
+    report = json.loads(command("eval", path, "--json", "--episodes", 4, "--simulations", "8,0,2"))
+    by_count = report["by_simulations"]
+    assert list(by_count) == ["0", "2", "8"]
+    assert (report["simulations"], report["returns"]) == (8, by_count["8"]["returns"])
+    single = mullzero.evaluate(path, episodes=4, simulations=2)
+    assert "by_simulations" not in single
+    assert single["returns"] == by_count["2"]["returns"] != by_count["0"]["returns"]
+    assert list(by_count["8"]["differences"]) == ["0", "2"]
+    paired = stats.ttest_rel(by_count["8"]["returns"], by_count["2"]["returns"])
+    low, high = by_count["8"]["differences"]["2"]["confidence_interval"]
+    assert (low, high) == pytest.approx(paired.confidence_interval(), rel=1e-3)
+    # Where the pendulum starts decides most of a return, and that cancels.
+    assert high - low < np.ptp(report["confidence_interval"]) / 5
+    *_, head, _, last = command("eval", path, "--episodes", 1, "--simulations", "0,2").splitlines()
+    assert ("Gain over 0" in head, last.split()[0], "±" in last) == (True, "2", False)
+    assert "'x' is no whole number" in command("eval", path, "--simulations", "0,x", status=2)
+    for wrong in ({"simulations": []}, {"simulations": "16"}, {"episodes": 0}):
+        with pytest.raises(mullzero.UsageError, match=next(iter(wrong))):
+            mullzero.evaluate(path, **wrong)
+
+
+@pytest.mark.parametrize("opponent", ["random", "mcts:3"])
+def test_an_opponents_luck_belongs_to_the_episode(untrained, opponent):
+    path = untrained("openspiel/tic_tac_toe")
+    few, many = (
+        mullzero.evaluate(path, episodes=episodes, simulations=[0, 2], opponent=opponent)
+        for episodes in (20, 40)
     )
-    assert searched["returns"] != alone["returns"]
-    assert (alone["simulations"], alone["confidence_interval"]) == (0, None)
+    assert few["by_simulations"]["0"]["returns"] == many["by_simulations"]["0"]["returns"][:20]
+    assert len(set(few["by_simulations"]["0"]["returns"])) > 1
+    assert many["by_simulations"]["0"]["match"]["opponent"] == opponent
 
 
 def test_the_environments_own_numbers_are_reported(untrained, command):

@@ -2,5 +2,6 @@
 
 from mullzero.agent.agent import Agent, load_agent
 from mullzero.agent.explanation import Explanation
+from mullzero.agent.scoring import evaluate
 
-__all__ = ["Agent", "Explanation", "load_agent"]
+__all__ = ["Agent", "Explanation", "evaluate", "load_agent"]

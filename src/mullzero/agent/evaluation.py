@@ -1,6 +1,7 @@
 """Plays episodes without exploration and reports their raw returns."""
 
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,6 +31,8 @@ log = logging.getLogger(__name__)
 _TRIES = 10
 """At an episode in which the environment crashes."""
 _SUBPROCESSES = 8
+_MOST_IN_A_BOARD = 4096
+"""Numbers in an input. What shows more is likely an emulator or a renderer, and large."""
 _PROGRESS_SECONDS = 5.0
 
 
@@ -131,7 +134,11 @@ class EpisodeRunner(ExitStack):
         )
         self._simulators: set[Simulator] = set()
         self._config, self._spec, self._warnings = config, spec, set[str]()
-        usual = _SUBPROCESSES if config.subprocesses else 16 if spec.has_pictures else 100
+        is_board = not (spec.is_record or config.pixels) and (
+            math.prod(spec.input_shape) <= _MOST_IN_A_BOARD
+        )
+        is_heavy = spec.has_pictures and not is_board
+        usual = _SUBPROCESSES if config.subprocesses else 16 if is_heavy else 100
         self._width = 1 if filmed else min(usual, most or config.instances or usual)
 
     def score(

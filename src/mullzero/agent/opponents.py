@@ -34,6 +34,8 @@ class Positions(NamedTuple):
     inputs: Array
     legal: Array
     states: Sequence[bytes | None]
+    rngs: Sequence[np.random.Generator]
+    """Each episode's own, so that its luck is the same whatever is played beside it."""
 
 
 class Opponent(Protocol):
@@ -42,7 +44,8 @@ class Opponent(Protocol):
 
 class RandomOpponent:
     def moves(self, positions: Positions, rng: np.random.Generator) -> Array:
-        return np.array([rng.choice(np.flatnonzero(legal)) for legal in positions.legal])
+        each = zip(positions.legal, positions.rngs, strict=True)
+        return np.array([own.choice(np.flatnonzero(legal)) for legal, own in each])
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class MctsOpponent:
     simulations: int
 
     def moves(self, positions: Positions, rng: np.random.Generator) -> Array:
-        seeds = {index: draw_seed(rng) for index in positions.indices.tolist()}
+        seeds = dict(zip(positions.indices.tolist(), map(draw_seed, positions.rngs), strict=True))
         return np.array(positions.pool.suggest(seeds, self.simulations))
 
 
@@ -72,11 +75,15 @@ def needs_states(config: Config, opponent: Opponent) -> bool:
     return has_rules or config.search.uses_rules
 
 
+def is_random(name: str) -> bool:
+    return name.strip().lower() == "random"
+
+
 def load_opponent(name: str, env: EnvConfig, spec: EnvSpec) -> Opponent:
     """By a name such as `evaluator.opponent` takes."""
-    kind, _, simulations = name.strip().lower().partition(":")
-    if (kind, simulations) == ("random", ""):
+    if is_random(name):
         return RandomOpponent()
+    kind, _, simulations = name.strip().lower().partition(":")
     if not spec.is_game:
         raise UsageError(f"{env.id} is no game of two players, so leave out the opponent {name}.")
     if kind == "mcts":

@@ -21,11 +21,13 @@ class Players:
         self._is_own = np.ones(count, bool)
         self._openings: list[list[float]] = [[] for _ in range(count)]  # a draw for each move
         self._states: list[bytes | None] = [None] * count
+        self._rngs: dict[int, np.random.Generator] = {}  # of the opponent, in each episode
         self._recalled: dict[int, int] = {}  # the agents' actions, by the hash of what they saw
 
     def begin(self, index: int, side: int, start: Observation, seed: int) -> None:
         """The agent is the player `side`. One seed gives one opening."""
         self._is_own[index], self._states[index] = side == start.mover, start.state
+        self._rngs[index] = np.random.default_rng([seed, 1 + side])
         if not isinstance(self._opponent, RandomOpponent):
             rng = np.random.default_rng(seed)
             self._openings[index] = rng.random(rng.choice(_OPENING_MOVES)).tolist()
@@ -51,8 +53,9 @@ class Players:
         if (own := self._is_own[indices] & ~opens).any():
             actions[own] = plan(own)
         if (other := ~(own | opens)).any():
-            states = [self._states[index] for index in indices[other]]
-            positions = Positions(self._pool, indices[other], inputs[other], legal[other], states)
+            theirs = indices[other]
+            states, rngs = [self._states[i] for i in theirs], [self._rngs[i] for i in theirs]
+            positions = Positions(self._pool, theirs, inputs[other], legal[other], states, rngs)
             actions[other] = self._opponent.moves(positions, rng)
         return actions
 

@@ -94,8 +94,11 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     _agent(parser)
     parser.add_argument("--episodes", type=_at_least(1), default=10, help="default: 10")
     parser.add_argument("--seed", type=_at_least(0), default=0, help="default: 0")
-    searching = "for each decision; 0 plays the policy alone; default: as evaluation chose"
-    parser.add_argument("--simulations", type=_at_least(0), help=searching)
+    searching = (
+        "for each decision; 0 plays the policy alone; several, as in 0,16,100, are compared on "
+        "the same episodes; default: as evaluation chose"
+    )
+    parser.add_argument("--simulations", metavar="N[,N...]", type=_counts, help=searching)
     opponents = "in a game: random, mcts:N, or another run's folder or file; default: the run's"
     parser.add_argument("--opponent", metavar="WHO", help=opponents)
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda:N; default: auto")
@@ -224,6 +227,10 @@ def _at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return whole_number
+
+
+def _counts(text: str) -> list[int]:
+    return [_at_least(0)(word.strip()) for word in text.split(",")]
 
 
 _COMMANDS = {

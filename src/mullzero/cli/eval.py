@@ -5,22 +5,15 @@ import json
 import os
 import sys
 from argparse import Namespace
-from contextlib import redirect_stdout
+from contextlib import closing, redirect_stdout
 from functools import partial
-from typing import Any
 
 import torch
 
-from mullzero.agent.agent import load_planner, simulations_of
-from mullzero.agent.evaluation import EpisodeRunner, Score
-from mullzero.agent.matches import Rating, Tally
-from mullzero.agent.opponents import RandomOpponent, load_opponent, needs_states
-from mullzero.agent.scoring import fresh_episodes
+from mullzero.agent.scoring import Report, Scorer
 from mullzero.agent.video import video_encoder, watchable_fps
 from mullzero.base.files import write_atomically
 from mullzero.base.output import check_free
-from mullzero.data.versions import update_of
-from mullzero.envs import human_normalized
 from mullzero.runs.stored_agent import StoredAgent
 
 _MATCH = (
@@ -42,28 +35,18 @@ def run(arguments: Namespace) -> int:
     stored = StoredAgent.find(arguments.path, arguments.weights)
     if not stored.spec.has_pictures:
         torch.set_num_threads(1)  # more would spend their time waiting for each other
-    env, episodes = stored.config.env, arguments.episodes
-    opponent_name = arguments.opponent or stored.config.evaluator.opponent
-    opponent = load_opponent(opponent_name, env, stored.spec)
     tell = partial(print, file=sys.stderr, flush=True)
-    states = needs_states(stored.config, opponent)
-    open_runner = partial(EpisodeRunner, env, stored.spec, states=states, tell=tell)
+    scorer = Scorer(
+        stored, arguments.episodes, arguments.seed, arguments.opponent, arguments.device, tell
+    )
     # Whatever the user's code prints is no part of the answer.
-    with redirect_stdout(sys.stderr), open_runner() as runner:
-        stored.check_spec(runner.pool.describe())
-        planner = load_planner(stored, arguments.simulations, arguments.device, env)
-        score = runner.score(planner, episodes, fresh_episodes(arguments.seed), opponent)
-    report = _report(stored, score, arguments.simulations)
-    if stored.spec.is_game:
-        report["match"] = _match(
-            score, opponent_name, has_openings=not isinstance(opponent, RandomOpponent)
-        )
-    print(json.dumps(report) if arguments.json else _in_words(report, env.id), flush=True)
+    with redirect_stdout(sys.stderr):
+        report = scorer.report(arguments.simulations)
+    answer = json.dumps(report) if arguments.json else _in_words(report, stored.config.env.id)
+    print(answer, flush=True)
     if video:
-        fps = arguments.fps or watchable_fps(runner.steps / episodes)
-        with redirect_stdout(sys.stderr), open_runner(filmed=True) as studio:
-            studio.stalls = runner.stalls
-            pictures = studio.film(planner, episodes, fresh_episodes(arguments.seed), opponent)
+        fps = arguments.fps or watchable_fps(scorer.episode_steps)
+        with redirect_stdout(sys.stderr), closing(scorer.film(report["simulations"])) as pictures:
             write_atomically(
                 video, encode(itertools.islice(pictures, arguments.seconds * fps), fps)
             )
@@ -71,28 +54,7 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _report(stored: StoredAgent, score: Score, simulations: int | None) -> dict[str, Any]:
-    return {
-        "mean_return": score.mean,
-        "confidence_interval": score.interval,
-        "human_normalized": human_normalized(stored.config.env, score.mean),
-        "simulations": simulations_of(stored, simulations),
-        "policy_alone": simulations is None and stored.policy_alone,
-        "updates": update_of(stored.version),
-        "returns": score.returns,
-        "cut_episodes": score.cut,
-        "info": score.info,
-    }
-
-
-def _match(score: Score, opponent: str, *, has_openings: bool) -> dict[str, Any]:
-    tally = Tally.of(score.returns)
-    rating = Rating(0, 0).after(tally).scalars("rating")
-    match = {"opponent": opponent, **tally._asdict(), "points": tally.points, **rating}
-    return match | {"pairs": Tally.of_pairs(score.returns)._asdict() if has_openings else None}
-
-
-def _in_words(report: dict[str, Any], env_id: str) -> str:
+def _in_words(report: Report, env_id: str) -> str:
     count, simulations = len(report["returns"]), report["simulations"]
     how = f"{simulations} simulation{'s' * (simulations > 1)}" if simulations else "no search"
     lines = [
@@ -112,4 +74,33 @@ def _in_words(report: dict[str, Any], env_id: str) -> str:
     if cut := report["cut_episodes"]:
         lines.append(f"Cut off before their end: {cut} of the {count}")
     lines += [f"Mean info[{name!r}]: {mean:.5g}" for name, mean in report["info"].items()]
+    if by_simulations := report.get("by_simulations"):
+        lines += ["", "On the same episodes, with 95% intervals:", *_table(by_simulations)]
     return "\n".join(lines)
+
+
+def _table(by_simulations: dict[str, Report]) -> list[str]:
+    """Each count's paired gain over the fewest, and over the one before it."""
+    rows = []
+    first, *later = by_simulations
+    for before, (count, entry) in zip([first, first, *later], by_simulations.items(), strict=False):
+        row = {"Simulations": count}
+        row["Mean return"] = f"{entry['mean_return']:.5g}{_margin(entry)}"
+        if match := entry.get("match"):
+            row["Points"] = f"{match['points']:.1%}"
+        row[f"Gain over {first}"] = _gain(entry["differences"].get(first))
+        if len(later) > 1:
+            row["Over the row above"] = _gain(entry["differences"].get(before))
+        rows.append(row | {"Seconds": f"{entry['seconds']:.1f}"})
+    cells = [list(rows[0]), *(list(row.values()) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["   ".join(map(str.rjust, row, widths)) for row in cells]
+
+
+def _gain(difference: Report | None) -> str:
+    return f"{difference['mean']:+.4g}{_margin(difference)}" if difference else ""
+
+
+def _margin(estimate: Report) -> str:
+    interval = estimate["confidence_interval"]
+    return f" ±{(interval[1] - interval[0]) / 2:.3g}" if interval else ""
