@@ -96,7 +96,7 @@ class EnvSpec(Section):
     rules: Literal["openspiel", "methods"] | None = None
     """How it offers its true rules, if it does: `methods` are `get_state` and `set_state`."""
     has_chance: bool = False
-    """Whether it is known to have chance after its reset. That of `methods` shows only in play."""
+    """Whether the same observations and actions were found to lead to different results."""
     state_bytes: int = 0
     """The usual size of a position's state, in a run that keeps those."""
 

@@ -16,6 +16,7 @@ from mullzero.base.slow import told_while_slow
 from mullzero.config.env import EnvConfig, atari_game
 from mullzero.data.actions import are_legal, random_actions
 from mullzero.data.records import Array
+from mullzero.envs.chance import shows_chance
 from mullzero.envs.contract import ContractError, checked_reset, checked_step
 from mullzero.envs.families.loading import copy_of, has_time_limit, load, load_function
 from mullzero.envs.games.game import Game, check_game
@@ -26,7 +27,8 @@ from mullzero.envs.running_statistics import refuse_running_statistics
 from mullzero.envs.spaces.description import spec_of
 from mullzero.envs.spaces.masks import mask_source, masks_in_info
 from mullzero.envs.spaces.translator import Translator
-from mullzero.envs.states.layers import Layers, offers_rules
+from mullzero.envs.states.generators import GLOBAL, position, reseed
+from mullzero.envs.states.layers import Layers, generators_of, offers_rules
 from mullzero.envs.states.snapshot import Snapshot
 from mullzero.errors import CrashError, EnvError, MullZeroError, UsageError
 from mullzero.spec import EnvSpec
@@ -73,13 +75,6 @@ def _simulated(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> An
     except SystemExit as exited:
         stop = RuntimeError(f"it called sys.exit({exited.code!r})")
         raise _RaisedError(stop.with_traceback(exited.__traceback__)) from None
-
-
-def describe(config: EnvConfig) -> EnvSpec:
-    """Build the environment once, to learn its spaces or to refuse them."""
-    with Environment(config, seed=0, training=False) as env:
-        env.check(for_training=True)
-        return env.spec
 
 
 class Environment:
@@ -213,13 +208,26 @@ class Environment:
             except Exception as error:
                 raise self._blame(error, "while restoring a state") from error
             if seed is not None:
-                self._layers.reseed(seed)
+                reseed(generators_of(self._simulator), seed)
             steps.append(step := self.step(action))
             step.info = {}  # which may not cross to another process
         return steps
 
     def draws(self) -> int:
-        return self._layers.draws()
+        """A number that changes whenever one of its generators, or a global one, is used."""
+        return hash(tuple(map(position, (*generators_of(self._simulator), *GLOBAL))))
+
+    def reseed(self, seed: int) -> None:
+        """Its generators, and the global ones."""
+        reseed((*generators_of(self._simulator), *GLOBAL), seed)
+
+    def has_chance(self) -> bool:
+        """It may play, so reset after. An instance that is counted may be a real machine."""
+        if self.spec.rules == "openspiel":
+            return self.spec.has_chance
+        if self._is_atari:
+            return bool(self._config.kwargs.get("repeat_action_probability"))
+        return not self._config.instances and shows_chance(self)
 
     def unsaved(self) -> list[str]:
         return self._layers.unsaved()

@@ -12,6 +12,15 @@ from mullzero.envs.subprocesses import Subprocess
 from mullzero.spec import EnvSpec
 
 
+def describe(config: EnvConfig) -> EnvSpec:
+    """Build the environment once, to learn its spaces and if it has chance, or to refuse it."""
+    instance = Instance()
+    try:
+        return instance.describe(config)
+    finally:
+        instance.discard()  # It may have crashed in its trial.
+
+
 class Instance:
     """Empty until it is opened, and again once it is closed. Use it on one thread."""
 
@@ -50,10 +59,10 @@ class Instance:
         return self._environment.spec
 
     def describe(self, config: EnvConfig) -> EnvSpec:
-        """As `environment.describe` does, but it stays open."""
+        """It stays open, and needs a reset."""
         spec = self.open(config, training=False)
         self.begin("check", for_training=True)()
-        return spec
+        return spec.model_copy(update={"has_chance": self.begin("has_chance")()})
 
     def begin(self, method: str, *arguments: Any, **keywords: Any) -> Callable[[], Any]:
         """Call a method of `Environment`. The function that is returned gives its result."""

@@ -12,6 +12,7 @@ import numpy as np
 from mullzero.config.env import EnvConfig
 from mullzero.data.actions import random_actions
 from mullzero.data.records import Array
+from mullzero.envs.chance import difference, view_of
 from mullzero.envs.environment import Observation, Transition
 from mullzero.envs.instance import Instance
 from mullzero.envs.simulators.opening import open_simulator
@@ -48,7 +49,7 @@ def checked_rules(config: EnvConfig, spec: EnvSpec) -> EnvSpec:
     """
     if not spec.rules:
         raise _refusal(config, "it has no methods get_state() and set_state(state). Add both")
-    if spec.has_chance:
+    if spec.has_chance and spec.rules == "openspiel":
         raise _chance(config)
     if config.instances and spec.rules == "methods":
         raise _refusal(
@@ -147,7 +148,7 @@ def _replay(config: EnvConfig, moves: list[_Move], real: Instance) -> None:
                 if crashes > config.crash_rate * max(len(moves), tried):
                     raise
                 continue
-            if unlike := _difference(step, move.step):
+            if unlike := difference(step, move.step):
                 raise _chance(config) if move.drew else _unrestored(config, spare, unlike, move)
         if before and real.begin("state")() != before:
             raise _refusal(
@@ -162,8 +163,7 @@ def _refuse_a_hidden_start(config: EnvConfig, spec: EnvSpec, real: Instance) -> 
     firsts: dict[bytes, tuple[int, bytes | None]] = {}
     for seed in _for_a_while(range(_COMPARED_STARTS if real.user else 0)):
         seen: Observation = real.begin("reset", seed=seed)()
-        view = seen.frame.tobytes() + np.asarray(seen.legal, bool).tobytes()
-        earlier, state = firsts.setdefault(view, (seed, seen.state))
+        earlier, state = firsts.setdefault(view_of(seen), (seed, seen.state))
         if state == seen.state:
             continue
         one, other = (
@@ -171,7 +171,7 @@ def _refuse_a_hidden_start(config: EnvConfig, spec: EnvSpec, real: Instance) -> 
             for each in (earlier, seed)
         )
         for first, second in zip(one, other, strict=False):
-            if unlike := _difference(first.step, second.step):
+            if unlike := difference(first.step, second.step):
                 raise _refusal(
                     config,
                     "its random start is hidden from the agent, and the search would read it. Two "
@@ -198,27 +198,6 @@ def _logs(starts: list[Observation]) -> list[str]:
         for name, counts in lengths.items()
         if len(counts) >= _FEWEST_EPISODES and all(a < b for a, b in pairwise(counts))
     ]
-
-
-def _difference(found: Transition, wanted: Transition) -> str | None:
-    seen, real = found.observation, wanted.observation
-    differences = {
-        "observation": not _is_close(seen.frame, real.frame),
-        "reward": not np.isclose(found.reward, wanted.reward),
-        "ending": (found.terminated, found.truncated) != (wanted.terminated, wanted.truncated),
-        "player to move": found.turn != wanted.turn,
-        "action mask": not np.array_equal(np.asarray(seen.legal), np.asarray(real.legal)),
-    }
-    return next((name for name, differs in differences.items() if differs), None)
-
-
-def _is_close(first: Array, second: Array) -> bool:
-    """A physics engine's solver may round otherwise after it was restored."""
-    if names := first.dtype.names:
-        return all(_is_close(first[name], second[name]) for name in names)
-    return first.tobytes() == second.tobytes() or (
-        first.dtype.kind == "f" and np.allclose(first, second, atol=1e-6)
-    )
 
 
 def _unrestored(config: EnvConfig, spare: Instance, unlike: str, move: _Move) -> UsageError:

@@ -5,15 +5,13 @@ are plain data are kept.
 """
 
 import inspect
-import random
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from mullzero.envs.contract import ContractError
 from mullzero.envs.states.codec import pack
+from mullzero.envs.states.generators import generators_in
 
 CORE = ""
 """The name of the innermost layer that has the two methods."""
@@ -27,11 +25,15 @@ _CACHES = {"TerminateIllegalWrapper": {"_prev_obs": None, "_prev_info": None, "_
 """Those that only have to forget."""
 _BOOKKEEPING = {"_saved_kwargs", "_cached_spec", "_metadata", "metadata", "_reward_range"}
 _BOOKKEEPING |= {"env", "_action_space", "_observation_space", "action_space", "observation_space"}
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 def offers_rules(env: Any) -> bool:
     return any(map(_has_methods, _walk(env)))
+
+
+def generators_of(env: Any) -> list[Any]:
+    """Its own and its wrappers'."""
+    return generators_in(_walk(env))
 
 
 def wrapped(layer: Any) -> list[Any]:
@@ -99,23 +101,6 @@ class Layers:
             for key, value in vars(layer).items()
             if key not in _BOOKKEEPING and not _is_plain(value) and not _is_env(value)
         ]
-
-    def draws(self) -> int:
-        """A number that changes whenever one of their generators, or a global one, is used."""
-        states = [_generator_state(each) for each in (*self._generators(), np.random, random)]
-        return hash(tuple(states))
-
-    def reseed(self, seed: int) -> None:
-        """Their generators, in case `set_state` has put one back."""
-        for generator in self._generators():
-            if isinstance(generator, np.random.Generator):
-                generator.bit_generator.state = type(generator.bit_generator)(seed).state
-            else:
-                generator.seed(seed)
-
-    def _generators(self) -> list[Any]:
-        values = (value for layer in self._all for value in getattr(layer, "__dict__", {}).values())
-        return [value for value in values if isinstance(value, _GENERATORS)]
 
 
 def _walk(env: Any) -> Iterator[Any]:
@@ -185,11 +170,3 @@ def _set_attributes(layer: Any, saved: dict[str, Any]) -> None:
             held.update(value)
         elif not (type(value) is not type(held) and _is_plain(held) and pack(held) == pack(value)):
             own[key] = value  # while a setting that is an enum or a named tuple keeps its type
-
-
-def _generator_state(generator: Any) -> object:
-    if isinstance(generator, np.random.Generator):
-        return repr(generator.bit_generator.state)
-    if hasattr(generator, "get_state"):
-        return pack(generator.get_state())
-    return generator.getstate()

@@ -1,0 +1,103 @@
+"""A short trial: can the same observations and actions lead to different results?"""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mullzero.data.actions import random_actions
+from mullzero.data.records import Array
+from mullzero.envs.states.generators import global_generators_kept
+from mullzero.errors import EnvError
+
+if TYPE_CHECKING:
+    from mullzero.envs.environment import Environment, Observation, Transition
+
+_STEPS, _LONGEST_EPISODE, _MOST_SEEDS = 400, 50, 24
+_SPARE_SECONDS, _SECONDS_A_STEP = 0.25, 0.002
+"""The trial of an environment that falls behind this pace is given up."""
+_OTHER_SEED = 1 << 20
+
+
+def shows_chance(env: "Environment") -> bool:
+    """False also if it is too slow to tell, or fails, which the run will then report."""
+    with global_generators_kept(), suppress(EnvError, TimeoutError):
+        return any(_Trial(env).differences())
+    return False
+
+
+def difference(found: "Transition", wanted: "Transition") -> str | None:
+    seen, real = found.observation, wanted.observation
+    differences = {
+        "observation": not _is_close(seen.frame, real.frame),
+        "reward": not np.isclose(found.reward, wanted.reward),
+        "ending": (found.terminated, found.truncated) != (wanted.terminated, wanted.truncated),
+        "player to move": found.turn != wanted.turn,
+        "action mask": not np.array_equal(np.asarray(seen.legal), np.asarray(real.legal)),
+    }
+    return next((name for name, differs in differences.items() if differs), None)
+
+
+def view_of(seen: "Observation") -> bytes:
+    return seen.frame.tobytes() + np.asarray(seen.legal, bool).tobytes()
+
+
+class _Trial:
+    def __init__(self, env: "Environment") -> None:
+        self._env, self._steps, self._start = env, 0, time.monotonic()
+
+    def differences(self) -> Iterator[str | None]:
+        """Each episode is played again with other draws after its start.
+
+        A seed whose start was seen before gets that episode's moves, which shows up a generator
+        that cannot be reached, and what the start hides.
+        """
+        episodes: dict[bytes, list[tuple[Array, Transition]]] = {}
+        for seed in range(_MOST_SEEDS):
+            if self._steps >= _STEPS:
+                return
+            start = view_of(seen := self._reset(seed))
+            if start not in episodes:
+                episodes[start] = [*self._play(seen, np.random.default_rng(seed))]
+                if view_of(self._reset(seed)) != start:
+                    continue
+            self._env.reseed(_OTHER_SEED + seed)
+            for action, first in episodes[start]:
+                yield difference(self._step(action), first)
+
+    def _play(
+        self, seen: "Observation", rng: np.random.Generator
+    ) -> Iterator[tuple[Array, "Transition"]]:
+        spec = self._env.spec
+        for _ in range(_LONGEST_EPISODE):
+            legal = np.ones(spec.action_size, bool) if seen.legal is None else seen.legal
+            action = random_actions(spec, legal[None], rng)[0]
+            yield action, (step := self._step(action))
+            if step.game_over:
+                return
+            seen = step.observation
+
+    def _reset(self, seed: int) -> "Observation":
+        self._keep_pace()
+        self._env.reseed(seed)  # for one that ignores the seed of its reset
+        return self._env.reset(seed=seed)
+
+    def _step(self, action: Array) -> "Transition":
+        self._keep_pace()
+        self._steps += 1
+        return self._env.step(action)
+
+    def _keep_pace(self) -> None:
+        if time.monotonic() - self._start > _SPARE_SECONDS + _SECONDS_A_STEP * self._steps:
+            raise TimeoutError
+
+
+def _is_close(first: Array, second: Array) -> bool:
+    """A physics engine's solver may round otherwise after it was restored."""
+    if names := first.dtype.names:
+        return all(_is_close(first[name], second[name]) for name in names)
+    return first.tobytes() == second.tobytes() or (
+        first.dtype.kind == "f" and np.allclose(first, second, atol=1e-6)
+    )
