@@ -16,6 +16,7 @@ from mullzero.search.device import Kernels, stage
 from mullzero.search.draws import draw
 from mullzero.search.graph import CheckedGraph
 from mullzero.search.options import Options
+from mullzero.search.tree import SearchParams
 
 VARIANTS = [{"algorithm": "puct"}, {"uniform_prior": 0.1}, {"batch_rounds": True}]
 IDLE = Kernels(advance=lambda *_: None, summarize=lambda *_: None)
@@ -152,7 +153,8 @@ def test_without_a_sound_kernel_the_trees_stay_on_the_host(emulation, monkeypatc
     def advance(finite, trees, params, *rest):
         if fault == "raises":
             raise OSError("no driver")
-        emulation.KERNELS.advance(finite, trees, (*params[:3], 0.89, *params[4:]), *rest)
+        wrong = tuple(SearchParams(*params)._replace(discount=0.89))
+        emulation.KERNELS.advance(finite, trees, wrong, *rest)
 
     kernels = None if fault == "absent" else emulation.KERNELS._replace(advance=advance)
     model = TableModel.random(actions=3)

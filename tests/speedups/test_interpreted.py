@@ -59,7 +59,7 @@ def evaluate(function, x):
     """What the program of a function of one tensor gives for all its rows."""
     trace = Trace(lambda row: (function(row), row[:, 0], row[:, 0]), x[:1].clone())
     rows, found = np.arange(len(x)), np.empty((len(x), trace.widths[0]), np.float32)
-    ask = rows, rows, np.empty((0, 0), np.float32)
+    ask = rows, rows, np.empty((0, 0), np.float32), np.empty(0, np.float32)
     run(trace.program, x.numpy(), ask, found, blank_answer(len(x), 0))
     return torch.from_numpy(found)
 

@@ -15,7 +15,7 @@ from mullzero.search.graph import POOLED_STREAMS, CheckedGraph, Tensors
 from mullzero.search.growth import grow
 from mullzero.search.halving import make_schedule
 from mullzero.search.kernels import Fields
-from mullzero.search.model import Model, Prediction, exact_parts, not_finite
+from mullzero.search.model import Model, Prediction, exact_parts, moves, not_finite
 from mullzero.search.options import Options
 from mullzero.search.packing import Layout, pack, unpack, upload
 from mullzero.search.proofs import init_proofs
@@ -51,6 +51,8 @@ class WholeSearch:
         # The trees overwrite only float32 draws, which are copies: a replay needs `flat` intact.
         choices, row, due, rerank, *drawn = unpack(flat, self.uploaded)
         draws, finite = Draws(*drawn), value.isfinite() & policy.isfinite().all(1)
+        if self.options.outcomes:
+            finite &= ~parts.pop().any(1)
         roots = prepare_roots(value, policy, self.options, draws)
         params = make_params(self.options, roots)
         tree = init_tree(roots, params, choices)
@@ -58,7 +60,7 @@ class WholeSearch:
         schedule = (row, due, rerank) if proofs is None else tuple(proofs)
         trees = _DeviceTrees(tree, params, schedule, finite, self.kernels, self.options.exact)
         root = Prediction(state=tuple(parts[2:]), value=value, policy=policy, reward=value)
-        grow(trees, self.calls, self.model, root)
+        grow(trees, self.calls, self.model, root, params.outcomes)
         summary = read_summary(tree, params, draws.final, trees.summarize, proofs)
         packed, self.packed = pack((finite, *(part for part in summary if part is not None)))
         lines = tree if proofs is None else proofs.for_lines(tree)
@@ -86,28 +88,32 @@ class _DeviceTrees:
         self._fixed, self._finite = (tuple(tree), tuple(params), schedule), finite
         self._batch, _, self._dimensions = tree.action.shape
         self._kernels, self._size, self._exact = kernels, -1, exact
+        self._outcomes = params.outcomes
         nothing = torch.zeros(0, dtype=torch.float32, device=finite.device)
-        self._no_answer: Tensors = nothing, nothing, nothing.view(0, 0), nothing
+        self._no_answer: Tensors = nothing, nothing, nothing.view(0, 0), nothing, nothing.view(0, 0)
         if exact:
             self._no_answer += nothing.view(0, 2), nothing
 
-    def ask(self, answer: Prediction | None, new: range) -> tuple[Tensor, Tensor]:
+    def ask(self, answer: Prediction | None, new: range) -> tuple[Tensor, Tensors]:
         arrays = self._no_answer if answer is None else self._as_answer(answer)
         if self._size != len(new):
             self._size, count = len(new), len(new) * self._batch
             # Zeros, so that the rows of a tree that has stopped asking are within bounds.
             rows, edges = self._finite.new_zeros((2, count), dtype=torch.int64)
             actions = self._finite.new_zeros((count, self._dimensions), dtype=torch.float32)
-            self._question, self._ones = (rows, edges, actions), actions.new_ones(count)
+            self._question = rows, edges, actions, actions.new_zeros(count)
+            self._ones = actions.new_ones(count)
+            self._no_chance = actions.new_zeros((count, self._outcomes))
         self._kernels.advance(self._finite, *self._fixed, arrays, self._question, new.start)
-        return self._question[0], self._question[2 if self._dimensions else 1]
+        return self._question[0], moves(self._question, self._outcomes, self._finite.device)
 
     def summarize(self, *arguments: Any) -> None:
         self._kernels.summarize(self._finite, *arguments)
 
     def _as_answer(self, answer: Prediction) -> Tensors:
         discount = self._ones if answer.discount is None else answer.discount
-        parts = answer.reward, answer.value, answer.legal_policy(), discount
+        outcomes = self._no_chance if answer.outcomes is None else answer.outcomes
+        parts = answer.reward, answer.value, answer.legal_policy(), discount, outcomes
         more = exact_parts(answer) if self._exact else ()
         return tuple(_as_float32(part, self._finite.device) for part in (*parts, *more))
 
@@ -137,6 +143,8 @@ def stage(
     config, parts = options.config, (root.value, root.policy, *root.state)
     if options.exact:
         parts += exact_parts(root)[:1]
+    if root.outcomes is not None:
+        parts += (root.outcomes,)
     if (rows := _padding(len(root.value))) is not None:
         draws = Draws(*(None if array is None else array[rows] for array in draws))
         index = torch.arange(len(rows), device=root.value.device).clamp(max=len(root.value) - 1)

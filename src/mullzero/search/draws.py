@@ -36,7 +36,7 @@ def draw(
     temperature: float,
     rng: np.random.Generator,
 ) -> Draws:
-    config, _, continuous, choices, explore, _ = options
+    config, _, continuous, choices, explore, *_ = options
     (batch, width), is_gumbel = policy_shape, config.algorithm == "gumbel"
     shape = batch, config.candidates if continuous else width
     mask = counts = legal_options = candidates = free = nodes = None

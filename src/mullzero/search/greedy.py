@@ -1,7 +1,6 @@
 """One step of the policy's likeliest action in the model, with no tree."""
 
 import numpy as np
-import torch
 
 from mullzero.data.actions import choose
 from mullzero.data.records import Array
@@ -14,6 +13,8 @@ from mullzero.search.model import (
     as_array,
     blank_answer,
     blank_question,
+    count_outcomes,
+    moves,
 )
 
 
@@ -31,18 +32,18 @@ def follow_policy(
     optimism, as those of a maximum over Q values do.
     """
     policy = as_array(root.policy)
-    count, width = policy.shape
-    rows, edges, actions = ask = blank_question(count, width // 2 * continuous)
+    (count, width), outcomes = policy.shape, count_outcomes(root)
+    rows, edges, actions, _ = ask = blank_question(count, width // 2 * continuous)
     rows[:], edges[:] = np.arange(count), 0 if continuous else policy.argmax(1)
     np.tanh(policy[:, : actions.shape[1]], out=actions)
     choose(actions, policy[:, : actions.shape[1]], choices)
     if isinstance(model, CompiledModel):
-        answer = blank_answer(count, width)
+        answer = blank_answer(count, width, outcomes)
         program = model.leaf_program or model.program
         model.step(program, root.state[0], ask, np.empty_like(root.state[0]), answer)
     else:
         assert isinstance(root, Prediction)
-        action = torch.from_numpy(actions if continuous else edges).to(root.value.device)
-        answer = as_answer(model(root.state, action))
-    reward, value, _, onward = answer
-    return np.asarray(reward + np.float32(discount) * onward * value)
+        answer = as_answer(model(root.state, *moves(ask, outcomes, root.value.device)), outcomes)
+    reward, value, _, onward, chances = answer
+    gamma = np.where(chances.any(1), 1, np.float32(discount))  # an afterstate's value has it
+    return np.asarray(reward + gamma * onward * value)

@@ -22,6 +22,7 @@ from mullzero.search.model import (
     as_array,
     blank_answer,
     blank_question,
+    moves,
     not_finite,
 )
 from mullzero.search.options import Options
@@ -43,6 +44,8 @@ def search_on_host(
 ) -> SearchResult:
     value, policy = as_array(root.value), as_array(root.policy)
     _check_finite(value, policy)
+    if isinstance(root, Prediction) and root.outcomes is not None:
+        _check_decides(as_array(root.outcomes))
     roots = prepare_roots(value, policy, options, draws)
     params = make_params(options, roots)
     if options.exact and len(value) > 0:
@@ -61,7 +64,7 @@ def search_on_host(
             assert isinstance(root, Prediction)
             trees = _HostTrees(tree, params, schedule, root.value.device)
             with torch.no_grad():
-                grow(trees, schedule.calls, model, root)
+                grow(trees, schedule.calls, model, root, options.outcomes)
     return read_summary(tree, params, draws.final, summarize).result(tree)
 
 
@@ -72,18 +75,29 @@ class _HostTrees:
         """device: where the model takes its actions."""
         self._fixed = tuple(tree), tuple(params), schedule[:3]
         self._batch, _, self._dimensions = tree.action.shape
-        self._device, self._size = None if device.type == "cpu" else device, -1
+        self._device, self._size, self._outcomes = device, -1, params.outcomes
+        self._moves_are_views = device.type == "cpu" and not params.outcomes
 
-    def ask(self, answer: Prediction | None, new: range) -> tuple[Tensor, Tensor]:
+    def ask(self, answer: Prediction | None, new: range) -> tuple[Tensor, tuple[Tensor, ...]]:
         if self._size != len(new):
             self._size = len(new)
-            rows, edges, actions = blank_question(len(new) * self._batch, self._dimensions)
-            self._question, self._rows = (rows, edges, actions), torch.from_numpy(rows)
-            self._action = torch.from_numpy(actions if self._dimensions else edges)
-        arrays = _NO_ANSWER if answer is None else as_answer(answer)
+            self._question = blank_question(len(new) * self._batch, self._dimensions)
+            self._rows = torch.from_numpy(self._question[0])
+            self._moves: tuple[Tensor, ...] = ()
+        arrays = _NO_ANSWER if answer is None else as_answer(answer, self._outcomes)
         if (failed := advance(*self._fixed, arrays, self._question, new.start)) >= 0:
             raise not_finite(failed)
-        return self._rows, self._action.to(self._device) if self._device else self._action
+        if new and not (self._moves and self._moves_are_views):
+            self._moves = moves(self._question, self._outcomes, self._device)
+        return self._rows, self._moves
+
+
+def _check_decides(outcomes: Array) -> None:
+    if outcomes.any():
+        root = outcomes.any(1).argmax()
+        raise ValueError(
+            f"Root {root} has outcomes other than 0, but a search starts at a decision."
+        )
 
 
 def _check_finite(value: Array, policy: Array) -> None:

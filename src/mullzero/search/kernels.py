@@ -12,6 +12,7 @@ from typing import Any
 
 from mullzero.base.compiled import helper, lean_kernel
 from mullzero.data.records import Array
+from mullzero.search.chance import chance_step, expectation, store_outcomes
 from mullzero.search.roots import ACTION_LIMIT
 from mullzero.search.selection import (
     ROOT,
@@ -60,14 +61,13 @@ def advance_tree(
 ) -> bool:
     """Back up the model's `answer` for the nodes before `first`, then add nodes from `first` on.
 
-    answer: rewards, values, policies and discounts.
-    ask: filled in with the rows of the states to step from, and the edges or actions to take.
-    Both hold B rows for each node. Returns False, and asks nothing, if the answer is not finite.
+    answer, ask: an `Answer`, and a `Question` to fill in. Both hold B rows for each node.
+    Returns False, and asks nothing, if the answer is not finite.
     """
     (plan, due, rerank), batch = schedule, len(tree.parent)
     answered, asked = len(answer[0]) // batch, len(ask[0]) // batch
     for leaf in range(first - answered, first):
-        if not store(tree, answer, (leaf - first + answered) * batch + b, b, leaf):
+        if not store(tree, params, answer, (leaf - first + answered) * batch + b, b, leaf):
             return False
         _back_up(tree, params, b, leaf)
     for new in range(first, first + asked):
@@ -93,7 +93,7 @@ def summarize_tree(tree: Tree, params: SearchParams, q: Array, weights: Array, b
     best: int = tree.order[b, 0]
     most, top = 0, -math.inf
     while child:
-        a, child_q = tree.edge[b, child], q_value(tree, params, b, child)
+        a, child_q = tree.edge[b, child], q_value(tree, b, child)
         q[b, a], weights[b, a] = child_q, tree.prior[b, child] * q_boost(scale, child_q)
         rank = tree.noisy_logits[b, a] + q_bonus(scale, child_q)
         if tree.turns[b, a] > most or (tree.turns[b, a] == most and rank >= top):
@@ -110,38 +110,51 @@ def summarize_tree(tree: Tree, params: SearchParams, q: Array, weights: Array, b
 
 
 @helper
-def store(tree: Tree, answer: Fields, row: int, b: int, node: int) -> bool:
+def store(tree: Tree, params: SearchParams, answer: Fields, row: int, b: int, node: int) -> bool:
     """Copy a prediction into its node, and tell whether it is finite."""
-    rewards, values, policies, discounts = answer
+    rewards, values, policies, discounts, outcomes = answer
     tree.reward[b, node], tree.value[b, node] = rewards[row], values[row]
-    tree.discount[b, node] = discounts[row]
     finite = math.isfinite(rewards[row]) and math.isfinite(values[row])
     finite &= math.isfinite(discounts[row])
     target = tree.gaussian if tree.action.shape[2] else tree.untried
     for a in range(policies.shape[1]):
         target[node, b, a] = policies[row, a]
         finite &= math.isfinite(policies[row, a])
+    finite &= store_outcomes(tree, outcomes, row, b, node)
+    tree.discount[b, node] = discounts[row]
+    tree.gamma[b, node] = (1.0 if tree.chance[b, node] else params.discount) * discounts[row]
     return finite
 
 
 @helper
 def _back_up(tree: Tree, params: SearchParams, b: int, leaf: int) -> None:
-    node, value = leaf, tree.value[b, leaf]
+    """Above a chance node, `value` is no return but what keeps the means in step with its own."""
+    node, value, is_return = leaf, tree.value[b, leaf], True
     tree.mean[b, leaf], tree.visits[b, leaf] = value, 1
     low, high = tree.bounds[b, 0], tree.bounds[b, 1]
     while True:
-        value = tree.reward[b, node] + params.discount * tree.discount[b, node] * value
-        low, high = min(low, value), max(high, value)
+        value = tree.reward[b, node] + tree.gamma[b, node] * value
+        if not tree.chance[b, tree.parent[b, node]]:  # no outcome is chosen by its Q
+            q = value if is_return else q_value(tree, b, node)
+            low, high = min(low, q), max(high, q)
         if node == ROOT:
             break
         node = tree.parent[b, node]
         tree.visits[b, node] += 1
+        if tree.chance[b, node]:
+            before, after = tree.mean[b, node], expectation(tree, params, b, node)
+            value, is_return = before + tree.visits[b, node] * (after - before), False
+            tree.mean[b, node] = after
+            continue
+        if params.trust < 1 and node != ROOT:
+            value = tree.value[b, node] + params.trust * (value - tree.value[b, node])
         tree.mean[b, node] += (value - tree.mean[b, node]) / tree.visits[b, node]
     if params.tree_wide and not params.gumbel:  # pUCT's bounds span only the current Q values
         low, high = math.inf, -math.inf
         for other in range(1, leaf + 1):
-            q = q_value(tree, params, b, other)
-            low, high = min(low, q), max(high, q)
+            if not tree.chance[b, tree.parent[b, other]]:
+                q = q_value(tree, b, other)
+                low, high = min(low, q), max(high, q)
     tree.bounds[b, 0], tree.bounds[b, 1] = low, high
 
 
@@ -157,9 +170,11 @@ def _walk(
     node, untried_q = ROOT, 0.0
     while True:
         child, edge, bare = 0, 0, tree.first_child[b, node] == 0
-        if bare:  # with no Q to go by, either algorithm takes the likeliest edge
+        if bare and not tree.chance[b, node]:  # with no Q to go by, take the likeliest edge
             edge = open_node(tree, params, b, node)
-        if params.gumbel and node == ROOT and due == 0:  # the first round
+        if tree.chance[b, node]:
+            child, edge = chance_step(tree, params, b, node)
+        elif params.gumbel and node == ROOT and due == 0:  # the first round
             edge = tree.order[b, new - 1]
         elif params.gumbel and node == ROOT:
             child, edge = _halving_step(tree, params, b, due, rerank)
@@ -184,12 +199,12 @@ def attach(tree: Tree, b: int, node: int, edge: int, new: int) -> None:
 @helper
 def pose(tree: Tree, ask: Fields, i: int, row: int, b: int, new: int) -> None:
     """Make question `i` the step to a new node, from its parent's state in `row`."""
-    rows, edges, actions = ask
-    rows[i], edges[i] = row, tree.edge[b, new]
-    if tree.action.shape[2]:
+    rows, edges, actions, by_chance = ask
+    rows[i], edges[i], by_chance[i] = row, tree.edge[b, new], tree.chance[b, tree.parent[b, new]]
+    if tree.action.shape[2] and not by_chance[i]:
         _draw_action(tree, b, new)
     for d in range(tree.action.shape[2]):
-        actions[i, d] = tree.action[b, new, d]
+        actions[i, d] = 0 if by_chance[i] else tree.action[b, new, d]
 
 
 @helper
@@ -227,9 +242,7 @@ def _halving_step(
         a = tree.edge[b, child]
         if tree.turns[b, a] == due:
             if rerank:
-                tree.rank[b, a] = tree.noisy_logits[b, a] + q_bonus(
-                    scale, q_value(tree, params, b, child)
-                )
+                tree.rank[b, a] = tree.noisy_logits[b, a] + q_bonus(scale, q_value(tree, b, child))
             if tree.rank[b, a] >= top:
                 best, top = child, tree.rank[b, a]
         child = tree.next_sibling[b, child]

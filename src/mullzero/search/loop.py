@@ -34,7 +34,7 @@ def grow_compiled(
     states[:batch] = root.state[0]
     firsts, most = _layout(schedule.calls)
     ask = blank_question(most * batch, dimensions)
-    answer = blank_answer(most * batch, root.policy.shape[1])
+    answer = blank_answer(most * batch, root.policy.shape[1], root.outcomes)
     if model.step not in _targets:
         _targets[model.step] = (
             _target(advance, *fixed, answer, ask, nodes),
@@ -66,10 +66,11 @@ def _loop(
     firsts: Array,
 ) -> int:
     batch, size = len(trees[0]), 0
+    rewards, values, policies, discounts, outcomes = answer
     for i in range(len(firsts) - 1):
-        answered = answer[0][:size], answer[1][:size], answer[2][:size], answer[3][:size]
+        answered = rewards[:size], values[:size], policies[:size], discounts[:size], outcomes[:size]
         size = (firsts[i + 1] - firsts[i]) * batch
-        asked = ask[0][:size], ask[1][:size], ask[2][:size]
+        asked = ask[0][:size], ask[1][:size], ask[2][:size], ask[3][:size]
         failed: int = _call(targets[0], (trees, settings, schedule, answered, asked, firsts[i]))
         if failed >= 0:
             return failed

@@ -14,3 +14,6 @@ class Options(NamedTuple):
     choices: tuple[int, ...] = ()
     explore: bool = True
     exact: bool = False  # whether the root has `bounds`
+    outcomes: int = 0  # the most that a chance node has; 0 for a model without chance
+    sampled: bool = False  # as the root says of those
+    trust: float = 1.0

@@ -19,7 +19,10 @@ _LIKELY = 0.5
 
 @dataclass(frozen=True, kw_only=True)
 class PrincipalLine:
-    """The T steps that the search expects: its action, then the proven or most visited ones."""
+    """The T steps that the search expects: its action, then the proven or most visited ones.
+
+    A step includes the chance that follows its action, by the likeliest outcomes that were tried.
+    """
 
     actions: Array  # [T] int64 or [T, D] float32
     rewards: Array  # [T]
@@ -62,22 +65,29 @@ class SearchResult:
 
     def principal_line(self, root: int) -> PrincipalLine:
         """Empty if the search kept no tree."""
-        nodes, line = self._nodes, []
+        nodes = self._nodes
         if nodes is None or self._chosen is None:
             none = self.root_value[:0]
             return PrincipalLine(actions=self.action[:0], rewards=none, values=none, discounts=none)
         table = as_array(nodes[root]) if isinstance(nodes, Tensor) else tabulate(nodes, root)
-        (parent, edge, visits, reward, discount, mean), action = table.T[:6], table[:, 6:]
+        (parent, edge, visits, reward, discount, mean, chance), action = table.T[:7], table[:, 7:]
+        line, steps = [], []
         children = (parent == 0) & (edge == self._chosen[root]) & (visits > 0)
         children[0] = False
         while children.any():
-            line.append((visits * children).argmax())
-            children = (parent == line[-1]) & (abs(discount[line[-1]]) >= _LIKELY)
+            line.append(node := (visits * children).argmax())
+            earned, onward = reward[node], discount[node]
+            while chance[node] and (parent == node).any():
+                node = (parent == node).argmax()  # the likeliest outcome is tried first
+                earned, onward = earned + onward * reward[node], onward * discount[node]
+            steps.append((earned, mean[node], onward))
+            children = (parent == node) & (abs(onward) >= _LIKELY)
+        rewards, values, discounts = np.array(steps, np.float32).reshape(-1, 3).T
         return PrincipalLine(
             actions=action[line] if action.shape[1] else edge[line].astype(int),
-            rewards=reward[line],
-            values=mean[line],
-            discounts=discount[line],
+            rewards=rewards,
+            values=values,
+            discounts=discounts,
         )
 
 
@@ -136,9 +146,10 @@ def read_summary(
 
 
 def tabulate(tree: Tree, roots: int | slice) -> Array:
-    """What principal lines are read from, float32 [..., N, 6 + D]."""
+    """What principal lines are read from, float32 [..., N, 7 + D]."""
     xp = library(tree.mean)
-    columns = tree.parent, tree.edge, tree.visits, tree.reward, tree.discount, tree.mean
+    of_edges = tree.parent, tree.edge, tree.visits, tree.reward, tree.discount
+    columns = *of_edges, tree.mean, tree.chance
     parts = [*(column[roots][..., None] for column in columns), tree.action[roots]]
     table: Array = xp.concatenate([xp.asarray(part, dtype=xp.float32) for part in parts], -1)
     return table

@@ -33,7 +33,7 @@ def _begin_phase(tree: Tree, params: SearchParams, proofs: Proofs, b: int) -> in
     scale, width, count = gumbel_scale(tree, params, b, ROOT), len(tree.rank[b]), 0
     for a in range(width):
         child = proofs.child[b, a]
-        q = q_value(tree, params, b, child) if child else scale.mixed
+        q = q_value(tree, b, child) if child else scale.mixed
         tree.rank[b, a] = tree.noisy_logits[b, a] + q_bonus(scale, q)
         count += 1 if _is_open(tree, proofs, b, a) else 0
     if count == 0:

@@ -1,8 +1,9 @@
-"""How solver.py backs up a leaf: bounds by minimax, and means within them."""
+"""How solver.py backs up a leaf: bounds by expectiminimax, and means within them."""
 
 import math
 
 from mullzero.base.compiled import helper
+from mullzero.search.chance import expectation
 from mullzero.search.proofs import Proofs
 from mullzero.search.selection import ROOT, best_untried, q_value
 from mullzero.search.tree import SearchParams, Tree
@@ -11,9 +12,11 @@ from mullzero.search.tree import SearchParams, Tree
 @helper
 def back_up(tree: Tree, params: SearchParams, proofs: Proofs, b: int, node: int) -> None:
     while node != ROOT:
-        q = q_value(tree, params, b, node)
+        q, node = q_value(tree, b, node), tree.parent[b, node]
+        if tree.chance[b, node]:
+            _revalue_chance(tree, params, proofs, b, node)
+            continue
         tree.bounds[b, 0], tree.bounds[b, 1] = min(tree.bounds[b, 0], q), max(tree.bounds[b, 1], q)
-        node = tree.parent[b, node]
         revalue(tree, params, proofs, b, node)
 
 
@@ -25,15 +28,15 @@ def revalue(tree: Tree, params: SearchParams, proofs: Proofs, b: int, node: int)
     """
     is_open = best_untried(tree, params, b, node)[1] > 0
     if not tree.action.shape[2]:  # a sample of actions proves nothing
-        _tighten(tree, params, proofs, b, node, is_open)
+        _tighten(tree, proofs, b, node, is_open)
     low, high = proofs.low[b, node], proofs.high[b, node]
     total, count, settled = float(tree.value[b, node]), 1, -math.inf
     favourite, most, best, proof, pace, length = 0, 0, 0, 0, -math.inf, 0
     child = tree.first_child[b, node]
     while child:
         visits = tree.visits[b, child]
-        lower, upper = limits(tree, params, proofs, b, child)
-        q, plies = q_value(tree, params, b, child), proofs.plies[b, child]
+        lower, upper = limits(tree, proofs, b, child)
+        q, plies = q_value(tree, b, child), proofs.plies[b, child]
         if upper <= low or low >= high:
             tree.closed[b, child] = 1
         if not tree.closed[b, child]:
@@ -59,24 +62,40 @@ def revalue(tree: Tree, params: SearchParams, proofs: Proofs, b: int, node: int)
 
 
 @helper
-def _tighten(
-    tree: Tree, params: SearchParams, proofs: Proofs, b: int, node: int, has_untried: bool
-) -> None:
+def _revalue_chance(tree: Tree, params: SearchParams, proofs: Proofs, b: int, node: int) -> None:
+    """Its outcomes bound it once all are tried, unless they are only samples."""
+    is_open = has_untried = best_untried(tree, params, b, node)[1] > 0
+    least, most, mass, plies, child = 0.0, 0.0, 0.0, 0, tree.first_child[b, node]
+    while child:
+        (lower, upper), p = limits(tree, proofs, b, child), float(tree.prior[b, child])
+        least, most, mass = least + p * lower, most + p * upper, mass + p
+        is_open |= not tree.closed[b, child]
+        plies = max(plies, proofs.plies[b, child])
+        child = tree.next_sibling[b, child]
+    low, high = proofs.low[b, node], proofs.high[b, node]
+    if not (has_untried or params.sampled):
+        low = max(low, least / mass)
+        high = max(low, min(high, most / mass))
+    proofs.low[b, node], proofs.high[b, node], proofs.plies[b, node] = low, high, plies
+    tree.mean[b, node] = min(max(expectation(tree, params, b, node), low), high)
+    tree.closed[b, node] = low >= high or not is_open
+
+
+@helper
+def _tighten(tree: Tree, proofs: Proofs, b: int, node: int, has_untried: bool) -> None:
     low, high = proofs.low[b, node], math.inf if has_untried else -math.inf
     child = tree.first_child[b, node]
     while child:
-        lower, upper = limits(tree, params, proofs, b, child)
+        lower, upper = limits(tree, proofs, b, child)
         low, high = max(low, lower), max(high, upper)
         child = tree.next_sibling[b, child]
     proofs.low[b, node], proofs.high[b, node] = low, max(low, min(high, proofs.high[b, node]))
 
 
 @helper
-def limits(
-    tree: Tree, params: SearchParams, proofs: Proofs, b: int, node: int
-) -> tuple[float, float]:
+def limits(tree: Tree, proofs: Proofs, b: int, node: int) -> tuple[float, float]:
     """The least and the most that the Q of the edge to a node can be."""
-    reward, discount = float(tree.reward[b, node]), params.discount * tree.discount[b, node]
+    reward, discount = float(tree.reward[b, node]), tree.gamma[b, node]
     if discount == 0:
         return reward, reward
     one, other = reward + discount * proofs.low[b, node], reward + discount * proofs.high[b, node]

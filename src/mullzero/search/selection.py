@@ -9,6 +9,7 @@ from mullzero.search.tree import PRIOR_FLOOR, SearchParams, Tree
 
 ROOT = 0
 _LARGEST_EXPONENT = 600.0  # outweighs any prior, yet sums stay finite
+_FORCED = 0.25  # a chance node gets √(this * its prior * its parent's visits) at least
 
 
 class Scale(NamedTuple):
@@ -44,21 +45,30 @@ def gumbel_step(tree: Tree, params: SearchParams, b: int, node: int) -> tuple[in
     scale = gumbel_scale(tree, params, b, node)
     edge, prior, mass = best_untried(tree, params, b, node)
     boost = q_boost(scale, scale.mixed)
-    total, visits, child = mass * boost, 1, _first(tree, b, node)
+    total, visits, child = mass * boost, 1, first_open(tree, b, node)
     while child:
         visits += tree.visits[b, child]
-        total += tree.prior[b, child] * q_boost(scale, q_value(tree, params, b, child))
-        child = _next(tree, b, child)
+        total += tree.prior[b, child] * q_boost(scale, q_value(tree, b, child))
+        child = next_open(tree, b, child)
     share = total / (visits + params.tree_wide)
     best, top = 0, prior * boost if prior else -math.inf
-    child = _first(tree, b, node)
+    child = first_open(tree, b, node)
     while child:
-        score = tree.prior[b, child] * q_boost(scale, q_value(tree, params, b, child))
+        score = tree.prior[b, child] * q_boost(scale, q_value(tree, b, child))
         score -= share * tree.visits[b, child]
+        if tree.chance[b, child] and _is_due(tree, b, child, visits):
+            score = math.inf
         if score >= top:
             best, top, edge = child, score, tree.edge[b, child]
-        child = _next(tree, b, child)
+        child = next_open(tree, b, child)
     return best, edge
+
+
+@helper
+def _is_due(tree: Tree, b: int, child: int, visits: int) -> bool:
+    """Forced playouts. Gumbel's rule would never return to check a low value against outcomes."""
+    own = float(tree.visits[b, child])
+    return bool(own * own < _FORCED * tree.prior[b, child] * visits)
 
 
 @helper
@@ -68,11 +78,11 @@ def puct_step(
     """Also returns the Q assumed of untried edges, given the one assumed at the node `above`."""
     low = high = tree.mean[b, node]
     total, count = above, 0 if node == ROOT else 1
-    child = _first(tree, b, node)
+    child = first_open(tree, b, node)
     while child:
-        q = q_value(tree, params, b, child)
+        q = q_value(tree, b, child)
         low, high, total, count = min(low, q), max(high, q), total + q, count + 1
-        child = _next(tree, b, child)
+        child = next_open(tree, b, child)
     untried_q = total / max(count, 1) if params.tree_wide else low
     low, factor = _unit_range(tree, params, b, low, high)
     scale = Scale(untried_q, low, factor, 1.0, high)
@@ -81,13 +91,13 @@ def puct_step(
     curiosity = math.sqrt(visits) * (params.puct_c_init + growth)
     edge, prior, _ = best_untried(tree, params, b, node)
     best, top = 0, q_bonus(scale, untried_q) + curiosity * prior if prior else -math.inf
-    child = _first(tree, b, node)
+    child = first_open(tree, b, node)
     while child:
-        score = q_bonus(scale, q_value(tree, params, b, child))
+        score = q_bonus(scale, q_value(tree, b, child))
         score += curiosity * tree.prior[b, child] / (1 + tree.visits[b, child])
         if score >= top:
             best, top, edge = child, score, tree.edge[b, child]
-        child = _next(tree, b, child)
+        child = next_open(tree, b, child)
     return best, edge, untried_q
 
 
@@ -107,13 +117,13 @@ def best_untried(tree: Tree, params: SearchParams, b: int, node: int) -> tuple[i
 def gumbel_scale(tree: Tree, params: SearchParams, b: int, node: int) -> Scale:
     """Untried edges get a mix of the node's value and of its children's Q."""
     low, high, mass, weighted, most, count = math.inf, -math.inf, 0.0, 0.0, 0, 0
-    visits, child = 0, _first(tree, b, node)
+    visits, child = 0, first_open(tree, b, node)
     while child:
-        q, prior = q_value(tree, params, b, child), tree.prior[b, child]
+        q, prior = q_value(tree, b, child), tree.prior[b, child]
         low, high, mass, weighted = min(low, q), max(high, q), mass + prior, weighted + prior * q
         most, count = max(most, tree.visits[b, child]), count + 1
         visits += tree.visits[b, child]
-        child = _next(tree, b, child)
+        child = next_open(tree, b, child)
     mixed = tree.mean[b, node] if params.tree_wide else tree.value[b, node]
     if count > 0:
         weight = visits + params.tree_wide
@@ -148,24 +158,25 @@ def q_bonus(scale: Scale, q: float) -> float:
 
 @helper
 def _width(tree: Tree, params: SearchParams, b: int, node: int) -> int:
+    if tree.chance[b, node]:
+        return params.outcomes
     return len(tree.rank[b]) if node == ROOT else params.inner_width
 
 
 @helper
-def q_value(tree: Tree, params: SearchParams, b: int, node: int) -> float:
-    discount = params.discount * tree.discount[b, node]
-    return float(tree.reward[b, node] + discount * tree.mean[b, node])
+def q_value(tree: Tree, b: int, node: int) -> float:
+    return float(tree.reward[b, node] + tree.gamma[b, node] * tree.mean[b, node])
 
 
 @helper
-def _first(tree: Tree, b: int, node: int) -> int:
-    """The node's newest child, or 0. Like `_next`, it passes over those that are closed."""
+def first_open(tree: Tree, b: int, node: int) -> int:
+    """The node's newest child, or 0. Like `next_open`, it passes over those that are closed."""
     child: int = tree.first_child[b, node]
-    return _next(tree, b, child) if child and tree.closed[b, child] else child
+    return next_open(tree, b, child) if child and tree.closed[b, child] else child
 
 
 @helper
-def _next(tree: Tree, b: int, child: int) -> int:
+def next_open(tree: Tree, b: int, child: int) -> int:
     sibling: int = tree.next_sibling[b, child]
     while sibling and tree.closed[b, sibling]:
         sibling = tree.next_sibling[b, sibling]

@@ -1,14 +1,15 @@
 """The search of an exact model as compiled loops: those of kernels.py, with score bounds.
 
-Each node has a least and a most that it can be worth, backed up by minimax. It is closed, and gets
-no more simulations, once those meet, once it cannot beat a sibling, or once it has nothing left to
-expand. A truncated leaf is closed, but its value stays an estimate.
+Each node has a least and a most that it can be worth, backed up by expectiminimax. It is closed,
+and gets no more simulations, once those meet, once it cannot beat a sibling, or once it has nothing
+left to expand. A truncated leaf is closed, but its value stays an estimate.
 """
 
 import math
 
 from mullzero.base.compiled import helper, lean_kernel
 from mullzero.data.records import Array
+from mullzero.search.chance import chance_step
 from mullzero.search.kernels import Fields, attach, pose, store
 from mullzero.search.proofs import Proofs
 from mullzero.search.rounds import plan_round
@@ -26,6 +27,7 @@ from mullzero.search.selection import (
 from mullzero.search.tree import SearchParams, Tree
 
 # In a game, a sure win or loss counts this many times over against estimates, which can overshoot.
+# Under chance a bound above 0 is no sure win.
 _CERTAINTY = 1.1
 
 
@@ -81,7 +83,8 @@ def advance_tree(
     if len(answer[0]) == 0:
         _open_root(tree, params, proofs, b)
     for leaf in range(proofs.stored[b], proofs.size[b]):
-        if not _store(tree, proofs, answer, proofs.row[b, leaf] - first + len(answer[0]), b, leaf):
+        row = proofs.row[b, leaf] - first + len(answer[0])
+        if not _store(tree, params, proofs, answer, row, b, leaf):
             return -1
     for leaf in range(proofs.stored[b], proofs.size[b]):
         back_up(tree, params, proofs, b, leaf)
@@ -114,15 +117,15 @@ def summarize_tree(
     """
     scale, is_game, secured = gumbel_scale(tree, params, b, ROOT), False, -math.inf
     for node in range(1, proofs.size[b]):
-        is_game |= params.discount * tree.discount[b, node] < 0
+        is_game |= tree.gamma[b, node] < 0 and not params.outcomes
         if tree.parent[b, node] == ROOT:
-            secured = max(secured, limits(tree, params, proofs, b, node)[0])
+            secured = max(secured, limits(tree, proofs, b, node)[0])
     best, top, most, sure, worth, pace = 0, -math.inf, -1, -1, -math.inf, 0
     for a in range(q.shape[1]):
         child, value, prior = proofs.child[b, a], scale.mixed, tree.untried[ROOT, b, a]
         if child:
-            value, prior = q_value(tree, params, b, child), tree.prior[b, child]
-            is_known, its_worth, its_pace = _appraise(tree, params, proofs, b, a, is_game, secured)
+            value, prior = q_value(tree, b, child), tree.prior[b, child]
+            is_known, its_worth, its_pace = _appraise(tree, proofs, b, a, is_game, secured)
             prior *= not is_known
             is_better = its_worth > worth or (its_worth == worth and its_pace > pace)
             is_equal = sure >= 0 and its_worth == worth and its_pace == pace
@@ -143,10 +146,7 @@ def summarize_tree(
         best, total = sure, 0.0
         for a in range(q.shape[1]):
             weights[b, a], child = 0, proofs.child[b, a]
-            if child and _appraise(tree, params, proofs, b, a, is_game, secured)[1:] == (
-                worth,
-                pace,
-            ):
+            if child and _appraise(tree, proofs, b, a, is_game, secured)[1:] == (worth, pace):
                 weights[b, a] = tree.prior[b, child]
             total += weights[b, a]
     for a in range(q.shape[1]):
@@ -156,14 +156,14 @@ def summarize_tree(
 
 @helper
 def _appraise(
-    tree: Tree, params: SearchParams, proofs: Proofs, b: int, a: int, is_game: bool, secured: float
+    tree: Tree, proofs: Proofs, b: int, a: int, is_game: bool, secured: float
 ) -> tuple[bool, float, int]:
     """Whether a root's edge is out of doubt, and then its worth and what breaks a tie in that.
 
     secured: the most that any edge is sure to give.
     """
     child = proofs.child[b, a]
-    (lower, upper), q = limits(tree, params, proofs, b, child), q_value(tree, params, b, child)
+    (lower, upper), q = limits(tree, proofs, b, child), q_value(tree, b, child)
     proofs.proven[b, a] = lower >= upper
     pace = proofs.plies[b, child] * (-1 if lower > 0 else 1 if upper < 0 else 0)
     if lower < secured and upper <= secured:
@@ -192,12 +192,16 @@ def _open_root(tree: Tree, params: SearchParams, proofs: Proofs, b: int) -> None
 
 
 @helper
-def _store(tree: Tree, proofs: Proofs, answer: Fields, row: int, b: int, leaf: int) -> bool:
-    rewards, values, policies, discounts, bounds, truncated = answer
-    finite = store(tree, (rewards, values, policies, discounts), row, b, leaf)
+def _store(
+    tree: Tree, params: SearchParams, proofs: Proofs, answer: Fields, row: int, b: int, leaf: int
+) -> bool:
+    _, values, _, discounts, _, bounds, truncated = answer
+    finite = store(tree, params, answer[:5], row, b, leaf)
     low, high = (bounds[row, 0], bounds[row, 1]) if discounts[row] else (0.0, 0.0)
     proofs.low[b, leaf], proofs.high[b, leaf] = low, high
     tree.mean[b, leaf] = min(max(values[row], low), high)
+    if tree.chance[b, leaf] or tree.chance[b, tree.parent[b, leaf]]:  # `expectation` starts from it
+        tree.value[b, leaf] = tree.mean[b, leaf]
     tree.closed[b, leaf] = low >= high or truncated[row] != 0
     return finite and low <= high
 
@@ -215,6 +219,8 @@ def _walk(tree: Tree, params: SearchParams, proofs: Proofs, b: int) -> tuple[int
             edge = proofs.queue[b, proofs.served[b] % proofs.queued[b]]
             child = proofs.child[b, edge]
             proofs.served[b] += 1
+        elif tree.chance[b, node]:
+            child, edge = chance_step(tree, params, b, node)
         elif node != ROOT and tree.first_child[b, node] == 0:
             edge = open_node(tree, params, b, node)
         elif params.gumbel:

@@ -20,6 +20,7 @@ from mullzero.search.model import (
     blank_question,
     check_shapes,
     exact_parts,
+    moves,
     not_finite,
     shapes_after,
 )
@@ -50,17 +51,18 @@ def solve_on_host(
     grown, filled = _plant(root, roots, params, options, subtrees, turns)
     tree, proofs, pool = grown
     batch, _, dimensions = tree.action.shape
-    rows, edges, actions = ask = blank_question(most * batch, dimensions)
+    ask = blank_question(most * batch, dimensions)
     fixed, answer = (tuple(tree), tuple(params), tuple(proofs)), _NO_ANSWER
     while count := solver.advance(*fixed, answer, ask, filled, most):
         if count < 0:
             raise not_finite(~count)
-        action = torch.from_numpy((actions if dimensions else edges)[:count])
-        said = model(pool.take(torch.from_numpy(rows[:count])), action.to(root.value.device))
-        check_shapes(said, shapes_after(root, count))
+        asked = [part[:count] for part in ask]
+        state = pool.take(torch.from_numpy(asked[0]))
+        said = model(state, *moves(asked, params.outcomes, root.value.device))
+        check_shapes(said, shapes_after(root, count), params.outcomes)
         pool.append(said.state)
         bounds, truncated = map(as_array, exact_parts(said))
-        answer, filled = (*as_answer(said), bounds, truncated), filled + count
+        answer, filled = (*as_answer(said, params.outcomes), bounds, truncated), filled + count
     summary = read_summary(tree, params, final_noise, solver.summarize, proofs)
     return summary.result(proofs.for_lines(tree), None if dimensions else grown)
 

@@ -13,7 +13,8 @@ from mullzero.search.states import StatePool
 from mullzero.search.tree import Tree
 
 _LINKS = "parent", "first_child", "next_sibling"
-_OF_TREE = *_LINKS, "edge", "visits", "closed", "prior", "reward", "discount", "value", "mean"
+_NUMBERS = "prior", "reward", "discount", "gamma", "value", "mean"
+_OF_TREE = *_LINKS, *_NUMBERS, "edge", "visits", "closed", "chance"
 _OF_PROOFS = "low", "high", "plies", "lead"
 
 
@@ -27,6 +28,8 @@ class Subtree:
 
     def fits(self, logits: Array) -> bool:
         """Whether it has moves, and a root with these logits allows them all."""
+        if self.columns["chance"][0]:
+            return False
         moves = self.columns["edge"][1:][self.columns["parent"][1:] == 0]
         return len(moves) > 0 and bool(np.isfinite(logits[moves]).all())
 

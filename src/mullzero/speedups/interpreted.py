@@ -89,7 +89,7 @@ class InterpretedModel:
         flat = flat.reshape(count, math.prod(flat.shape[1:]))
         states, answer = np.empty((count, width), np.float32), blank_answer(count, policy_width)
         rows, program = np.arange(count), self._root.program if valued else self._unvalued_root
-        run(program, flat, (rows, rows, _NO_ACTIONS), states, answer)
+        run(program, flat, (rows, rows, _NO_ACTIONS, _NO_ACTIONS.ravel()), states, answer)
         return ArrayRoot((states,), *answer[1:3])
 
 

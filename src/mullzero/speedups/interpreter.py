@@ -54,7 +54,7 @@ def run(program: Arrays, states: Array, ask: Arrays, new: Array, answer: Arrays)
     answer: rewards, values, policies and discounts.
     """
     instructions, operands, weights, registers, results = program
-    (rows, choices, actions), (rewards, values, policies, discounts) = ask, answer
+    (rows, choices, actions), (rewards, values, policies, discounts) = ask[:3], answer[:4]
     width, new_width = states.shape[1], new.shape[1]
     for start in range(0, len(rows), LANES):
         lanes = min(LANES, len(rows) - start)
