@@ -33,6 +33,18 @@ class Subtree:
         moves = self.columns["edge"][1:][self.columns["parent"][1:] == 0]
         return len(moves) > 0 and bool(np.isfinite(logits[moves]).all())
 
+    def below(self, node: int) -> "Subtree":
+        """With that node as its root."""
+        parent = self.columns["parent"]
+        is_below = np.arange(len(parent)) == node
+        while (more := is_below[parent] & ~is_below).any():
+            is_below |= more
+        nodes, renumbered = is_below.nonzero()[0], np.maximum(is_below.cumsum() - 1, 0)
+        columns = {name: column[nodes] for name, column in self.columns.items()}
+        columns |= {name: renumbered[columns[name]] for name in _LINKS}
+        state = tuple(part[torch.from_numpy(nodes)] for part in self.state)
+        return Subtree(state, columns, self.untried[nodes])
+
     def plant(self, tree: Tree, proofs: Proofs, b: int, row: int) -> None:
         """Below the root of tree `b`. The states after the first are in the rows from `row` on."""
         size = len(self.untried)
@@ -57,12 +69,8 @@ class Grown(NamedTuple):
         return tuple(part.clone() for part in self.pool.take(torch.from_numpy(rows)))
 
     def subtree(self, b: int, node: int) -> Subtree:
-        parent = self.tree.parent[b, : self.proofs.size[b]]
-        is_below = np.arange(len(parent)) == node
-        while (more := is_below[parent] & ~is_below).any():
-            is_below |= more
-        nodes, renumbered = is_below.nonzero()[0], np.maximum(is_below.cumsum() - 1, 0)
-        columns = {name: getattr(self.tree, name)[b, nodes] for name in _OF_TREE}
-        columns |= {name: getattr(self.proofs, name)[b, nodes] for name in _OF_PROOFS}
-        columns |= {name: renumbered[columns[name]] for name in _LINKS}
-        return Subtree(self.states(b, nodes), columns, self.tree.untried[nodes, b])
+        size = self.proofs.size[b]
+        columns = {name: getattr(self.tree, name)[b, :size].copy() for name in _OF_TREE}
+        columns |= {name: getattr(self.proofs, name)[b, :size].copy() for name in _OF_PROOFS}
+        whole = Subtree(self.states(b), columns, self.tree.untried[:size, b].copy())
+        return whole.below(node) if node else whole
