@@ -21,7 +21,7 @@ from mullzero.models.inference import Start
 from mullzero.models.precision import Precision, inference_dtype
 from mullzero.planner.batches import mini_batches
 from mullzero.planner.evaluations import Evaluations
-from mullzero.planner.rules import Rules, RulesModel
+from mullzero.planner.rules import KeptTree, Rules, RulesModel
 from mullzero.planner.thinking import think
 from mullzero.search import SearchResult
 from mullzero.search.greedy import follow_policy
@@ -86,7 +86,7 @@ class Planner:
         self._frame_dtype = np.dtype(spec.frame_dtype)
         self._config, self._has_dynamics = config.search, network.has_dynamics
         self._rules: Rules | None = None
-        self._kept: tuple[RulesModel, SearchResult] | None = None
+        self._kept: list[KeptTree | None] = []
         input_bytes = math.prod(spec.input_shape) * self._frame_dtype.itemsize
         self._most_nodes = _TREE_BYTES // (_NODE_BYTES + 4 * spec.action_size + input_bytes)
         self._batch_limit = batch_limit
@@ -103,7 +103,7 @@ class Planner:
             if self._rules
             else Evaluations(self._model, self._spec, self._batch_limit, self._is_cuda)
         )
-        self._rules, self._kept = Rules(simulator, reward_scale, evaluations, self._spec), None
+        self._rules, self._kept = Rules(simulator, reward_scale, evaluations, self._spec), []
 
     def states(self, encoded: Iterable[Any] | None, inputs: Frames) -> list[State] | None:
         """What `plan` needs of the positions that show these inputs. None with a learned model."""
@@ -116,7 +116,7 @@ class Planner:
     def load(self, weights: Mapping[str, Array]) -> None:
         """Take a trainer's `weights()`, in place, so that a captured CUDA graph stays valid."""
         self._model.load(weights)
-        self._kept = None
+        self._kept = []
         if self._rules:
             self._rules.evaluations.clear()
 
@@ -152,10 +152,8 @@ class Planner:
         seconds: to think about them all, in place of the configured simulations.
         keep: start from what the last such call found below each row's position, if anything.
         """
-        parts, limit = [], self._batch_limit
-        if self._rules:
-            limit = min(limit, max(1, self._most_nodes // (1 + self._config.simulations)))
-        for rows, padded in self._mini_batches(len(inputs), limit):
+        parts = []
+        for rows, padded in self.mini_batches(len(inputs), self._config.simulations):
             allowed, count = None if legal is None else legal[padded], rows.stop - rows.start
             found, network_value = self.search(
                 inputs[padded],
@@ -183,6 +181,13 @@ class Planner:
             plan[rows] = part
         return plan
 
+    def mini_batches(self, count: int, simulations: int) -> Iterator[tuple[slice, slice | Array]]:
+        """The rows to give each call of `search`, and the same with their padding."""
+        limit = self._batch_limit
+        if self._rules:
+            limit = min(limit, max(1, self._most_nodes // (1 + simulations)))
+        return self._mini_batches(count, limit)
+
     def search(
         self,
         inputs: Frames,
@@ -193,15 +198,25 @@ class Planner:
         explore: bool = True,
         temperature: float = 1.0,
         seconds: float | None = None,
-        keep: bool = False,
+        keep: bool | list[KeptTree | None] = False,
+        simulations: int | None = None,
     ) -> tuple[SearchResult, Array]:
-        """All that the search found for one mini-batch, and the network's own values."""
-        searches = seconds is not None or self._search is not self.algorithm.policy_alone
+        """All that the search found for one mini-batch, and the network's own values.
+
+        keep: may be a list of each row's earlier tree, in which the new ones replace them.
+        simulations: in place of the configured ones, of which there must be some.
+        """
+        search = self.algorithm.policy_alone if simulations == 0 else self._search
+        searches = seconds is not None or search is not self.algorithm.policy_alone
+        if keep is True:
+            if len(self._kept) != len(inputs):
+                self._kept = [None] * len(inputs)
+            keep = self._kept
         with torch.inference_mode():
             model, root = self._begin(self._frames(inputs), states, rng, searches=searches)
             value = self._value(model, root)  # first: a GPU's search may reuse the root's memory
             run = partial(
-                self._search,
+                search,
                 model,
                 root,
                 legal=legal,
@@ -210,15 +225,15 @@ class Planner:
                 temperature=temperature,
             )
             kept = []
-            if keep and self._kept and isinstance(model, RulesModel):
-                kept = model.inherit(*self._kept)
+            if keep and isinstance(model, RulesModel):
+                kept = [model.inherit(tree, row) for row, tree in enumerate(keep)]
             if seconds is None:
-                found = self._run(run, None, kept)
+                found = self._run(run, simulations, kept)
             else:
                 most_nodes = self._most_nodes // max(1, len(inputs))
                 found = think(partial(self._run, run), kept, seconds, most_nodes)
         if keep and isinstance(model, RulesModel):
-            self._kept = model, found
+            keep[:] = [model.keep(found, row) for row in range(len(keep))]
         return found, value
 
     def _begin(
@@ -242,7 +257,7 @@ class Planner:
         self, search: Search, simulations: int | None, subtrees: Sequence[Subtree | None]
     ) -> SearchResult:
         """A user's search takes no subtrees, and leaves none."""
-        if simulations is not None:
+        if simulations not in (None, self._config.simulations):
             config = self._config.model_copy(update={"simulations": simulations})
             search = partial(search, config=config)
         return search(subtrees=subtrees) if any(subtrees) else search()

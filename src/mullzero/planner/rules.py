@@ -24,6 +24,15 @@ class Rules:
     spec: EnvSpec
 
 
+@dataclass(frozen=True)
+class KeptTree:
+    """One root's tree, for a later search by any planner with the same weights."""
+
+    subtree: Subtree  # a node's state is its number
+    states: list[State]
+    hashes: list[int]  # of what the network sees in each
+
+
 class RulesModel:
     """Serves one set of roots. A node's state is its index in `states`, which has theirs first.
 
@@ -64,24 +73,28 @@ class RulesModel:
             torch.from_numpy(reached.truncated.astype(np.float32)),
         )
 
-    def inherit(self, earlier: "RulesModel", found: SearchResult) -> list[Subtree | None]:
-        """For each root, what was `found` below it in the same row of an earlier search."""
-        count = len(self.root.value)
-        if len(found.root_value) != count:
-            return []
-        return [self._inherit(earlier, found, row) for row in range(count)]
+    def keep(self, found: SearchResult, row: int) -> KeptTree | None:
+        """What was `found` below one root. It holds on to nothing of the others."""
+        if (subtree := found.subtree(row)) is None:
+            return None
+        indices = subtree.state[0].tolist()
+        return KeptTree(
+            replace(subtree, state=(torch.arange(len(indices)),)),
+            [self._states[i] for i in indices],
+            [self._hashes[i] for i in indices],
+        )
 
-    def _inherit(self, earlier: "RulesModel", found: SearchResult, row: int) -> Subtree | None:
-        """Not the earlier root itself, so that the same question gets the same answer."""
-        are_same, nodes = self._simulator.are_same, found.node_states(row)
-        for node, index in enumerate(nodes[0].tolist() if nodes else ()):
-            is_alike = node and earlier._hashes[index] == self._hashes[row]
-            if is_alike and are_same(earlier._states[index], self._states[row]):
-                subtree = found.subtree(row, node)
-                assert subtree is not None
+    def inherit(self, kept: KeptTree | None, row: int) -> Subtree | None:
+        """The part of it below a root's position. Never all, so one question has one answer."""
+        if kept is None:
+            return None
+        are_same, wanted = self._simulator.are_same, self._hashes[row]
+        for node, each in enumerate(kept.hashes):
+            if node and each == wanted and are_same(kept.states[node], self._states[row]):
+                subtree = kept.subtree.below(node)
                 start, indices = len(self._states), subtree.state[0].tolist()
-                self._states += [earlier._states[i] for i in indices]
-                self._hashes += [earlier._hashes[i] for i in indices]
+                self._states += [kept.states[i] for i in indices]
+                self._hashes += [kept.hashes[i] for i in indices]
                 return replace(subtree, state=(torch.arange(start, len(self._states)),))
         return None
 
