@@ -4,8 +4,9 @@ import itertools
 import json
 import logging
 import platform
+import re
 from collections.abc import Mapping
-from importlib.metadata import distributions
+from importlib.metadata import Distribution, distributions
 
 from mullzero.base.files import write_atomically
 from mullzero.config import Config
@@ -46,8 +47,7 @@ class History:
 def _keep_packages(folder: RunFolder) -> None:
     """A start with other versions than any before it adds a file of its own."""
     # Reversed, so that of two copies the one which Python imports has the last word.
-    found = [each.metadata for each in distributions()]
-    versions = {str(each["Name"]): each["Version"] for each in reversed(found)}
+    versions = dict(filter(None, map(_name_and_version, reversed([*distributions()]))))
     installed = {
         "format": PACKAGES_FORMAT,
         "python": platform.python_version(),
@@ -60,3 +60,10 @@ def _keep_packages(folder: RunFolder) -> None:
             write_atomically(path, text)
         if path.read_bytes() == text:
             return
+
+
+def _name_and_version(package: Distribution) -> tuple[str, str] | None:
+    """Its `metadata` would parse the whole README as an email, which takes a millisecond."""
+    text = package.read_text("METADATA") or package.read_text("PKG-INFO") or package.read_text("")
+    name, version = (re.search(rf"(?m)^{key}: *(.*)", text or "") for key in ("Name", "Version"))
+    return (name[1], version[1]) if name and version else None
