@@ -7,6 +7,7 @@ inside another counts for itself alone.
 """
 
 import functools
+import gc
 import json
 import os
 import pkgutil
@@ -40,6 +41,7 @@ def be_the_fork_server(folder: Path) -> None:
     from mullzero.base.machine import limit_threads
 
     limit_threads(1)
+    gc.disable()  # as the real one does while it imports
     from mullzero.services.launcher.processes.__main__ import main
 
     seconds, inner, exit_now = Counter[str](), threading.local(), os._exit
