@@ -42,7 +42,8 @@ class Broadcaster:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._keep_counting())
+            if self._worker.config.learner.direct_weights:
+                tasks.create_task(self._keep_counting())
             while True:
                 tasks.create_task((await self._new_groups.get()).run())
 

@@ -125,7 +125,8 @@ class BatchIntake(Intake[tuple[Batch, Frames]]):
         self._cache = FrameCache(worker.config, worker.spec, learner.device)
 
     async def _greet(self, stream: Stream) -> None:
-        stream.untold.append(self._cache.held())
+        if is_cached(self._worker.spec):
+            stream.untold.append(self._cache.held())
 
     def _complete(self, credit: FeedResponse, stream: Stream) -> None:
         if is_cached(self._worker.spec):
@@ -138,10 +139,11 @@ class BatchIntake(Intake[tuple[Batch, Frames]]):
             raise InvalidMessageError("This learner takes batches, and that is none.")
         batch = decode(request.batch, Batch, self._worker.layout)
         unpack = await self._cache.admit_aside(request.ticket, batch.carried)
-        if len(kept := self._cache.kept(request.ticket, batch.carried)):
-            for other in self._credits.holders - {stream}:
-                other.untold.append(kept)
-        self._meter.record(self._cache.metrics(batch.carried))
+        if batch.carried:
+            if len(kept := self._cache.kept(request.ticket, batch.carried)):
+                for other in self._credits.holders - {stream}:
+                    other.untold.append(kept)
+            self._meter.record(self._cache.metrics(batch.carried))
         return batch, unpack(batch.frames)
 
     async def _train(

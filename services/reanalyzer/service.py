@@ -84,7 +84,8 @@ class ReanalyzerService(Service):
                 if model := response.model:
                     models.put_nowait(model)
                 else:
-                    learners_cache.note(np.frombuffer(response.held, np.int64))
+                    if held := response.held:
+                        learners_cache.note(np.frombuffer(held, np.int64))
                     tickets.put_nowait(response)
 
         async def claim(offer: FeedResponse) -> None:

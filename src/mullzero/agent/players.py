@@ -79,5 +79,6 @@ class Players:
     def settle(self, index: int, transition: Transition) -> float:
         """Pass the turn on. Returns what the step has earned the agent."""
         was_own, self._states[index] = self._is_own[index], transition.observation.state
-        self._is_own[index] ^= transition.turn < 0
+        if transition.turn < 0:
+            self._is_own[index] = not was_own
         return transition.raw_reward if was_own else -transition.raw_reward

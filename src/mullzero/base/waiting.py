@@ -21,6 +21,8 @@ class Changes:
 
     async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
         """Whether the condition came to hold within `seconds`."""
+        if condition():
+            return True
         try:
             async with asyncio.timeout(seconds):
                 while not condition():

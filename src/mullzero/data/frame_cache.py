@@ -135,10 +135,9 @@ class FrameCache:
         """The ids of its pictures."""
         return np.asarray(self._ids[self._ids > 0])
 
-    def kept(self, ticket: int, carried: Pictures | None) -> Array:
+    def kept(self, ticket: int, carried: Pictures) -> Array:
         """The ids of those that `admit` keeps."""
-        ids = np.zeros(0, np.int64) if carried is None else carried.id
-        return np.asarray(ids[self._windows.get(ticket, Window()).covers(ids)])
+        return np.asarray(carried.id[self._windows.get(ticket, Window()).covers(carried.id)])
 
     def admit(self, ticket: int, carried: Pictures | None) -> Unpack:
         """Take in what a message carries. The result serves until the ticket is released."""

@@ -7,6 +7,7 @@ used the answer. So the sender is never wrong, and needs no acknowledgement.
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +51,12 @@ class Recipient:
     """What a sender knows of one receiver's cache."""
 
     def __init__(self, config: Config) -> None:
-        self._held = np.zeros(useful_window(config), np.int64)  # each id at its remainder
+        self._config = config
+
+    @cached_property
+    def _held(self) -> Array:
+        """Each id at its remainder. Frames that are not cached never need it."""
+        return np.zeros(useful_window(self._config), np.int64)
 
     def note(self, ids: Array) -> None:
         """The receiver says that it holds these."""

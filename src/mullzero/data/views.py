@@ -20,7 +20,8 @@ class Views:
         self.push(index, frame, legal)
 
     def push(self, index: int, frame: Array, legal: Array | None) -> None:
-        self._frames[index, :-1] = self._frames[index, 1:]
+        if self._spec.frame_stack > 1:
+            self._frames[index, :-1] = self._frames[index, 1:]
         self._frames[index, -1] = frame
         self._legal[index] = True if legal is None else legal
 

@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import socket
+from functools import lru_cache
 
 from mullzero.errors import InvalidMessageError, UsageError
 
@@ -45,6 +46,7 @@ def is_loopback(host: str) -> bool:
     return (ip := _ip(host)) is not None and ip.is_loopback
 
 
+@lru_cache
 def _ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         return ipaddress.ip_address(host)
