@@ -60,6 +60,14 @@ class ParamServerServicer:
             await call.write(self.status())
             await self.changes.from_value(told, news, _STATUS_SECONDS)
 
+    async def DescribeRun(self, _: pb.DescribeRunRequest, __: Call) -> pb.DescribeRunResponse:
+        record = self._run.record
+        return pb.DescribeRunResponse(
+            config=record.config.model_dump_json(),
+            spec=record.spec.model_dump_json(),
+            reward_offset=record.reward_offset,
+        )
+
     async def BeginEpoch(self, _: pb.BeginEpochRequest, __: Call) -> pb.BeginEpochResponse:
         async with self._storing:
             epoch = self._run.begin_epoch()

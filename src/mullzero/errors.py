@@ -70,3 +70,7 @@ class StaleError(MullZeroError):
 
 class PrematureError(MullZeroError):
     """The receiver has not heard of what a message builds on. It changed nothing; try again."""
+
+
+class ExhaustedError(MullZeroError):
+    """The receiver holds all that it may, for this caller or for all. It changed nothing."""

@@ -1,7 +1,8 @@
 """A trained agent: acting, evaluating, explaining and exporting."""
 
-from mullzero.agent.agent import Agent, load_agent
+from mullzero.agent.agent import Agent
 from mullzero.agent.explanation import Explanation
+from mullzero.agent.loading import load_agent
 from mullzero.agent.scoring import evaluate
 
 __all__ = ["Agent", "Explanation", "evaluate", "load_agent"]

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mullzero.data.records import Array
-from mullzero.search import SearchResult
+
+if TYPE_CHECKING:  # The client of a served agent does without torch.
+    from mullzero.search import SearchResult
 
 _ROWS_SHOWN = 10
 
@@ -69,7 +71,7 @@ class Explanation:
 
 
 def explain_root(
-    found: SearchResult,
+    found: "SearchResult",
     root: int,
     *,
     network_value: float,

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from mullzero.agent.agent import load_planner
+from mullzero.agent.searcher import load_planner
 from mullzero.base.seeds import draw_seed
 from mullzero.config import Config
 from mullzero.config.env import EnvConfig

@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mullzero.agent.agent import load_planner, simulations_of
 from mullzero.agent.evaluation import EpisodeRunner, Score
 from mullzero.agent.matches import Rating, Tally
 from mullzero.agent.opponents import Opponent, is_random, load_opponent, needs_states
+from mullzero.agent.searcher import load_planner, simulations_of
 from mullzero.agent.stalls import Stalls
 from mullzero.base.seeds import generator
 from mullzero.config.trust import allowing

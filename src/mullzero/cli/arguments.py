@@ -161,8 +161,10 @@ def _status(parser: argparse.ArgumentParser) -> None:
 
 
 def _serve(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("service", metavar="SERVICE", choices=SERVICES, help=", ".join(SERVICES))
-    parser.add_argument("source", metavar="SOURCE", nargs="?", help=f"param_server: {_SOURCE_HELP}")
+    roles = (*SERVICES, "agent")
+    parser.add_argument("service", metavar="SERVICE", choices=roles, help=", ".join(roles))
+    sources = f"param_server: {_SOURCE_HELP}. agent: a run's folder, its store.url, or an export"
+    parser.add_argument("source", metavar="SOURCE", nargs="?", help=sources)
     parser.add_argument("overrides", metavar="key=value", nargs="*", default=[])
     _joining(parser)
     _allow(parser)
@@ -174,6 +176,27 @@ def _serve(parser: argparse.ArgumentParser) -> None:
         "--threads", type=_at_least(1), help="at most; default: the cores it may use"
     )
     parser.add_argument("--device", help="auto, cpu or cuda:N, in place of the config's")
+    _serve_agent(parser.add_argument_group("agent"))
+
+
+def _serve_agent(group: argparse._ArgumentGroup) -> None:
+    _weights(group)
+    usual = "for a request that names none; default: as evaluation chose"
+    group.add_argument("--simulations", metavar="N", type=_at_least(0), help=usual)
+    for flag, default, what in (
+        ("--max-simulations", 10_000, "that a request may ask for"),
+        ("--max-seconds", 10, "that a request may think"),
+        ("--max-episodes", 4096, "open at once; one connection may have an eighth"),
+        ("--idle-seconds", 600, "after which a silent client's episode is dropped"),
+    ):
+        text = f"{what}; default: {default}"
+        group.add_argument(flag, metavar="N", type=_at_least(1), default=default, help=text)
+    own = "a token for clients, in place of the run's; a missing file is made"
+    group.add_argument("--client-token-file", metavar="FILE", type=_path, help=own)
+    for flag in ("--tls-certificate", "--tls-key"):
+        group.add_argument(
+            flag, metavar="PEM", type=_path, help="default: the run's, if it has one"
+        )
 
 
 def _source(parser: argparse.ArgumentParser) -> None:
@@ -191,7 +214,7 @@ def _agent(parser: argparse.ArgumentParser) -> None:
     _weights(parser)
 
 
-def _weights(parser: argparse.ArgumentParser) -> None:
+def _weights(parser: argparse._ActionsContainer) -> None:
     slots = ("best", "latest")
     parser.add_argument("--weights", choices=slots, default="best", help="default: best")
 

@@ -6,8 +6,9 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from mullzero.agent.agent import check_seconds, load_planner
+from mullzero.agent.agent import check_seconds
 from mullzero.agent.interactive import InteractiveGame
+from mullzero.agent.searcher import load_planner
 from mullzero.envs import Environment
 from mullzero.errors import UsageError
 from mullzero.runs.stored_agent import StoredAgent

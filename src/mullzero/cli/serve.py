@@ -28,11 +28,13 @@ def run(arguments: Namespace) -> NoReturn:
     from mullzero.rpc.worker import ServeOptions
 
     role, is_server = arguments.service, arguments.service == "param_server"
+    options = ServeOptions(**{f.name: getattr(arguments, f.name) for f in fields(ServeOptions)})
+    if role == "agent":
+        _serve_an_agent(arguments, options)
     if is_server and (arguments.join or not arguments.source):
         raise UsageError("param_server takes a SOURCE, such as cartpole, and no --join.")
     if not is_server and (arguments.source or not arguments.join):
         raise UsageError(f"{role} takes --join HOST:PORT and no SOURCE: the run gives its config.")
-    options = ServeOptions(**{f.name: getattr(arguments, f.name) for f in fields(ServeOptions)})
     if is_server:
         _serve_the_run(arguments.source, arguments.overrides, options)
     serve(partial(_work, role, options), STOP_SIGNALS)
@@ -48,6 +50,19 @@ async def _work(role: str, options: "ServeOptions", stop: asyncio.Event) -> None
         gc.freeze()
         gc.enable()
         await runner(options, stop)
+
+
+def _serve_an_agent(arguments: Namespace, options: "ServeOptions") -> NoReturn:
+    if bool(arguments.source) == bool(options.join) or arguments.overrides:
+        raise UsageError(
+            "agent takes a run's folder or an exported file, or else --join HOST:PORT, "
+            "and no key=value."
+        )
+    from mullzero.services.agent.options import AgentOptions
+    from mullzero.services.agent.service import run_agent
+
+    own = AgentOptions(**{f.name: getattr(arguments, f.name) for f in fields(AgentOptions)})
+    serve(partial(run_agent, options, own), STOP_SIGNALS)
 
 
 def _serve_the_run(source: str, overrides: list[str], options: "ServeOptions") -> NoReturn:

@@ -70,11 +70,14 @@ class Peer:
 @asynccontextmanager
 async def connect(address: str, access: Access) -> AsyncIterator[Peer]:
     """A fresh channel, which resolves the name anew. Leaving the block cancels its calls."""
-    if access.authority:
-        credentials = grpc.ssl_channel_credentials(access.authority)
-        options = [*_CLIENT_OPTIONS, ("grpc.ssl_target_name_override", TLS_NAME)]
-        channel = grpc.aio.secure_channel(address, credentials, options)
-    else:
-        channel = grpc.aio.insecure_channel(address, _CLIENT_OPTIONS)
-    async with channel:
+    async with open_channel(grpc.aio, address, access) as channel:
         yield Peer(channel, access.metadata, address)
+
+
+def open_channel(api: Any, address: str, access: Access, *options: tuple[str, Any]) -> Any:
+    """`api` is `grpc.aio`, or `grpc` for calls that block."""
+    if not access.authority:
+        return api.insecure_channel(address, [*_CLIENT_OPTIONS, *options])
+    name = ("grpc.ssl_target_name_override", TLS_NAME)
+    credentials = grpc.ssl_channel_credentials(access.authority)
+    return api.secure_channel(address, credentials, [*_CLIENT_OPTIONS, name, *options])

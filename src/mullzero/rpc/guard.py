@@ -12,7 +12,7 @@ import grpc
 from google.protobuf.message import DecodeError
 from prometheus_client import Counter, Histogram
 
-from mullzero.errors import InvalidMessageError, MullZeroError, PrematureError, StaleError
+from mullzero.errors import ExhaustedError, InvalidMessageError, PrematureError, StaleError
 from mullzero.rpc.access import Access
 from mullzero.rpc.channels import MAX_STREAMS
 from mullzero.telemetry import Meter
@@ -20,18 +20,14 @@ from mullzero.telemetry import Meter
 Call = grpc.aio.ServicerContext[Any, Any]
 
 
-class _TooManyCallsError(MullZeroError):
-    """One connection has too many calls open."""
-
-
 _OPEN_TO_ALL = "/grpc.health.v1.Health/"
 _CALLERS_FAULTS: dict[type[Exception], grpc.StatusCode] = {
     InvalidMessageError: grpc.StatusCode.INVALID_ARGUMENT,
     StaleError: grpc.StatusCode.ABORTED,
     PrematureError: grpc.StatusCode.FAILED_PRECONDITION,
-    _TooManyCallsError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    ExhaustedError: grpc.StatusCode.RESOURCE_EXHAUSTED,
 }
-_LONGEST_REASON = 600  # gRPC drops the whole status if its metadata is over 8 KiB
+LONGEST_REASON = 600  # gRPC drops the whole status if its metadata is over 8 KiB
 _LATENCY_BUCKETS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1.0, 5.0)
 
 
@@ -88,7 +84,7 @@ class Guard(grpc.aio.ServerInterceptor):
     @contextmanager
     def _admitting(self, connection: str) -> Iterator[None]:
         if self._open_calls[connection] >= MAX_STREAMS:
-            raise _TooManyCallsError(f"A connection may have {MAX_STREAMS} calls open at most.")
+            raise ExhaustedError(f"A connection may have {MAX_STREAMS} calls open at most.")
         self._open_calls[connection] += 1
         try:
             yield
@@ -128,7 +124,7 @@ class Guard(grpc.aio.ServerInterceptor):
                 code = _CALLERS_FAULTS.get(type(error), grpc.StatusCode.UNAVAILABLE)
                 if code == grpc.StatusCode.UNAVAILABLE:
                     self._fatal.put_nowait(error)
-                await context.abort(code, str(error)[:_LONGEST_REASON])
+                await context.abort(code, str(error)[:LONGEST_REASON])
             finally:
                 self._calls.labels(self._role, method, code.name).inc()
                 if not handler.response_streaming:

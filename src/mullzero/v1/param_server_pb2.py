@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1emullzero/v1/param_server.proto\x12\x0bmullzero.v1\"\xf1\x02\n\x06Worker\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12\x17\n\x0fmetrics_address\x18\x05 \x01(\t\x12\x31\n\x07metrics\x18\x06 \x03(\x0b\x32 .mullzero.v1.Worker.MetricsEntry\x12\x13\n\x0bwaiting_for\x18\x07 \x01(\t\x12\x16\n\x0esilent_seconds\x18\x08 \x01(\x01\x12*\n\x08standing\x18\t \x01(\x0b\x32\x18.mullzero.v1.WorkerState\x12+\n\x04info\x18\n \x03(\x0b\x32\x1d.mullzero.v1.Worker.InfoEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xa7\x01\n\x0bWorkerState\x12\x16\n\tenv_steps\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x19\n\x0creward_scale\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x07updates\x18\x03 \x01(\x04H\x02\x88\x01\x01\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x15\n\rreward_offset\x18\x05 \x01(\x01\x42\x0c\n\n_env_stepsB\x0f\n\r_reward_scaleB\n\n\x08_updates\"4\n\rAttendRequest\x12#\n\x06worker\x18\x01 \x01(\x0b\x32\x13.mullzero.v1.Worker\"\xb0\x03\n\x0e\x41ttendResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06\x63onfig\x18\x02 \x01(\t\x12\x0c\n\x04spec\x18\x03 \x01(\t\x12!\n\x05phase\x18\x04 \x01(\x0e\x32\x12.mullzero.v1.Phase\x12\x0e\n\x06number\x18\x05 \x01(\r\x12=\n\taddresses\x18\x06 \x03(\x0b\x32*.mullzero.v1.AttendResponse.AddressesEntry\x12\x18\n\x0b\x62\x65st_return\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x65poch\x18\x08 \x01(\r\x12\x11\n\tenv_steps\x18\t \x01(\x04\x12\x39\n\x07matches\x18\n \x03(\x0b\x32(.mullzero.v1.AttendResponse.MatchesEntry\x12\x15\n\rbest_is_stale\x18\x0b \x01(\x08\x1a\x30\n\x0e\x41\x64\x64ressesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cMatchesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_best_return\"*\n\x12WatchStatusRequest\x12\x14\n\x0c\x66ollow_steps\x18\x01 \x01(\x08\"\x83\x04\n\x13WatchStatusResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12!\n\x05phase\x18\x02 \x01(\x0e\x32\x12.mullzero.v1.Phase\x12\x0f\n\x07outcome\x18\x03 \x01(\t\x12\r\n\x05\x63\x61use\x18\x04 \x01(\t\x12\x11\n\tenv_steps\x18\x05 \x01(\x04\x12\x18\n\x10\x65nv_steps_budget\x18\x06 \x01(\x04\x12\x0f\n\x07updates\x18\x07 \x01(\x04\x12\x16\n\x0eupdates_budget\x18\x08 \x01(\x04\x12\x19\n\x0ctrain_return\x18\t \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0b\x65val_return\x18\n \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x0b\x62\x65st_return\x18\x0b \x01(\x01H\x02\x88\x01\x01\x12$\n\x07workers\x18\x0c \x03(\x0b\x32\x13.mullzero.v1.Worker\x12\x0f\n\x07verdict\x18\r \x01(\t\x12\x12\n\x05score\x18\x0e \x01(\x01H\x03\x88\x01\x01\x12>\n\x07matches\x18\x0f \x03(\x0b\x32-.mullzero.v1.WatchStatusResponse.MatchesEntry\x1a.\n\x0cMatchesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0f\n\r_train_returnB\x0e\n\x0c_eval_returnB\x0e\n\x0c_best_returnB\x08\n\x06_score\"\x13\n\x11\x42\x65ginEpochRequest\"#\n\x12\x42\x65ginEpochResponse\x12\r\n\x05\x65poch\x18\x01 \x01(\r\"f\n\x0bWeightsPart\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x14\n\x0cpolicy_alone\x18\x04 \x01(\x08\x12\x14\n\x0creward_scale\x18\x05 \x01(\x01\"o\n\x15PublishWeightsRequest\x12\x1f\n\x04slot\x18\x01 \x01(\x0e\x32\x11.mullzero.v1.Slot\x12&\n\x04part\x18\x02 \x01(\x0b\x32\x18.mullzero.v1.WeightsPart\x12\r\n\x05score\x18\x03 \x01(\x01\"\x18\n\x16PublishWeightsResponse\"6\n\x13WatchWeightsRequest\x12\x1f\n\x04slot\x18\x01 \x01(\x0e\x32\x11.mullzero.v1.Slot\">\n\x14WatchWeightsResponse\x12&\n\x04part\x18\x01 \x01(\x0b\x32\x18.mullzero.v1.WeightsPart\"\xd1\x04\n\x17ReportEvaluationRequest\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x0f\n\x07returns\x18\x02 \x03(\x01\x12\x16\n\x0etarget_reached\x18\x03 \x01(\x08\x12\x15\n\rfresh_returns\x18\x04 \x03(\x01\x12<\n\x04info\x18\x05 \x03(\x0b\x32..mullzero.v1.ReportEvaluationRequest.InfoEntry\x12G\n\nfresh_info\x18\x06 \x03(\x0b\x32\x33.mullzero.v1.ReportEvaluationRequest.FreshInfoEntry\x12\x42\n\x07matches\x18\x07 \x03(\x0b\x32\x31.mullzero.v1.ReportEvaluationRequest.MatchesEntry\x12@\n\x06\x63hoice\x18\x08 \x03(\x0b\x32\x30.mullzero.v1.ReportEvaluationRequest.ChoiceEntry\x12\x1a\n\x12\x66resh_policy_alone\x18\t \x01(\x08\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x30\n\x0e\x46reshInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a.\n\x0cMatchesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0b\x43hoiceEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x1a\n\x18ReportEvaluationResponse\"7\n\x14ReportFailureRequest\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\x12\x10\n\x08\x64iverged\x18\x02 \x01(\x08\"\x17\n\x15ReportFailureResponse\"g\n\x14ReportProcessRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x16\n\texit_code\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\r\n\x05\x63\x61use\x18\x04 \x01(\tB\x0c\n\n_exit_code\"(\n\x15ReportProcessResponse\x12\x0f\n\x07\x66\x61ilure\x18\x01 \x01(\t*\x84\x01\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x10\n\x0cPHASE_WARMUP\x10\x01\x12\x12\n\x0ePHASE_TRAINING\x10\x02\x12\x12\n\x0ePHASE_DRAINING\x10\x03\x12\x1a\n\x16PHASE_FINAL_EVALUATION\x10\x04\x12\x0e\n\nPHASE_DONE\x10\x05*d\n\x04Slot\x12\x14\n\x10SLOT_UNSPECIFIED\x10\x00\x12\x12\n\x0eSLOT_SELF_PLAY\x10\x01\x12\x12\n\x0eSLOT_REANALYZE\x10\x02\x12\x0f\n\x0bSLOT_LATEST\x10\x03\x12\r\n\tSLOT_BEST\x10\x04\x32\xc3\x05\n\x12ParamServerService\x12\x45\n\x06\x41ttend\x12\x1a.mullzero.v1.AttendRequest\x1a\x1b.mullzero.v1.AttendResponse(\x01\x30\x01\x12R\n\x0bWatchStatus\x12\x1f.mullzero.v1.WatchStatusRequest\x1a .mullzero.v1.WatchStatusResponse0\x01\x12M\n\nBeginEpoch\x12\x1e.mullzero.v1.BeginEpochRequest\x1a\x1f.mullzero.v1.BeginEpochResponse\x12[\n\x0ePublishWeights\x12\".mullzero.v1.PublishWeightsRequest\x1a#.mullzero.v1.PublishWeightsResponse(\x01\x12U\n\x0cWatchWeights\x12 .mullzero.v1.WatchWeightsRequest\x1a!.mullzero.v1.WatchWeightsResponse0\x01\x12_\n\x10ReportEvaluation\x12$.mullzero.v1.ReportEvaluationRequest\x1a%.mullzero.v1.ReportEvaluationResponse\x12V\n\rReportFailure\x12!.mullzero.v1.ReportFailureRequest\x1a\".mullzero.v1.ReportFailureResponse\x12V\n\rReportProcess\x12!.mullzero.v1.ReportProcessRequest\x1a\".mullzero.v1.ReportProcessResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1emullzero/v1/param_server.proto\x12\x0bmullzero.v1\"\xf1\x02\n\x06Worker\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12\x17\n\x0fmetrics_address\x18\x05 \x01(\t\x12\x31\n\x07metrics\x18\x06 \x03(\x0b\x32 .mullzero.v1.Worker.MetricsEntry\x12\x13\n\x0bwaiting_for\x18\x07 \x01(\t\x12\x16\n\x0esilent_seconds\x18\x08 \x01(\x01\x12*\n\x08standing\x18\t \x01(\x0b\x32\x18.mullzero.v1.WorkerState\x12+\n\x04info\x18\n \x03(\x0b\x32\x1d.mullzero.v1.Worker.InfoEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xa7\x01\n\x0bWorkerState\x12\x16\n\tenv_steps\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x19\n\x0creward_scale\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x07updates\x18\x03 \x01(\x04H\x02\x88\x01\x01\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x15\n\rreward_offset\x18\x05 \x01(\x01\x42\x0c\n\n_env_stepsB\x0f\n\r_reward_scaleB\n\n\x08_updates\"4\n\rAttendRequest\x12#\n\x06worker\x18\x01 \x01(\x0b\x32\x13.mullzero.v1.Worker\"\xb0\x03\n\x0e\x41ttendResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06\x63onfig\x18\x02 \x01(\t\x12\x0c\n\x04spec\x18\x03 \x01(\t\x12!\n\x05phase\x18\x04 \x01(\x0e\x32\x12.mullzero.v1.Phase\x12\x0e\n\x06number\x18\x05 \x01(\r\x12=\n\taddresses\x18\x06 \x03(\x0b\x32*.mullzero.v1.AttendResponse.AddressesEntry\x12\x18\n\x0b\x62\x65st_return\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x65poch\x18\x08 \x01(\r\x12\x11\n\tenv_steps\x18\t \x01(\x04\x12\x39\n\x07matches\x18\n \x03(\x0b\x32(.mullzero.v1.AttendResponse.MatchesEntry\x12\x15\n\rbest_is_stale\x18\x0b \x01(\x08\x1a\x30\n\x0e\x41\x64\x64ressesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cMatchesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_best_return\"*\n\x12WatchStatusRequest\x12\x14\n\x0c\x66ollow_steps\x18\x01 \x01(\x08\"\x83\x04\n\x13WatchStatusResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12!\n\x05phase\x18\x02 \x01(\x0e\x32\x12.mullzero.v1.Phase\x12\x0f\n\x07outcome\x18\x03 \x01(\t\x12\r\n\x05\x63\x61use\x18\x04 \x01(\t\x12\x11\n\tenv_steps\x18\x05 \x01(\x04\x12\x18\n\x10\x65nv_steps_budget\x18\x06 \x01(\x04\x12\x0f\n\x07updates\x18\x07 \x01(\x04\x12\x16\n\x0eupdates_budget\x18\x08 \x01(\x04\x12\x19\n\x0ctrain_return\x18\t \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0b\x65val_return\x18\n \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x0b\x62\x65st_return\x18\x0b \x01(\x01H\x02\x88\x01\x01\x12$\n\x07workers\x18\x0c \x03(\x0b\x32\x13.mullzero.v1.Worker\x12\x0f\n\x07verdict\x18\r \x01(\t\x12\x12\n\x05score\x18\x0e \x01(\x01H\x03\x88\x01\x01\x12>\n\x07matches\x18\x0f \x03(\x0b\x32-.mullzero.v1.WatchStatusResponse.MatchesEntry\x1a.\n\x0cMatchesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0f\n\r_train_returnB\x0e\n\x0c_eval_returnB\x0e\n\x0c_best_returnB\x08\n\x06_score\"\x14\n\x12\x44\x65scribeRunRequest\"J\n\x13\x44\x65scribeRunResponse\x12\x0e\n\x06\x63onfig\x18\x01 \x01(\t\x12\x0c\n\x04spec\x18\x02 \x01(\t\x12\x15\n\rreward_offset\x18\x03 \x01(\x01\"\x13\n\x11\x42\x65ginEpochRequest\"#\n\x12\x42\x65ginEpochResponse\x12\r\n\x05\x65poch\x18\x01 \x01(\r\"f\n\x0bWeightsPart\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x14\n\x0cpolicy_alone\x18\x04 \x01(\x08\x12\x14\n\x0creward_scale\x18\x05 \x01(\x01\"o\n\x15PublishWeightsRequest\x12\x1f\n\x04slot\x18\x01 \x01(\x0e\x32\x11.mullzero.v1.Slot\x12&\n\x04part\x18\x02 \x01(\x0b\x32\x18.mullzero.v1.WeightsPart\x12\r\n\x05score\x18\x03 \x01(\x01\"\x18\n\x16PublishWeightsResponse\"6\n\x13WatchWeightsRequest\x12\x1f\n\x04slot\x18\x01 \x01(\x0e\x32\x11.mullzero.v1.Slot\">\n\x14WatchWeightsResponse\x12&\n\x04part\x18\x01 \x01(\x0b\x32\x18.mullzero.v1.WeightsPart\"\xd1\x04\n\x17ReportEvaluationRequest\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x0f\n\x07returns\x18\x02 \x03(\x01\x12\x16\n\x0etarget_reached\x18\x03 \x01(\x08\x12\x15\n\rfresh_returns\x18\x04 \x03(\x01\x12<\n\x04info\x18\x05 \x03(\x0b\x32..mullzero.v1.ReportEvaluationRequest.InfoEntry\x12G\n\nfresh_info\x18\x06 \x03(\x0b\x32\x33.mullzero.v1.ReportEvaluationRequest.FreshInfoEntry\x12\x42\n\x07matches\x18\x07 \x03(\x0b\x32\x31.mullzero.v1.ReportEvaluationRequest.MatchesEntry\x12@\n\x06\x63hoice\x18\x08 \x03(\x0b\x32\x30.mullzero.v1.ReportEvaluationRequest.ChoiceEntry\x12\x1a\n\x12\x66resh_policy_alone\x18\t \x01(\x08\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x30\n\x0e\x46reshInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a.\n\x0cMatchesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0b\x43hoiceEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x1a\n\x18ReportEvaluationResponse\"7\n\x14ReportFailureRequest\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\x12\x10\n\x08\x64iverged\x18\x02 \x01(\x08\"\x17\n\x15ReportFailureResponse\"g\n\x14ReportProcessRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x16\n\texit_code\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\r\n\x05\x63\x61use\x18\x04 \x01(\tB\x0c\n\n_exit_code\"(\n\x15ReportProcessResponse\x12\x0f\n\x07\x66\x61ilure\x18\x01 \x01(\t*\x84\x01\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x10\n\x0cPHASE_WARMUP\x10\x01\x12\x12\n\x0ePHASE_TRAINING\x10\x02\x12\x12\n\x0ePHASE_DRAINING\x10\x03\x12\x1a\n\x16PHASE_FINAL_EVALUATION\x10\x04\x12\x0e\n\nPHASE_DONE\x10\x05*d\n\x04Slot\x12\x14\n\x10SLOT_UNSPECIFIED\x10\x00\x12\x12\n\x0eSLOT_SELF_PLAY\x10\x01\x12\x12\n\x0eSLOT_REANALYZE\x10\x02\x12\x0f\n\x0bSLOT_LATEST\x10\x03\x12\r\n\tSLOT_BEST\x10\x04\x32\x95\x06\n\x12ParamServerService\x12\x45\n\x06\x41ttend\x12\x1a.mullzero.v1.AttendRequest\x1a\x1b.mullzero.v1.AttendResponse(\x01\x30\x01\x12R\n\x0bWatchStatus\x12\x1f.mullzero.v1.WatchStatusRequest\x1a .mullzero.v1.WatchStatusResponse0\x01\x12P\n\x0b\x44\x65scribeRun\x12\x1f.mullzero.v1.DescribeRunRequest\x1a .mullzero.v1.DescribeRunResponse\x12M\n\nBeginEpoch\x12\x1e.mullzero.v1.BeginEpochRequest\x1a\x1f.mullzero.v1.BeginEpochResponse\x12[\n\x0ePublishWeights\x12\".mullzero.v1.PublishWeightsRequest\x1a#.mullzero.v1.PublishWeightsResponse(\x01\x12U\n\x0cWatchWeights\x12 .mullzero.v1.WatchWeightsRequest\x1a!.mullzero.v1.WatchWeightsResponse0\x01\x12_\n\x10ReportEvaluation\x12$.mullzero.v1.ReportEvaluationRequest\x1a%.mullzero.v1.ReportEvaluationResponse\x12V\n\rReportFailure\x12!.mullzero.v1.ReportFailureRequest\x1a\".mullzero.v1.ReportFailureResponse\x12V\n\rReportProcess\x12!.mullzero.v1.ReportProcessRequest\x1a\".mullzero.v1.ReportProcessResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,10 +49,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REPORTEVALUATIONREQUEST_MATCHESENTRY']._serialized_options = b'8\001'
   _globals['_REPORTEVALUATIONREQUEST_CHOICEENTRY']._loaded_options = None
   _globals['_REPORTEVALUATIONREQUEST_CHOICEENTRY']._serialized_options = b'8\001'
-  _globals['_PHASE']._serialized_start=2915
-  _globals['_PHASE']._serialized_end=3047
-  _globals['_SLOT']._serialized_start=3049
-  _globals['_SLOT']._serialized_end=3149
+  _globals['_PHASE']._serialized_start=3013
+  _globals['_PHASE']._serialized_end=3145
+  _globals['_SLOT']._serialized_start=3147
+  _globals['_SLOT']._serialized_end=3247
   _globals['_WORKER']._serialized_start=48
   _globals['_WORKER']._serialized_end=417
   _globals['_WORKER_METRICSENTRY']._serialized_start=326
@@ -75,40 +75,44 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WATCHSTATUSRESPONSE']._serialized_end=1638
   _globals['_WATCHSTATUSRESPONSE_MATCHESENTRY']._serialized_start=1014
   _globals['_WATCHSTATUSRESPONSE_MATCHESENTRY']._serialized_end=1060
-  _globals['_BEGINEPOCHREQUEST']._serialized_start=1640
-  _globals['_BEGINEPOCHREQUEST']._serialized_end=1659
-  _globals['_BEGINEPOCHRESPONSE']._serialized_start=1661
-  _globals['_BEGINEPOCHRESPONSE']._serialized_end=1696
-  _globals['_WEIGHTSPART']._serialized_start=1698
-  _globals['_WEIGHTSPART']._serialized_end=1800
-  _globals['_PUBLISHWEIGHTSREQUEST']._serialized_start=1802
-  _globals['_PUBLISHWEIGHTSREQUEST']._serialized_end=1913
-  _globals['_PUBLISHWEIGHTSRESPONSE']._serialized_start=1915
-  _globals['_PUBLISHWEIGHTSRESPONSE']._serialized_end=1939
-  _globals['_WATCHWEIGHTSREQUEST']._serialized_start=1941
-  _globals['_WATCHWEIGHTSREQUEST']._serialized_end=1995
-  _globals['_WATCHWEIGHTSRESPONSE']._serialized_start=1997
-  _globals['_WATCHWEIGHTSRESPONSE']._serialized_end=2059
-  _globals['_REPORTEVALUATIONREQUEST']._serialized_start=2062
-  _globals['_REPORTEVALUATIONREQUEST']._serialized_end=2655
+  _globals['_DESCRIBERUNREQUEST']._serialized_start=1640
+  _globals['_DESCRIBERUNREQUEST']._serialized_end=1660
+  _globals['_DESCRIBERUNRESPONSE']._serialized_start=1662
+  _globals['_DESCRIBERUNRESPONSE']._serialized_end=1736
+  _globals['_BEGINEPOCHREQUEST']._serialized_start=1738
+  _globals['_BEGINEPOCHREQUEST']._serialized_end=1757
+  _globals['_BEGINEPOCHRESPONSE']._serialized_start=1759
+  _globals['_BEGINEPOCHRESPONSE']._serialized_end=1794
+  _globals['_WEIGHTSPART']._serialized_start=1796
+  _globals['_WEIGHTSPART']._serialized_end=1898
+  _globals['_PUBLISHWEIGHTSREQUEST']._serialized_start=1900
+  _globals['_PUBLISHWEIGHTSREQUEST']._serialized_end=2011
+  _globals['_PUBLISHWEIGHTSRESPONSE']._serialized_start=2013
+  _globals['_PUBLISHWEIGHTSRESPONSE']._serialized_end=2037
+  _globals['_WATCHWEIGHTSREQUEST']._serialized_start=2039
+  _globals['_WATCHWEIGHTSREQUEST']._serialized_end=2093
+  _globals['_WATCHWEIGHTSRESPONSE']._serialized_start=2095
+  _globals['_WATCHWEIGHTSRESPONSE']._serialized_end=2157
+  _globals['_REPORTEVALUATIONREQUEST']._serialized_start=2160
+  _globals['_REPORTEVALUATIONREQUEST']._serialized_end=2753
   _globals['_REPORTEVALUATIONREQUEST_INFOENTRY']._serialized_start=374
   _globals['_REPORTEVALUATIONREQUEST_INFOENTRY']._serialized_end=417
-  _globals['_REPORTEVALUATIONREQUEST_FRESHINFOENTRY']._serialized_start=2512
-  _globals['_REPORTEVALUATIONREQUEST_FRESHINFOENTRY']._serialized_end=2560
+  _globals['_REPORTEVALUATIONREQUEST_FRESHINFOENTRY']._serialized_start=2610
+  _globals['_REPORTEVALUATIONREQUEST_FRESHINFOENTRY']._serialized_end=2658
   _globals['_REPORTEVALUATIONREQUEST_MATCHESENTRY']._serialized_start=1014
   _globals['_REPORTEVALUATIONREQUEST_MATCHESENTRY']._serialized_end=1060
-  _globals['_REPORTEVALUATIONREQUEST_CHOICEENTRY']._serialized_start=2610
-  _globals['_REPORTEVALUATIONREQUEST_CHOICEENTRY']._serialized_end=2655
-  _globals['_REPORTEVALUATIONRESPONSE']._serialized_start=2657
-  _globals['_REPORTEVALUATIONRESPONSE']._serialized_end=2683
-  _globals['_REPORTFAILUREREQUEST']._serialized_start=2685
-  _globals['_REPORTFAILUREREQUEST']._serialized_end=2740
-  _globals['_REPORTFAILURERESPONSE']._serialized_start=2742
-  _globals['_REPORTFAILURERESPONSE']._serialized_end=2765
-  _globals['_REPORTPROCESSREQUEST']._serialized_start=2767
-  _globals['_REPORTPROCESSREQUEST']._serialized_end=2870
-  _globals['_REPORTPROCESSRESPONSE']._serialized_start=2872
-  _globals['_REPORTPROCESSRESPONSE']._serialized_end=2912
-  _globals['_PARAMSERVERSERVICE']._serialized_start=3152
-  _globals['_PARAMSERVERSERVICE']._serialized_end=3859
+  _globals['_REPORTEVALUATIONREQUEST_CHOICEENTRY']._serialized_start=2708
+  _globals['_REPORTEVALUATIONREQUEST_CHOICEENTRY']._serialized_end=2753
+  _globals['_REPORTEVALUATIONRESPONSE']._serialized_start=2755
+  _globals['_REPORTEVALUATIONRESPONSE']._serialized_end=2781
+  _globals['_REPORTFAILUREREQUEST']._serialized_start=2783
+  _globals['_REPORTFAILUREREQUEST']._serialized_end=2838
+  _globals['_REPORTFAILURERESPONSE']._serialized_start=2840
+  _globals['_REPORTFAILURERESPONSE']._serialized_end=2863
+  _globals['_REPORTPROCESSREQUEST']._serialized_start=2865
+  _globals['_REPORTPROCESSREQUEST']._serialized_end=2968
+  _globals['_REPORTPROCESSRESPONSE']._serialized_start=2970
+  _globals['_REPORTPROCESSRESPONSE']._serialized_end=3010
+  _globals['_PARAMSERVERSERVICE']._serialized_start=3250
+  _globals['_PARAMSERVERSERVICE']._serialized_end=4039
 # @@protoc_insertion_point(module_scope)

@@ -51,6 +51,11 @@ class ParamServerServiceStub(object):
                 request_serializer=mullzero_dot_v1_dot_param__server__pb2.WatchStatusRequest.SerializeToString,
                 response_deserializer=mullzero_dot_v1_dot_param__server__pb2.WatchStatusResponse.FromString,
                 _registered_method=True)
+        self.DescribeRun = channel.unary_unary(
+                '/mullzero.v1.ParamServerService/DescribeRun',
+                request_serializer=mullzero_dot_v1_dot_param__server__pb2.DescribeRunRequest.SerializeToString,
+                response_deserializer=mullzero_dot_v1_dot_param__server__pb2.DescribeRunResponse.FromString,
+                _registered_method=True)
         self.BeginEpoch = channel.unary_unary(
                 '/mullzero.v1.ParamServerService/BeginEpoch',
                 request_serializer=mullzero_dot_v1_dot_param__server__pb2.BeginEpochRequest.SerializeToString,
@@ -104,6 +109,13 @@ class ParamServerServiceServicer(object):
 
     def WatchStatus(self, request, context):
         """Sends the state of the run at once, then every second and at each change of phase.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeRun(self, request, context):
+        """What it takes to use the run's weights, for a caller that is no worker.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -171,6 +183,11 @@ def add_ParamServerServiceServicer_to_server(servicer, server):
                     servicer.WatchStatus,
                     request_deserializer=mullzero_dot_v1_dot_param__server__pb2.WatchStatusRequest.FromString,
                     response_serializer=mullzero_dot_v1_dot_param__server__pb2.WatchStatusResponse.SerializeToString,
+            ),
+            'DescribeRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeRun,
+                    request_deserializer=mullzero_dot_v1_dot_param__server__pb2.DescribeRunRequest.FromString,
+                    response_serializer=mullzero_dot_v1_dot_param__server__pb2.DescribeRunResponse.SerializeToString,
             ),
             'BeginEpoch': grpc.unary_unary_rpc_method_handler(
                     servicer.BeginEpoch,
@@ -264,6 +281,33 @@ class ParamServerService(object):
             '/mullzero.v1.ParamServerService/WatchStatus',
             mullzero_dot_v1_dot_param__server__pb2.WatchStatusRequest.SerializeToString,
             mullzero_dot_v1_dot_param__server__pb2.WatchStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/mullzero.v1.ParamServerService/DescribeRun',
+            mullzero_dot_v1_dot_param__server__pb2.DescribeRunRequest.SerializeToString,
+            mullzero_dot_v1_dot_param__server__pb2.DescribeRunResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,6 +47,8 @@ class ParamServerServiceStub:
     """
     WatchStatus: _grpc.UnaryStreamMultiCallable[_param_server_pb2.WatchStatusRequest, _param_server_pb2.WatchStatusResponse]
     """Sends the state of the run at once, then every second and at each change of phase."""
+    DescribeRun: _grpc.UnaryUnaryMultiCallable[_param_server_pb2.DescribeRunRequest, _param_server_pb2.DescribeRunResponse]
+    """What it takes to use the run's weights, for a caller that is no worker."""
     BeginEpoch: _grpc.UnaryUnaryMultiCallable[_param_server_pb2.BeginEpochRequest, _param_server_pb2.BeginEpochResponse]
     """Durably raises the epoch, which a learner does each time it starts, and empties its slots.
     Repeating a call that timed out only skips a number.
@@ -92,6 +94,8 @@ class ParamServerServiceAsyncStub(ParamServerServiceStub):
     """
     WatchStatus: _aio.UnaryStreamMultiCallable[_param_server_pb2.WatchStatusRequest, _param_server_pb2.WatchStatusResponse]  # type: ignore[assignment]
     """Sends the state of the run at once, then every second and at each change of phase."""
+    DescribeRun: _aio.UnaryUnaryMultiCallable[_param_server_pb2.DescribeRunRequest, _param_server_pb2.DescribeRunResponse]  # type: ignore[assignment]
+    """What it takes to use the run's weights, for a caller that is no worker."""
     BeginEpoch: _aio.UnaryUnaryMultiCallable[_param_server_pb2.BeginEpochRequest, _param_server_pb2.BeginEpochResponse]  # type: ignore[assignment]
     """Durably raises the epoch, which a learner does each time it starts, and empties its slots.
     Repeating a call that timed out only skips a number.
@@ -146,6 +150,14 @@ class ParamServerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_param_server_pb2.WatchStatusResponse], _abc.AsyncIterator[_param_server_pb2.WatchStatusResponse]]:
         """Sends the state of the run at once, then every second and at each change of phase."""
+
+    @_abc_1.abstractmethod
+    def DescribeRun(
+        self,
+        request: _param_server_pb2.DescribeRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_param_server_pb2.DescribeRunResponse, _abc.Awaitable[_param_server_pb2.DescribeRunResponse]]:
+        """What it takes to use the run's weights, for a caller that is no worker."""
 
     @_abc_1.abstractmethod
     def BeginEpoch(

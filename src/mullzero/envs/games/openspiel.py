@@ -91,6 +91,11 @@ def replayed(game: Any, moves: Any) -> Any:
     return state
 
 
+def full_name(game: Any) -> str:
+    """With all its parameters, so that two games of one name have the same rules."""
+    return f"{game.get_type().short_name}{sorted(game.get_parameters().items())}"
+
+
 def decisions(state: Any) -> int:
     """How many moves the players have made."""
     return sum(move.player >= 0 for move in state.full_history())

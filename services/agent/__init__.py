@@ -1,0 +1,1 @@
+"""A trained agent, for any program that can call it."""
