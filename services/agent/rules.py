@@ -58,9 +58,7 @@ class SpielStates:
         if mask is not None:
             allowed = np.array(mask_rows(mask) if batched else mask)
             if allowed.shape != legal.shape or allowed[~legal].any():
-                raise ValueError(
-                    f"The action mask must be {legal.shape}, and allow only legal moves."
-                )
+                raise ValueError(f"The mask must be {legal.shape}, and allow only legal moves.")
         return shown if given is None else given, legal if mask is None else mask
 
 
@@ -91,9 +89,7 @@ class Snapshots:
         for name, saved in Snapshot.decode(state.snapshot).layers.items():
             known = self._attributes.get(name)
             if known is not None and not (isinstance(saved, dict) and saved.keys() <= known):
-                raise ValueError(
-                    f"The state of {name} must be a dict of {sorted(map(str, known))}."
-                )
+                raise ValueError(f"The state of {name} may hold only {sorted(map(str, known))}.")
         return state.snapshot
 
 

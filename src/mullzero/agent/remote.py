@@ -149,9 +149,7 @@ class RemoteAgent(Agent):
                 "MULLZERO_TOKEN."
             )
         if error.code() == grpc.StatusCode.UNIMPLEMENTED:
-            return UsageError(
-                f"{self._address} is no agent. Start one with `mullzero serve agent`."
-            )
+            return UsageError(f"{self._address} is no agent. Run `mullzero serve agent`.")
         return MullZeroError(f"{self._address} turned us away. {error.details()}")
 
 

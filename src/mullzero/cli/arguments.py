@@ -194,9 +194,7 @@ def _serve_agent(group: argparse._ArgumentGroup) -> None:
     own = "a token for clients, in place of the run's; a missing file is made"
     group.add_argument("--client-token-file", metavar="FILE", type=_path, help=own)
     for flag in ("--tls-certificate", "--tls-key"):
-        group.add_argument(
-            flag, metavar="PEM", type=_path, help="default: the run's, if it has one"
-        )
+        group.add_argument(flag, metavar="PEM", type=_path, help="default: a run's own, if any")
 
 
 def _source(parser: argparse.ArgumentParser) -> None:
