@@ -28,11 +28,11 @@ from mullzero.planner import Plan, Planner
 from mullzero.search import Prediction, SearchConfig, search
 from mullzero.search.comparison import CASES as COMPARED
 from mullzero.search.comparison import compare_with_host
-from mullzero.search.graph import POOLED_STREAMS
+from mullzero.search.graph import POOLED_STREAMS, Tensors
 from mullzero.spec import EnvSpec
 
 _ROOTS = 32  # which no device pads, so that all draw the same noise
-_STATES, _ACTIONS, _CANDIDATES, _DISCOUNT = 4099, 18, 16, 0.997
+_STATES, _ACTIONS, _OUTCOMES, _CANDIDATES, _DISCOUNT = 4099, 18, 6, 16, 0.997
 
 Search = Callable[[bool], Array]
 """Takes whether to explore, and returns the improved policies on the host."""
@@ -84,6 +84,42 @@ def compare_kernels(device: torch.device) -> Iterator[Finding]:
         kernels = cuda.KERNELS
     compare_with_host(kernels, device)
     yield Finding("searches that equal the host's", ", ".join(COMPARED))
+    if device != CPU:
+        compare_with_host(cuda.EXACT_KERNELS, device, exact=True)
+        yield Finding("with an exact model too", "all of those")
+    yield from _replay_chance(device)
+
+
+def _replay_chance(device: torch.device) -> Iterator[Finding]:
+    """Larger trees than the trial's, through a recording, and then with another trust."""
+    rng = np.random.default_rng(0)
+    table = torch.from_numpy(rng.standard_normal((_STATES, 2 + _ACTIONS + _OUTCOMES), np.float32))
+
+    def predict(table: Tensor, s: Tensor, is_chance: Tensor) -> Prediction:
+        reward, value, logits, odds = torch.split(table[s], [1, 1, _ACTIONS, _OUTCOMES], 1)
+        outcomes = odds.relu() * is_chance[:, None]
+        return Prediction(
+            state=(s,), reward=reward[:, 0], value=value[:, 0], policy=logits, outcomes=outcomes
+        )
+
+    def step(table: Tensor, state: Tensors, action: Tensor, outcome: Tensor) -> Prediction:
+        return predict(table, (state[0] * 31 + action + 19 * outcome) % _STATES, outcome < 0)
+
+    def values(table: Tensor) -> Array:
+        model, found = partial(step, table), []
+        for first, trust in ((0, 1.0), (_ROOTS, 1.0), (0, 0.7), (_ROOTS, 0.7)):
+            s = first + torch.arange(_ROOTS, device=table.device)
+            config = SearchConfig(simulations=64, candidates=4, batch_rounds=True, trust=trust)
+            start = model, predict(table, s, s < 0), config
+            found.append(search(*start, discount=_DISCOUNT, explore=False).root_value)
+        return np.array(found)
+
+    expected = values(table)
+    with _as_on_a_gpu(device), _counting("replay") as replays:
+        unlike = 1 - np.isclose(values(table.to(device)), expected, atol=1e-4).mean()
+    if device != CPU:  # each recording is replayed once to check it
+        yield equal("with chance: replays", replays[0], 4)
+    yield at_most("with chance: share of values unlike the CPU's", unlike, 0.05)
 
 
 def replay_searches(case: str, device: torch.device) -> Iterator[Finding]:

@@ -33,7 +33,7 @@ PREDATED: dict[str, dict[str, Any]] = {
     },
     "targets": {"final_lambda": None, "cut_returns": False},
     "loss": {"value_trains_dynamics": True, "sketch_weight": 5.0, "terms": []},
-    "search": {"model": "learned", "uniform_prior": 0.0, "candidate_noise": 0.0},
+    "search": {"model": "learned", "uniform_prior": 0.0, "candidate_noise": 0.0, "trust": 1.0},
     "actor": {"exploration": 0.0},
     "evaluator": {"opponent": "random"},
     "learner": {"decay_matrices_only": False, "average_updates": 1, "direct_weights": False},

@@ -120,7 +120,7 @@ def test_a_rare_prize_counts_before_it_is_seen(odds, exact):
     for simulations in (2, 4, 8, 16, 32):
         found = Dice({"next": [pays(1), door]}, exact=exact).search(simulations)
         assert found.action == 1
-        assert found.q_values[0, 1] == pytest.approx(1.5, rel=0.21)
+        assert found.q_values[0, 1] == pytest.approx(1.5)
 
 
 def test_outcomes_are_taken_in_proportion_and_equals_in_order():
@@ -238,10 +238,8 @@ def test_a_compiled_model_grows_the_same_trees(backend):
     model = Dice(random_tree(np.random.default_rng(0), 3), discount=0.9)
     plain = model, model.predict([0])
     for settings in CONFIGS:
-        config = SearchConfig(simulations=30, **settings)
-        one, other = (
-            search(*m, config, trust=0.8, **quiet(model)) for m in (plain, compiled(model))
-        )
+        config = SearchConfig(simulations=30, trust=0.8, **settings)
+        one, other = (search(*m, config, **quiet(model)) for m in (plain, compiled(model)))
         assert (one.q_values == other.q_values).all()
 
 
@@ -253,19 +251,19 @@ def test_the_policys_step_to_an_afterstate_is_not_discounted():
 
 def test_trust_shrinks_each_correction():
     chain = {"value": 1, "next": [{"value": 2, "next": [pays(10)]}]}
-    found = Dice({"next": [chain]}).search(3, trust=0.5)
+    found = Dice({"next": [chain]}).search(3, {"trust": 0.5})
     returns = 1, 1 + 0.5 * (2 - 1), 1 + 0.5 * (2 + 0.5 * (10 - 2) - 1)
     assert found.q_values[0, 0] == pytest.approx(np.mean(returns))
     roll = {"next": [lottery((1, 2), (1, 6), value=1)]}
-    assert Dice(roll).search(9, trust=0.5).q_values[0, 0] == 1 + 0.5 * (4 - 1)
-    assert Dice(roll, exact=True).search(9, trust=0).q_values[0, 0] == 4
+    assert Dice(roll).search(9, {"trust": 0.5}).q_values[0, 0] == 1 + 0.5 * (4 - 1)
+    assert Dice(roll, exact=True).search(9, {"trust": 0}).q_values[0, 0] == 4
 
 
 def test_with_no_trust_the_search_looks_one_step_ahead(backend):
     model = TableModel.random(actions=3)
     shallow, deep = (
-        search(model, model.root(range(4)), SearchConfig(simulations=n), discount=0.9, trust=trust)
-        for n, trust in ((3, 1), (40, 0))
+        search(model, model.root(range(4)), SearchConfig(simulations=n, trust=t), discount=0.9)
+        for n, t in ((3, 1), (40, 0))
     )
     assert deep.q_values == pytest.approx(shallow.q_values)
 
@@ -290,8 +288,8 @@ def test_bad_outcomes_are_refused(backend, at_root, below, cause):
 
 @pytest.mark.parametrize("trust", [-0.1, 1.1, np.nan])
 def test_trust_is_a_share(trust):
-    with pytest.raises(ValueError, match="trust="):
-        Dice({"next": [pays(1)]}).search(1, trust=trust)
+    with pytest.raises(ValueError, match="trust"):
+        SearchConfig(trust=trust)
 
 
 def quiet(model):

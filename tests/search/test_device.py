@@ -139,6 +139,7 @@ def test_no_choice_in_the_trial_is_so_close_that_rounding_could_fail_a_sound_ker
 
     def advance(finite, trees, params, schedule, answer, *rest):
         rounded = tuple(x + 1e-5 * torch.randn(x.shape, generator=noise) for x in answer)
+        rounded = *rounded[:4], rounded[4] * (answer[4] > 0)  # impossible outcomes stay so
         emulation.KERNELS.advance(finite, trees, params, schedule, rounded, *rest)
 
     for _ in range(8):

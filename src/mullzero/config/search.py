@@ -39,6 +39,10 @@ class SearchConfig(Section):
     """Discrete actions: the share of a uniform choice in the root's prior, so that the search can
     still overrule a policy that is certain."""
 
+    trust: Fraction = 1.0
+    """With a learned model: the share that an imagined position accepts of what the search finds
+    below it, so that a line counts for less with each step in which the model may err."""
+
     c_visit: NonNegativeFloat = 50.0
     """Gumbel: a scaled Q value adds (c_visit + most visits) * c_scale times itself to a logit."""
 

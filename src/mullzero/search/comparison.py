@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,10 @@ CASES = {
     "discrete pUCT": _options(None, algorithm="puct", q_normalization="tree"),
     "continuous Gumbel": _options((2,), batch_rounds=True, q_normalization="tree"),
     "continuous pUCT": _options((), algorithm="puct"),
+    "discrete Gumbel with chance": _options(None, trust=0.8)._replace(outcomes=2),
+    "continuous pUCT with chance": _options(
+        (), algorithm="puct", q_normalization="tree", trust=0.6
+    )._replace(outcomes=3, sampled=True),
 }
 
 
@@ -58,11 +62,12 @@ def compare_with_host(kernels: Kernels, device: torch.device, exact: bool = Fals
     The searches are fixed ones in which no choice is close, so rounding never changes a tree.
     """
     start = torch.arange(_ROOTS * _WIDTH, dtype=torch.float32, device=device).view(_ROOTS, _WIDTH)
-    root, step = _predict((1.7 * start).sin()), _exact_step if exact else _step
-    root = _with_ends(root) if exact else root
     some = np.arange(_WIDTH) <= np.arange(_ROOTS)[:, None]
     for name, case in CASES.items():
         options = case._replace(exact=exact)
+        step, root = partial(_step, options), _predict(options, (1.7 * start).sin())
+        if root.outcomes is not None:
+            root.outcomes.zero_()
         legal, rng = None if options.continuous else some, np.random.default_rng(3)
         draws = draw(root.policy.shape, options, legal, None, 1.0, rng)
         whole, inputs = stage(step, root, options, draws, kernels)
@@ -74,27 +79,27 @@ def compare_with_host(kernels: Kernels, device: torch.device, exact: bool = Fals
                 raise AssertionError(f"In {name} search, `{field}` differs from the host's.")
 
 
-def _step(state: tuple[Tensor, ...], action: Tensor) -> Prediction:
+def _step(
+    options: Options, state: tuple[Tensor, ...], action: Tensor, outcome: Tensor | None = None
+) -> Prediction:
     push = action.repeat(1, 2) if action.ndim == 2 else action[:, None] + 1
-    return _predict((state[0].roll(1, 1) + push).sin())
+    if outcome is not None:
+        push = push - 0.7 * (outcome[:, None] + 1)
+    return _predict(options, (state[0].roll(1, 1) + push).sin())
 
 
-def _exact_step(state: tuple[Tensor, ...], action: Tensor) -> Prediction:
-    return _with_ends(_step(state, action))
-
-
-def _with_ends(prediction: Prediction) -> Prediction:
-    x = prediction.policy
+def _predict(options: Options, x: Tensor) -> Prediction:
+    said = Prediction(state=(x,), value=x[:, 0], policy=x, reward=x[:, 1], discount=x[:, 2].cos())
+    if options.outcomes:
+        said = replace(said, outcomes=(x[:, : options.outcomes] + 0.6).relu() * (x[:, 5:] > -0.3))
+    if not options.exact:
+        return said
     return replace(
-        prediction,
+        said,
         discount=x[:, 2].sign() * (x[:, 3] > 0),
         bounds=torch.stack([x[:, 4] - 3, x[:, 5] + 3], 1),
         truncated=x[:, 4] > 0.9,
     )
-
-
-def _predict(x: Tensor) -> Prediction:
-    return Prediction(state=(x,), value=x[:, 0], policy=x, reward=x[:, 1], discount=x[:, 2].cos())
 
 
 def _numbers(result: SearchResult) -> dict[str, Any]:

@@ -16,4 +16,3 @@ class Options(NamedTuple):
     exact: bool = False  # whether the root has `bounds`
     outcomes: int = 0  # the most that a chance node has; 0 for a model without chance
     sampled: bool = False  # as the root says of those
-    trust: float = 1.0

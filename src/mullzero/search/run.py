@@ -41,7 +41,6 @@ def search(
     temperature: float = 1.0,
     noise: ArrayLike | None = None,
     subtrees: Sequence[Subtree | None] = (),
-    trust: float = 1.0,
 ) -> SearchResult:
     """Search B roots at once, on the device of their tensors.
 
@@ -54,8 +53,6 @@ def search(
     temperature: pUCT explores in proportion to visits ** (1 / temperature).
     noise: [B, A], the roots' Gumbel noise, in place of a draw.
     subtrees: for each root, what an earlier search of an exact model found below it, or None.
-    trust: the share that a node below the root accepts of a correction to its own value. With 0
-        the search looks one step ahead. An exact model is always trusted.
 
     Raises ValueError for a wrong shape, a root with no legal action or a non-finite prediction.
     """
@@ -63,8 +60,6 @@ def search(
         raise ValueError(f"discount={discount} must be between -1 and 1.")
     if not 0 <= temperature < math.inf:
         raise ValueError(f"temperature={temperature} must be finite and at least 0.")
-    if not 0 <= trust <= 1:
-        raise ValueError(f"trust={trust} must be between 0 and 1.")
     check_root(root, continuous)
     if legal is None and isinstance(root, Prediction) and root.legal is not None:
         legal = as_array(root.legal_policy()) > RULED_OUT
@@ -72,10 +67,7 @@ def search(
         raise ValueError(f"There are {len(subtrees)} subtrees for {len(root.value)} roots.")
     exact = isinstance(root, Prediction) and root.bounds is not None and config.simulations > 0
     chance = count_outcomes(root), isinstance(root, Prediction) and bool(root.sampled)
-    trust = 1.0 if exact else float(trust)
-    options = Options(
-        config, float(discount), continuous, tuple(choices), explore, exact, *chance, trust
-    )
+    options = Options(config, float(discount), continuous, tuple(choices), explore, exact, *chance)
     rng = rng or np.random.default_rng()
     draws = draw(root.policy.shape, options, legal, noise, temperature, rng)
     if isinstance(root, Prediction) and config.simulations > 0 and _is_on_one_gpu(root):

@@ -72,7 +72,7 @@ def make_params(options: Options, roots: Roots) -> SearchParams:
         outcomes=options.outcomes,
         sampled=options.sampled,
         discount=options.discount,
-        trust=options.trust,
+        trust=1.0 if options.exact else config.trust,
         q_range_floor=config.q_range_floor,
         c_visit=config.c_visit,
         c_scale=config.c_scale,
