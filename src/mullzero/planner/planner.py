@@ -232,8 +232,8 @@ class Planner:
             else:
                 most_nodes = self._most_nodes // max(1, len(inputs))
                 found = think(partial(self._run, run), kept, seconds, most_nodes)
-        if keep and isinstance(model, RulesModel):
-            keep[:] = [model.keep(found, row) for row in range(len(keep))]
+            if keep and isinstance(model, RulesModel):
+                keep[:] = [model.keep(found, row) for row in range(len(keep))]
         return found, value
 
     def _begin(
