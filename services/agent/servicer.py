@@ -63,18 +63,11 @@ class AgentServicer:
         seconds, loop = self._options.idle_seconds, asyncio.get_running_loop()
         with self._clients.admit(self._batcher.stored, call.peer()) as client:
             try:
-                # Around the write too, for a client that never reads. A timer for each step would
-                # cost a tenth of it, so this one is put off only when a hundredth has run down.
-                async with asyncio.timeout(patience := 1.01 * seconds) as idle:
+                async with asyncio.timeout(seconds) as idle:
                     async for request in requests:
-                        step = request.step
-                        if is_long := step.seconds or step.simulations or client.rows > 1:
-                            idle.reschedule(None)
-                        elif (idle.when() or 0) < loop.time() + seconds:
-                            idle.reschedule(loop.time() + patience)
-                        response = await self._answer(step, client)
-                        if is_long:
-                            idle.reschedule(loop.time() + patience)
+                        idle.reschedule(None)
+                        response = await self._answer(request.step, client)
+                        idle.reschedule(loop.time() + seconds)  # A client may never read, either.
                         await call.write(response)
             except TimeoutError:
                 raise StaleError(f"The episode was idle for {seconds:g} s, and is over.") from None
