@@ -98,3 +98,16 @@ class Lamps(gymnasium.Env):
     def ask(self):
         self.odd = self.np_random.integers(2)
         return np.float32([self.odd])
+
+
+class Dial(gymnasium.Env):
+    """Pays its action, which has no bounds."""
+
+    observation_space = spaces.Dict({"aim": spaces.Box(0, 100, (1,))})
+    action_space = spaces.Box(-np.inf, np.inf, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return {"aim": np.float32([50])}, {}
+
+    def step(self, action):
+        return self.reset()[0], float(action[0]), True, False, {}

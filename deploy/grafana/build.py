@@ -64,8 +64,11 @@ def learning() -> Dashboard:
     returns = {name: gauge(f"{name}_return") for name in ("eval", "best", "train")}
     names = "value", "policy", "reward", "consistency", "sketch"
     terms = {name: gauge(f"{name}_loss") for name in names}
+    returns["baseline"] = gauge("baseline_return")
+    ways = {"with the search": gauge("search_return"), "policy alone": gauge("policy_return")}
     outcome = [
         graph("Return", returns, hint="Raw. It should rise. Training games explore, so they lag."),
+        graph("What the search buys", ways, hint="The latest weights, on the same episodes."),
         graph("Loss", {"total": gauge("loss"), **terms}, hint="Targets move, so it need not fall."),
     ]
     model = [

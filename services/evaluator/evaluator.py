@@ -1,10 +1,12 @@
 """Judges versions of the weights, and scores the best at the end."""
 
+import logging
 import math
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from mullzero.agent.baselines import load_baseline
 from mullzero.agent.evaluation import EpisodeRunner, Score
 from mullzero.agent.matches import Rating, Tally
 from mullzero.agent.opponents import (
@@ -20,8 +22,11 @@ from mullzero.config.pacing import make_pace
 from mullzero.data.versions import update_of
 from mullzero.data.weights import Published
 from mullzero.envs.instance import Instance
+from mullzero.errors import UsageError
 from mullzero.planner.service_planner import ServicePlanner
 from mullzero.spec import EnvSpec
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -41,7 +46,7 @@ class Validation:
     """As they are to play: with the search, or by their policy alone."""
     score: Score
     choice: Mapping[str, float] = field(default_factory=dict)
-    """The scalars of that choice."""
+    """The scalars of that choice, and the baseline's return."""
     target_reached: bool
     ends_run: bool
     matches: Mapping[str, float] = field(default_factory=dict)
@@ -95,10 +100,12 @@ class Evaluator:
             config.env, spec, states=states, most=config.evaluator_instances, first=shared
         )
         self._champion = ServicePlanner(config, spec, config.evaluator) if spec.is_game else None
-        # A game's true rules cannot mislead the search, and the choice would cost two more matches.
+        # A game's true rules cannot mislead the search, and the choice would cost one more match.
         self._chooses = not (spec.is_game and config.search.uses_rules)
         self._bars: dict[int, float] = {}  # by the champion's version
         self._told: dict[str, int] = {}
+        self._spec, self._baseline_steps = spec, 0
+        self._baseline: dict[str, float] | None = None  # its scalars, once it has played
         self._is_confirmed, self._policy_alone, self._chosen_at = False, False, -_CHOICE_UPDATES
 
     def evaluate(
@@ -125,6 +132,7 @@ class Evaluator:
             episodes = config.confirm_episodes
             score = yield from self._play(weights, episodes, "confirmation", weights.version)
             reached = score.mean - _STANDARD_ERRORS * score.standard_error >= target
+        choice |= yield from self._baseline_scalars()
         ends_run = reached or update_of(weights.version) >= self.last_update
         validation = Validation(
             weights=weights, score=score, choice=choice, target_reached=reached, ends_run=ends_run
@@ -139,12 +147,30 @@ class Evaluator:
 
         Where more episodes are affordable, as many first settle whether the search is to be used.
         """
-        config, length = self._config.evaluator, max(1, self._runner.steps / self._episodes)
+        config = self._config.evaluator
+        length = max(1, (self._runner.steps - self._baseline_steps) / self._episodes)
         affordable = int(_SCORING_SHARE * self._config.budget.env_steps / length)
         episodes = max(config.episodes, min(affordable, config.confirm_episodes))
         if episodes > config.episodes and self._chooses and not self._is_confirmed:
             best, *_ = yield from self._choose(best, episodes, "choice", best.version)
         return (yield from self._play(best, episodes, "score", best.version))
+
+    def _baseline_scalars(self) -> Generator[None, None, dict[str, float]]:
+        """It is only a line in the plots, so the run goes on if it fails."""
+        config, steps = self._config, self._runner.steps
+        if self._baseline is None and config.evaluator.baseline:
+            returns = self._blank_returns(config.evaluator.episodes)
+            rng = generator(config.seed, "evaluation", 0)
+            try:
+                baseline = load_baseline(config.evaluator.baseline, config.env, self._spec)
+                yield from self._runner.play(baseline, returns, rng, self._opponent)
+                self._baseline = {"baseline_return": Score(returns).mean}
+            except UsageError as error:
+                self._baseline = {}
+                log.warning(f"The run goes on without evaluator.baseline. {error}")
+            finally:
+                self._baseline_steps += self._runner.steps - steps
+        return self._baseline or {}
 
     def _least_worth_choosing(self, update: int, champion: Champion | None) -> float:
         """Frequent evaluations try the other way to play only for weights that may be kept."""
@@ -162,8 +188,6 @@ class Evaluator:
         A model that errs can lead the search astray. In a game the two also play each other, since
         both may beat a weak opponent every time. The last choice stands if it scores below `least`.
         """
-        if not self._chooses:
-            return weights, (yield from self._play(weights, episodes, purpose, number)), {}
         ways = searching, alone = [replace(weights, policy_alone=each) for each in (False, True)]
         usual, other = ways[self._policy_alone], ways[not self._policy_alone]
         first = yield from self._play(usual, episodes, purpose, number)
@@ -172,7 +196,9 @@ class Evaluator:
         second = yield from self._play(other, episodes, purpose, number)
         searched, unsearched = (second, first) if self._policy_alone else (first, second)
         gain = unsearched.mean - searched.mean
-        if self._champion:
+        if not self._chooses:
+            gain = 0
+        elif self._champion:
             gain = Tally.of(unsearched.returns).points - Tally.of(searched.returns).points
             gain += (yield from self._match(alone, searching, "choice")).points - 0.5
         choice = {"search_return": searched.mean, "policy_return": unsearched.mean}
@@ -235,12 +261,15 @@ class Evaluator:
         opponent: Opponent | None = None,
     ) -> Generator[None, None, Score]:
         self._planner.use(weights)
-        episodes += episodes % 2 if self._champion else 0  # as many with each side
-        returns, rng = [0.0] * episodes, generator(self._config.seed, purpose, number)
+        returns, rng = self._blank_returns(episodes), generator(self._config.seed, purpose, number)
         yield from self._runner.play(self._planner, returns, rng, opponent or self._opponent)
-        self._episodes += episodes
+        self._episodes += len(returns)
         self._cut += self._runner.cut
         return Score(returns, self._runner.info.means(), self._runner.cut, weights.policy_alone)
+
+    def _blank_returns(self, episodes: int) -> list[float]:
+        """In a game, as many with each side."""
+        return [0.0] * (episodes + episodes % 2 * self._spec.is_game)
 
     def metrics(self) -> dict[str, float]:
         """What its counters have gained since the last call."""

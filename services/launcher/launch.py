@@ -160,6 +160,10 @@ def check_run(
         from mullzero.agent.opponents import load_opponent  # which loads torch
 
         load_opponent(config.evaluator.opponent, config.env, spec)
+    if config.evaluator.baseline:
+        from mullzero.agent.baselines import load_baseline
+
+        load_baseline(config.evaluator.baseline, config.env, spec)
     if is_new:
         start_data(config, spec)
     if named_parts(config) or (is_new and config.start.weights):

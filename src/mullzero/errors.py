@@ -42,6 +42,10 @@ class DamagedAgentError(UsageError):
     """A file of weights cannot be read."""
 
 
+class BaselineError(UsageError):
+    """The user's baseline raised, or returned what is no legal action."""
+
+
 class EnvError(MullZeroError):
     """The environment raised, or returned something outside its contract."""
 

@@ -35,7 +35,7 @@ PREDATED: dict[str, dict[str, Any]] = {
     "loss": {"value_trains_dynamics": True, "sketch_weight": 5.0, "terms": []},
     "search": {"model": "learned", "uniform_prior": 0.0, "candidate_noise": 0.0, "trust": 1.0},
     "actor": {"exploration": 0.0},
-    "evaluator": {"opponent": "random"},
+    "evaluator": {"opponent": "random", "baseline": None},
     "learner": {"decay_matrices_only": False, "average_updates": 1, "direct_weights": False},
 }
 """For each key that is newer than commit 2c3d770, nested: the value that behaves as before."""

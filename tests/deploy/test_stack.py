@@ -18,7 +18,13 @@ LIGHT = "search.simulations=4 learner.batch_size=16 actor.environments=16 model.
 LIGHT += " budget.warmup_steps=200 evaluator.weights_interval=50 evaluator.episodes=2"
 LIGHT += " reanalyzer.weights_interval=50"
 """The default run, with less work between one event and the next."""
-NOT_OF_THE_DEFAULT_RUN = ("GPU memory", "GPUs busy", "Object store's lag", "Bytes uploaded")
+NOT_OF_THE_DEFAULT_RUN = (
+    "baseline_return",
+    "GPU memory",
+    "GPUs busy",
+    "Object store's lag",
+    "Bytes uploaded",
+)
 NOT_OF_THE_DEFAULT_RUN += ("sketch_loss", "reward_loss", "consistency_loss", "model_error")
 NOT_OF_THE_DEFAULT_RUN += ("train_return", "frames_received_total", "frame_cache_bytes")
 """Panels' titles, or parts of queries: the run has no GPU, store, camera or dynamics, self-play

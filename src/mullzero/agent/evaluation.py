@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from mullzero.agent.baselines import Baseline
 from mullzero.agent.opponents import AgentOpponent, Opponent, RandomOpponent
-from mullzero.agent.players import Players
+from mullzero.agent.players import Player, Players
 from mullzero.agent.stalls import Stalls, Watch
 from mullzero.base.seeds import draw_seed
 from mullzero.config.env import EnvConfig
@@ -23,7 +24,6 @@ from mullzero.envs.info import InfoMeans
 from mullzero.envs.instance import Instance
 from mullzero.envs.pool import EnvPool
 from mullzero.envs.simulators import Simulator
-from mullzero.planner import Planner
 from mullzero.spec import EnvSpec
 
 log = logging.getLogger(__name__)
@@ -126,7 +126,7 @@ class EpisodeRunner(ExitStack):
         super().__init__()
         self.steps, self.stalled = 0, 0
         """Over all episodes so far: the steps played, and the episodes ended in a stall."""
-        self.stalls, self._tell = Stalls(spec), tell
+        self.stalls, self._ends_stalls, self._tell = Stalls(spec), True, tell
         self.info, self.cut = InfoMeans(), 0
         """Of the episodes of the latest `play`, as in a `Score`."""
         self.pool = self.enter_context(
@@ -143,31 +143,31 @@ class EpisodeRunner(ExitStack):
 
     def score(
         self,
-        planner: Planner,
+        player: Player,
         episodes: int,
         rng: np.random.Generator,
         opponent: Opponent | None = None,
     ) -> Score:
         returns = [0.0] * episodes
-        for _ in self.play(planner, returns, rng, opponent):
+        for _ in self.play(player, returns, rng, opponent):
             pass
         return Score(returns, self.info.means(), self.cut)
 
     def film(
         self,
-        planner: Planner,
+        player: Player,
         episodes: int,
         rng: np.random.Generator,
         opponent: Opponent | None = None,
     ) -> Iterator[Array]:
         """In a `filmed` episode runner: a picture of each position, one episode after another."""
-        for _ in self.play(planner, [0.0] * episodes, rng, opponent):
+        for _ in self.play(player, [0.0] * episodes, rng, opponent):
             if self.pool.holds(0):
                 yield self.pool.render(0)
 
     def play(
         self,
-        planner: Planner,
+        player: Player,
         returns: list[float],
         rng: np.random.Generator,
         opponent: Opponent | None = None,
@@ -176,17 +176,22 @@ class EpisodeRunner(ExitStack):
 
         A game is played against the `opponent`, or a random one: each twice, changing sides.
         """
-        for side in (planner, opponent.planner if isinstance(opponent, AgentOpponent) else planner):
-            if side.simulator and side.simulator not in self._simulators:
-                self._simulators.add(self.enter_context(side.simulator))
+        for side in (player, opponent.planner if isinstance(opponent, AgentOpponent) else player):
+            simulator = None if isinstance(side, Baseline) else side.simulator
+            if simulator and simulator not in self._simulators:
+                self._simulators.add(self.enter_context(simulator))
         self.info.clear()
         self.stalls.begin()
         self.cut, steps_before, told_at = 0, self.steps, time.monotonic()
         seeds, sides = [draw_seed(rng) for _ in returns], 1 + self._spec.is_game
         episodes = [_Episode(n % sides, seeds[n - n % sides]) for n in range(len(returns))]
         waiting, width = deque(episodes), min(self._width, len(returns))
+        # A baseline may have luck or a memory, so that it repeats itself proves nothing.
+        self._ends_stalls = not isinstance(player, Baseline)
+        if isinstance(player, Baseline):
+            width = min(width, player.most_at_once or width)
         views = Views(width, self._spec)
-        players = Players(width, self._spec, opponent or RandomOpponent(), self.pool)
+        players = Players(width, self._spec, player, opponent or RandomOpponent(), self.pool)
         playing: dict[int, _Episode] = {}  # by environment
 
         def try_again(index: int) -> None:
@@ -211,7 +216,7 @@ class EpisodeRunner(ExitStack):
             order = self.stalls.to_play({index: each.watch for index, each in playing.items()})
             recur = all(playing[index].watch.repeats for index in order)
             act = players.repeated_actions if recur else players.actions
-            actions = act(planner, np.array(order), views, rng)
+            actions = act(np.array(order), views, rng)
             for row, index in enumerate(order):
                 if (override := playing[index].watch.override) is not None:
                     actions[row] = override
@@ -238,7 +243,9 @@ class EpisodeRunner(ExitStack):
     def _count(self, episode: _Episode, action: Any, step: Transition, reward: float) -> bool:
         """Add a step to its episode. Returns whether that is over, or must start again."""
         episode.steps, episode.earned = episode.steps + 1, episode.earned + reward
-        if ending := self.stalls.follow(episode.watch, action, step, reward):
+        if self._ends_stalls and (
+            ending := self.stalls.follow(episode.watch, action, step, reward)
+        ):
             if ending.is_void:
                 episode.restart()
                 return True

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from mullzero.agent.baselines import Baseline, load_baseline
 from mullzero.agent.evaluation import EpisodeRunner, Score
 from mullzero.agent.matches import Rating, Tally
 from mullzero.agent.opponents import Opponent, is_random, load_opponent, needs_states
@@ -21,6 +22,7 @@ from mullzero.data.records import Array
 from mullzero.data.versions import update_of
 from mullzero.envs import human_normalized
 from mullzero.errors import UsageError
+from mullzero.planner import Planner
 from mullzero.runs.stored_agent import StoredAgent
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ def evaluate(
     seed: int = 0,
     simulations: int | Iterable[int] | None = None,
     opponent: str | Path | None = None,
+    baseline: str | Callable[..., Any] | None = None,
     weights: Literal["best", "latest"] = "best",
     device: str = "auto",
     allow: str | Iterable[str] = (),
@@ -45,13 +48,15 @@ def evaluate(
     path, weights, device, allow: as for `load_agent`.
     simulations: for each decision. Several counts each play the same episodes.
     opponent: in a game: `random`, `mcts:N` or another agent. By default, the run's.
+    baseline: what plays the same episodes in the agent's place: `random`, `module:function`, or
+        a function from an observation to an action.
     """
     for name, number, least in (("episodes", episodes, 1), ("seed", seed, 0)):
         if not isinstance(number, int | np.integer) or number < least:
             raise UsageError(f"{name}={number!r} is no whole number of {least} or more.")
     with allowing(allow):
         stored = StoredAgent.find(path, weights)
-        return Scorer(stored, episodes, seed, opponent, device).report(simulations)
+        return Scorer(stored, episodes, seed, opponent, device).report(simulations, baseline)
 
 
 def score_run(run_dir: Path, episodes: int) -> dict[str, float]:
@@ -79,12 +84,21 @@ class Scorer:
     """The mean length of those that it played last."""
     _stalls: Stalls | None = field(default=None, init=False)
 
-    def report(self, simulations: int | Iterable[int] | None) -> Report:
+    def report(
+        self,
+        simulations: int | Iterable[int] | None,
+        baseline: str | Callable[..., Any] | None = None,
+    ) -> Report:
         """With several counts, the outer level is of the largest."""
         stored = self.stored
         asked = simulations if isinstance(simulations, Iterable) else [simulations]
         if not (counts := sorted({simulations_of(stored, each) for each in asked})):
             raise UsageError("simulations is empty. Give one count or more, as in [0, 16, 100].")
+        # The baseline goes first, since it is the likelier to fail.
+        other = (
+            None if baseline is None else load_baseline(baseline, stored.config.env, stored.spec)
+        )
+        to_beat = other and self.score(other)
         scores: dict[int, Score] = {}
         by_simulations = {}
         for count in counts:
@@ -100,15 +114,21 @@ class Scorer:
             "policy_alone": simulations is None and stored.policy_alone,
             "updates": update_of(stored.version),
         }
+        if other and to_beat:
+            gain = {"difference": _difference(score, to_beat)}
+            report["baseline"] = {"name": other.name} | self._described(to_beat) | gain
+            for count, each in scores.items():
+                by_simulations[str(count)]["differences"]["baseline"] = _difference(each, to_beat)
         return report | ({"by_simulations": by_simulations} if len(counts) > 1 else {})
 
-    def score(self, simulations: int | None) -> Score:
+    def score(self, player: int | Baseline | None) -> Score:
+        """The agent's with so many simulations, or a baseline's."""
         stored = self.stored
         with self._playing() as (runner, opponent):
             if not self._stalls:
                 stored.check_spec(runner.pool.describe())
-            planner = load_planner(stored, simulations, self.device, stored.config.env)
-            score = runner.score(planner, self.episodes, self._rng(), opponent)
+            own = player if isinstance(player, Baseline) else self._planner(player)
+            score = runner.score(own, self.episodes, self._rng(), opponent)
         self.episode_steps, self._stalls = runner.steps / self.episodes, runner.stalls
         return score
 
@@ -116,12 +136,14 @@ class Scorer:
         """A picture of each position. Close it after use."""
         with self._playing(filmed=True) as (runner, opponent):
             runner.stalls = self._stalls or runner.stalls
-            planner = load_planner(self.stored, simulations, self.device, self.stored.config.env)
-            yield from runner.film(planner, self.episodes, self._rng(), opponent)
+            yield from runner.film(self._planner(simulations), self.episodes, self._rng(), opponent)
 
     @property
     def _opponent_name(self) -> str:
         return str(self.opponent or self.stored.config.evaluator.opponent)
+
+    def _planner(self, simulations: int | None) -> Planner:
+        return load_planner(self.stored, simulations, self.device, self.stored.config.env)
 
     def _rng(self) -> np.random.Generator:
         """No part of training draws from this stream."""

@@ -101,6 +101,8 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--simulations", metavar="N[,N...]", type=_counts, help=searching)
     opponents = "in a game: random, mcts:N, or another run's folder or file; default: the run's"
     parser.add_argument("--opponent", metavar="WHO", help=opponents)
+    baselines = "random, or your module:function of an observation; it plays the same episodes"
+    parser.add_argument("--baseline", metavar="WHO", help=baselines)
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda:N; default: auto")
     _json(parser)
     video = parser.add_argument_group("video")

@@ -41,7 +41,7 @@ def run(arguments: Namespace) -> int:
     )
     # Whatever the user's code prints is no part of the answer.
     with redirect_stdout(sys.stderr):
-        report = scorer.report(arguments.simulations)
+        report = scorer.report(arguments.simulations, arguments.baseline)
     answer = json.dumps(report) if arguments.json else _in_words(report, stored.config.env.id)
     print(answer, flush=True)
     if video:
@@ -74,9 +74,30 @@ def _in_words(report: Report, env_id: str) -> str:
     if cut := report["cut_episodes"]:
         lines.append(f"Cut off before their end: {cut} of the {count}")
     lines += [f"Mean info[{name!r}]: {mean:.5g}" for name, mean in report["info"].items()]
+    if baseline := report.get("baseline"):
+        lines += ["", *_beside(baseline)]
     if by_simulations := report.get("by_simulations"):
         lines += ["", "On the same episodes, with 95% intervals:", *_table(by_simulations)]
     return "\n".join(lines)
+
+
+def _beside(baseline: Report) -> list[str]:
+    lines = [
+        f"The baseline {baseline['name']} has a mean return of {baseline['mean_return']:.5g}"
+        f"{_margin(baseline)} on the same episodes."
+    ]
+    if match := baseline.get("match"):
+        lines.append(_MATCH.format_map(match))
+    if cut := baseline["cut_episodes"]:
+        lines.append(f"Cut off before their end: {cut} of its episodes")
+    lines += [f"Its mean info[{name!r}]: {mean:.5g}" for name, mean in baseline["info"].items()]
+    gain = f"The agent's gain over it is {_gain(baseline['difference'])}"
+    if not (interval := baseline["difference"]["confidence_interval"]):
+        return [*lines, f"{gain}."]
+    verdict = "these episodes do not tell them apart"
+    if interval[0] > 0 or interval[1] < 0:
+        verdict = f"the {'agent' if interval[0] > 0 else 'baseline'} is better"
+    return [*lines, f"{gain} (paired, 95%): {verdict}."]
 
 
 def _table(by_simulations: dict[str, Report]) -> list[str]:
@@ -91,6 +112,8 @@ def _table(by_simulations: dict[str, Report]) -> list[str]:
         row[f"Gain over {first}"] = _gain(entry["differences"].get(first))
         if len(later) > 1:
             row["Over the row above"] = _gain(entry["differences"].get(before))
+        if over_baseline := entry["differences"].get("baseline"):
+            row["Over the baseline"] = _gain(over_baseline)
         rows.append(row | {"Seconds": f"{entry['seconds']:.1f}"})
     cells = [list(rows[0]), *(list(row.values()) for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

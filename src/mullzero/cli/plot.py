@@ -29,6 +29,8 @@ def run(arguments: Namespace) -> int:
         raise UsageError("There is nothing to draw. Give the folders of some runs.")
     are_games = not arguments.y and all(run.has("rating") for run in everyone)
     scalars = _OF_GAMES if are_games else list(dict.fromkeys(arguments.y or ["eval_return"]))
+    if are_games and any(run.has("policy_return") for run in everyone):
+        scalars = [*scalars, "eval_return"]  # beside the policy's own, and any baseline's
     for scalar in scalars:
         lacking = [run for run in everyone if not run.has(scalar)]
         if len(lacking) == len(everyone):

@@ -100,6 +100,9 @@ class EvaluatorConfig(InferenceConfig):
     opponent: Annotated[PathText, AfterValidator(_anchored)] = "random"
     """Whom a game's agent is scored against: `random`, `mcts:N` for OpenSpiel's bot with N
     simulations, or another run's folder or exported file."""
+    baseline: Annotated[str, Field(pattern=r"^(random|[\w.-]+:\w+)$")] | None = None
+    """`random`, or your `module:function`. It plays the evaluations' episodes once, and its return
+    is drawn as a line in the plots."""
 
 
 class LearnerConfig(OptimizerConfig):

@@ -24,10 +24,10 @@ from mullzero.config.store import plain_url
 from mullzero.errors import UsageError
 
 ALLOWED = "MULLZERO_ALLOW"
-SECTIONS = ("env", "model", "search", "targets", "loss", "tracking", "store")
+SECTIONS = ("env", "model", "search", "targets", "loss", "evaluator", "tracking", "store")
 
 _IMPORTED = ("env.symmetries", "model.factory", "loss.terms")
-_IMPORTED_UNLESS_NAMED = ("env.id", "search.algorithm", "targets.value")
+_IMPORTED_UNLESS_NAMED = ("env.id", "search.algorithm", "targets.value", "evaluator.baseline")
 _BUILT_IN = re.compile(
     r"(dmc|openspiel|pettingzoo|MinAtar)/.*"
     r"|(ale_py|gym|gymnasium|minigrid):[\w/.-]+-v\d+|ale_py:ALE/\w+"

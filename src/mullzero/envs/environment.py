@@ -26,10 +26,12 @@ from mullzero.envs.games.trial_games import check_by_play
 from mullzero.envs.running_statistics import refuse_running_statistics
 from mullzero.envs.spaces.description import spec_of
 from mullzero.envs.spaces.masks import mask_source, masks_in_info
+from mullzero.envs.spaces.own_actions import OwnAction
 from mullzero.envs.spaces.translator import Translator
 from mullzero.envs.states.generators import GLOBAL, position, reseed
 from mullzero.envs.states.layers import Layers, generators_of, offers_rules
 from mullzero.envs.states.snapshot import Snapshot
+from mullzero.envs.states.taking import as_users_have_it
 from mullzero.errors import CrashError, EnvError, MullZeroError, UsageError
 from mullzero.spec import EnvSpec
 
@@ -143,16 +145,18 @@ class Environment:
                 return self._with_state(observation)
             seed = None if seed is None else int(seed)
             raw, info = checked_reset(_simulated(self._env.reset, seed=seed))
-            self._steps, self._lives = 0, info.get("lives", 0)
+            self._steps, self._lives, self._shown = 0, info.get("lives", 0), (raw, info)
             return self._with_state(self._observe(raw, info.get("action_mask")))
         except Exception as error:
             raise self._blame(error, "at reset") from error
 
-    def step(self, action: int | Array) -> Transition:
+    def step(self, action: int | Array | OwnAction) -> Transition:
+        action, own = action if isinstance(action, OwnAction) else (action, None)
         self._steps += 1
         mover = self._mover()
         try:
-            raw, reward, terminated, truncated, info = self._act(action)
+            raw, reward, terminated, truncated, info = self._act(action, own)
+            self._shown = raw, info
             is_cut = self._steps >= self._limit and not (terminated or truncated)
             truncated = truncated or is_cut
             game_over = terminated or truncated
@@ -243,6 +247,13 @@ class Environment:
         assert self.game
         return self.game.suggest(simulations, seed)
 
+    def show(self, names: Iterable[str]) -> dict[str, Any]:
+        """Those that are named of the things that a user's own loop would have in hand."""
+        (raw, info), env = self._shown, self._simulator
+        shown = {"observation": raw, "info": info, "action_mask": info.get("action_mask")}
+        shown |= {"action_space": env.action_space, "env": as_users_have_it(env)}
+        return {name: shown[name] for name in names}
+
     def render(self) -> Array:
         """uint8 [H, W, 3]. The environment must have been built with `render=True`."""
         try:
@@ -319,11 +330,14 @@ class Environment:
             return math.inf
         return self._config.max_episode_steps
 
-    def _act(self, action: int | Array) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def _act(
+        self, action: int | Array, own: Any = None
+    ) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Repeat an action, for as long as the game lasts and the action stays legal."""
         total = 0.0
         for remaining in reversed(range(self._repeat)):
-            result = _simulated(self._env.step, self._translator.action(action))
+            played = self._translator.action(action) if own is None else own
+            result = _simulated(self._env.step, played)
             raw, reward, terminated, truncated, info = checked_step(result)
             total += reward
             if terminated or truncated or not remaining:

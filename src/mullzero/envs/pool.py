@@ -79,6 +79,10 @@ class EnvPool(ExitStack):
         ]
         return [call() for call in calls]
 
+    def show(self, index: int, names: tuple[str, ...]) -> dict[str, Any]:
+        shown: dict[str, Any] = self._instances[index].begin("show", names)()
+        return shown
+
     def render(self, index: int) -> Array:
         picture: Array = self._instances[index].begin("render")()
         return picture

@@ -27,6 +27,10 @@ _AXIS_LABELS = {
     "eval_losses": "share lost",
     "train_return": "training return",
 }
+_BESIDE_THE_RETURN: dict[str, dict[str, Any]] = {
+    "search_return": {"label": "with the search", "color": "0.15", "linestyle": "-."},
+    "policy_return": {"label": "policy alone", "color": "0.4", "linestyle": ":"},
+}
 _STYLE: dict[Any, object] = {
     "axes.grid": True,
     "axes.spines.right": False,
@@ -49,7 +53,7 @@ def plot(
     panels = _panels(runs, groups)
     labels = dict.fromkeys(label for panel in panels.values() for label in panel)
     numbers = {label: number for number, label in enumerate(labels)}
-    lines = {}
+    lines, guides = {}, {}
     cells = list(itertools.product(panels, ys))
     columns = len(cells) if len(cells) <= _MOST_IN_ONE_ROW else math.ceil(math.sqrt(len(cells)))
     rows = math.ceil(len(cells) / columns)
@@ -60,6 +64,8 @@ def plot(
             for label, group in panels[environment].items():
                 if recorded := [run for run in group if run.has(scalar)]:
                     lines[label] = _draw(axes, recorded, x, scalar, numbers[label])
+            if scalar == "eval_return":
+                guides |= _draw_guides(axes, panels[environment], x)
             axes.set_title(title if title and len(panels) == 1 else environment)
             axes.set(xlabel=_AXIS_LABELS.get(x, x), ylabel=_AXIS_LABELS.get(scalar, scalar))
             axes.set_xlim(0, None)
@@ -71,7 +77,8 @@ def plot(
         texts = [_legend(label, panels.values()) for label in lines]
         has_bands = any(len(group) > 1 for panel in panels.values() for group in panel.values())
         key = "Means, with 95% bootstrap intervals" if has_bands else None
-        figure.legend(lines.values(), texts, title=key, loc="upper center", bbox_to_anchor=(0.5, 0))
+        handles, texts = [*lines.values(), *guides.values()], [*texts, *guides]
+        figure.legend(handles, texts, title=key, loc="upper center", bbox_to_anchor=(0.5, 0))
         file = io.BytesIO()
         figure.savefig(file, format=kind, metadata={"Date": None}, bbox_inches="tight")
     return file.getvalue()
@@ -97,6 +104,27 @@ def _draw(axes: Axes, group: Sequence[Logged], x: str, y: str, number: int) -> L
         axes.fill_between(xs, ys - margins, ys + margins, color=colour, alpha=0.2, linewidth=0)
     axes.scatter([xs[-1] for xs, _ in curves], [ys[-1] for _, ys in curves], 14, colour)
     return axes.plot(band.x, band.mean, color=colour, linestyle=dashes)[0]
+
+
+def _draw_guides(axes: Axes, groups: Groups, x: str) -> dict[str, Line2D]:
+    """Each baseline, and for a group that is alone, the two ways to play, for the legend."""
+    baselines = defaultdict(list)
+    for run in itertools.chain(*groups.values()):
+        if run.has("baseline_return") and (name := run.settings.get("evaluator.baseline")):
+            baselines[f"baseline: {name}"].append(run.curve(x, "baseline_return")[1][-1])
+    guides = {}
+    for label, returns in baselines.items():
+        level = sum(returns) / len(returns)
+        axes.axhline(level, color="0.3", linestyle="--", linewidth=1)
+        place = axes.get_yaxis_transform()
+        axes.text(0.99, level, label, color="0.3", size=8, ha="right", va="bottom", transform=place)
+    if len(groups) == 1:
+        (group,) = groups.values()
+        for scalar, style in _BESIDE_THE_RETURN.items():
+            if all(run.has(scalar) for run in group):
+                band = Band.over([run.curve(x, scalar) for run in group])
+                (guides[style["label"]],) = axes.plot(band.x, band.mean, linewidth=1.2, **style)
+    return guides
 
 
 def _legend(label: str, panels: Iterable[Groups]) -> str:

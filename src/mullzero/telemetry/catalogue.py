@@ -37,6 +37,7 @@ SHARED_METRICS = {
 CHOICE_METRICS = {
     "search_return": "Mean raw return of the latest weights with the search.",
     "policy_return": "That of their policy alone, on the same episodes.",
+    "baseline_return": "That of evaluator.baseline, on the same episodes.",
     "policy_alone": "1 if they play by their policy alone, which did better than the search.",
 }
 MATCH_METRICS = {

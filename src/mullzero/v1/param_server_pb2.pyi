@@ -825,7 +825,7 @@ class ReportEvaluationRequest(_message.Message):
     @_builtins.property
     def choice(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """By the names of their metrics: the returns with the search and with the policy alone, and which
-        was chosen. The `latest` weights play so until the next evaluation.
+        was chosen. The `latest` weights play so until the next evaluation. Also the baseline's return.
         """
 
     def __init__(

@@ -116,6 +116,9 @@ class OpenSpielEnv(gymnasium.Env[Any, Any]):
         shape = view(self._state, 0, self._colour_swap).shape
         self.observation_space = gymnasium.spaces.Box(0, 1, shape, np.float32)
 
+    def copy_of_state(self) -> Any:
+        return self._state.clone()
+
     def get_state(self) -> Array:
         return history(self._state)
 

@@ -8,6 +8,13 @@ from mullzero.envs.states.layers import CORE, Layers
 from mullzero.envs.states.snapshot import Snapshot
 
 
+def as_users_have_it(env: Any) -> Any:
+    """What `Agent.act` takes as `env`: the environment, the AEC game or an OpenSpiel state."""
+    if isinstance(env, openspiel.OpenSpielEnv):
+        return env.copy_of_state()
+    return env.env if isinstance(env, pettingzoo.PettingZoo) else env
+
+
 def state_of(env: Any, steps: int = 0) -> bytes:
     """Of a Gymnasium or AEC environment, which is left as it was, or of an OpenSpiel state.
 
