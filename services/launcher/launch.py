@@ -118,6 +118,7 @@ def launch(
         record.save(folder.record)
         trackers.follow(record, folder)
         progress.tell(f"{verb} {config.env.id} in {folder.path}")
+        progress.tell(f"To watch it: mullzero watch {shlex.quote(str(folder.path))}")
         try:
             if describer.fork_server is None:
                 from .single.single_process import run_in_turn  # which loads torch

@@ -18,7 +18,8 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from mullzero.agent import Agent, Explanation, evaluate, load_agent
+    from mullzero.agent import Agent, Explanation, load_agent
+    from mullzero.agent.scoring import evaluate
     from mullzero.api import Event, Result, sweep, train
 else:
 
@@ -26,6 +27,8 @@ else:
         """Imported on first use, so that `--help` and the services without torch stay light."""
         if name in ("Event", "Result", "sweep", "train"):
             import mullzero.api as home
+        elif name == "evaluate":
+            import mullzero.agent.scoring as home
         elif name in __all__:
             import mullzero.agent as home
         else:

@@ -3,6 +3,5 @@
 from mullzero.agent.agent import Agent
 from mullzero.agent.explanation import Explanation
 from mullzero.agent.loading import load_agent
-from mullzero.agent.scoring import evaluate
 
-__all__ = ["Agent", "Explanation", "evaluate", "load_agent"]
+__all__ = ["Agent", "Explanation", "load_agent"]

@@ -89,6 +89,8 @@ def _command(name: str) -> Callable[[Namespace], int]:
             from mullzero.cli.play import run
         case "plot":
             from mullzero.cli.plot import run
+        case "watch":
+            from mullzero.cli.watch import run
         case "export":
             from mullzero.cli.export import run
         case "status":

@@ -10,6 +10,8 @@ from typing import Any
 from mullzero.presets import PRESETS
 
 SERVICES = ("param_server", "replay", "actor", "reanalyzer", "learner", "evaluator")
+X_SCALARS = {"steps": "env_steps", "updates": "updates", "time": "seconds"}
+"""What `--x` takes."""
 
 _SOURCE_HELP = "a preset, a YAML file, a Gymnasium id, or module:factory"
 
@@ -147,13 +149,23 @@ def _plot(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="runs that share a band under your own label; may be repeated",
     )
-    parser.add_argument("--x", choices=("steps", "updates", "time"), help="default: steps")
+    parser.add_argument("--x", choices=X_SCALARS, help="default: steps")
     scalars = "may be repeated, for a panel each; default: eval_return, or a game's matches"
     parser.add_argument("--y", metavar="SCALAR", action="append", help=scalars)
     parser.add_argument("--title", help="default: the environment")
     kinds = ".png or .svg; default: %(default)s"
     parser.add_argument("-o", "--output", type=_path, default="curves.png", help=kinds)
     _overwrite(parser)
+
+
+def _watch(parser: argparse.ArgumentParser) -> None:
+    runs = "runs, live or not, sweeps, or folders of those"
+    parser.add_argument("paths", metavar="DIR", type=_path, nargs="+", help=runs)
+    parser.add_argument("--x", choices=X_SCALARS, default="steps", help="default: steps")
+    where = "it asks for no login; default: loopback, at the first free port from 6006"
+    parser.add_argument("--listen", metavar="HOST:PORT", help=where)
+    parser.add_argument("--no-film", dest="film", action="store_false", help="build no environment")
+    _allow(parser)
 
 
 def _status(parser: argparse.ArgumentParser) -> None:
@@ -264,6 +276,7 @@ _COMMANDS = {
     "eval": ("Score a trained agent on fresh episodes, and film it.", _eval),
     "play": ("Play a game against a trained agent.", _play),
     "plot": ("Draw learning curves.", _plot),
+    "watch": ("Open TensorBoard on runs, with a film of each.", _watch),
     "export": ("Write an agent, its networks or its data to files.", _export),
     "status": ("Show how a run is getting on.", _status),
     "serve": ("Run one service.", _serve),

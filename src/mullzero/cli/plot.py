@@ -7,13 +7,13 @@ from pathlib import Path
 
 from mullzero.base.files import write_atomically
 from mullzero.base.output import check_free, file_kind
+from mullzero.cli.arguments import X_SCALARS
 from mullzero.errors import UsageError
 from mullzero.experiments.drawing import curves_by_setting, is_sweep, logged
 from mullzero.experiments.gathering import Found, gather
 from mullzero.runs.curves import Logged, find_runs
 from mullzero.runs.plot import plot
 
-_X_SCALARS = {"steps": "env_steps", "updates": "updates", "time": "seconds"}
 _OF_GAMES = ["rating", "eval_wins", "eval_draws", "eval_losses"]
 
 
@@ -40,7 +40,7 @@ def run(arguments: Namespace) -> int:
     for some in (runs, *groups.values()):
         some[:] = [run for run in some if any(map(run.has, scalars))]
     played = any(row["env_steps"] for run in everyone for row in run.rows)
-    x = _X_SCALARS[arguments.x or ("steps" if played else "updates")]
+    x = X_SCALARS[arguments.x or ("steps" if played else "updates")]
     picture = plot(runs, groups, x=x, ys=scalars, title=arguments.title, kind=kind)
     write_atomically(arguments.output, picture)
     print(f"Wrote {arguments.output}")
