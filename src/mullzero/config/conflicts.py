@@ -54,6 +54,7 @@ def _unread(config: Config, spec: EnvSpec | None) -> Iterator[tuple[str, str, st
         yield "model", f"{dynamics} {others}", "search.model=learned"
         yield "loss", terms, "search.model=learned"
         yield "targets", "absorbing", "search.model=learned"
+        yield "search", "trust", "search.model=learned"
     if targets.returns == "n_step":
         yield "targets", "gae_lambda", "targets.returns=q_lambda"
     if targets.returns == "q_lambda":
