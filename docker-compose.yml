@@ -75,7 +75,7 @@ services:
       dockerfile: deploy/Dockerfile
       args:
         BASE_IMAGE: ${MULLZERO_BASE_IMAGE:-debian:12.12-slim}
-        EXTRAS: ${MULLZERO_EXTRAS:-minatar,openspiel}
+        EXTRAS: ${MULLZERO_EXTRAS:-minatar}
         APT_PACKAGES: ${MULLZERO_APT_PACKAGES:-}
         PIP_PACKAGES: ${MULLZERO_PIP_PACKAGES:-}
         TORCH_INDEX: ${MULLZERO_TORCH_INDEX:-}

@@ -93,3 +93,4 @@ def test_a_wheel_and_a_git_url_install_one_copy_that_trains_from_any_folder(tmp_
     (folder / "services/__init__.py").write_text("raise ImportError('this belongs to the user')")
     mullzero("train", "cartpole", *SMALL, command=command, cwd=folder)
     assert summary(folder / "runs/cartpole-seed0")["updates"] == 100
+    assert Path("presets/connect-four.safetensors") in installed_files(tmp_path / "wheel")

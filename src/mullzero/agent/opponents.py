@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,12 +17,16 @@ from mullzero.envs.games import openspiel
 from mullzero.envs.pool import EnvPool
 from mullzero.errors import UsageError
 from mullzero.planner import Planner
-from mullzero.runs.stored_agent import PLAYING, StoredAgent
+from mullzero.presets import TRAINED
+from mullzero.runs.stored_agent import PLAYING, StoredAgent, agent_path
 from mullzero.spec import EnvSpec
 
 log = logging.getLogger(__name__)
 
-_CHOICES = "As the opponent give random, mcts:N with N simulations, or a run's folder or file."
+_CHOICES = (
+    "As the opponent give random, mcts:N with N simulations, a run's folder or file, or a shipped "
+    f"agent: {', '.join(TRAINED)}."
+)
 
 
 class Positions(NamedTuple):
@@ -93,9 +96,9 @@ def load_opponent(name: str, env: EnvConfig, spec: EnvSpec) -> Opponent:
         if not simulations.isdecimal() or int(simulations) < 2:
             raise UsageError(f"The opponent {name} needs 2 simulations or more, as in mcts:100.")
         return MctsOpponent(int(simulations))
-    if not Path(name).expanduser().exists():
+    if not agent_path(name).exists():
         raise UsageError(f"There is no opponent {name}. {_CHOICES}")
-    stored = StoredAgent.find(Path(name), to_build=PLAYING)
+    stored = StoredAgent.find(name, to_build=PLAYING)
     if not stored.spec.fits(spec.model_copy(update={"symmetries": ()})):
         raise UsageError(f"The opponent {name} plays {stored.config.env.id}, with other spaces.")
     if stored.config.env.id != env.id:

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from mullzero.presets import PRESETS
+from mullzero.presets import PRESETS, TRAINED
 
 SERVICES = ("param_server", "replay", "actor", "reanalyzer", "learner", "evaluator")
 X_SCALARS = {"steps": "env_steps", "updates": "updates", "time": "seconds"}
@@ -20,7 +20,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="mullzero",
         description="EfficientZero V2 and MuZero Reanalyze as gRPC microservices.",
-        epilog=f"presets: {', '.join(PRESETS)}\n\nTry: mullzero train cartpole",
+        epilog=f"presets: {', '.join(PRESETS)}\n\n"
+        "Try: mullzero train cartpole\n Or: mullzero play connect-four",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"mullzero {version('mullzero')}")
@@ -101,7 +102,7 @@ def _eval(parser: argparse.ArgumentParser) -> None:
         "the same episodes; default: as evaluation chose"
     )
     parser.add_argument("--simulations", metavar="N[,N...]", type=_counts, help=searching)
-    opponents = "in a game: random, mcts:N, or another run's folder or file; default: the run's"
+    opponents = "in a game: random, mcts:N, or another agent, given as DIR is; default: the run's"
     parser.add_argument("--opponent", metavar="WHO", help=opponents)
     baselines = "random, or your module:function of an observation; it plays the same episodes"
     parser.add_argument("--baseline", metavar="WHO", help=baselines)
@@ -221,7 +222,7 @@ def _source(parser: argparse.ArgumentParser) -> None:
 
 def _agent(parser: argparse.ArgumentParser) -> None:
     _allow(parser)
-    places = "a run's folder, its store.url, or an exported file"
+    places = f"a run's folder, its store.url, an exported file, or {', '.join(TRAINED)}"
     parser.add_argument("path", metavar="DIR", type=os.path.expanduser, help=places)
     _weights(parser)
 

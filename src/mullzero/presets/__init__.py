@@ -1,4 +1,4 @@
-"""The shipped presets. Each holds only what differs from the defaults."""
+"""The shipped presets, each of which holds only what differs from the defaults, and agents."""
 
 from pathlib import Path
 
@@ -7,3 +7,8 @@ SHARED = {"_paper": Path(__file__).with_name("_paper.yaml")}
 """What several presets start from. It names no environment."""
 SUITES = {"atari-small", "dmc-small", "minatar"}
 """These serve many environments, and follow the spaces of each. The others are used as they are."""
+TRAINED = {"connect-four": Path(__file__).with_name("connect-four.safetensors")}
+"""The shipped agents. This one is the export of:
+
+    mullzero train openspiel/connect_four budget.env_steps=420000
+"""

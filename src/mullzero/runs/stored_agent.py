@@ -19,6 +19,7 @@ from mullzero.config.trust import check_code
 from mullzero.data.weights import Weights
 from mullzero.errors import DamagedAgentError, UsageError
 from mullzero.migrations import AGENT_METADATA
+from mullzero.presets import TRAINED
 from mullzero.runs.folder import RunFolder
 from mullzero.runs.in_store import borrowed
 from mullzero.spec import EnvSpec
@@ -64,7 +65,7 @@ class StoredAgent:
     def find(
         cls, place: Path | str, slot: str = "best", *, to_build: Iterable[str] = ("env", *PLAYING)
     ) -> "StoredAgent":
-        """From an exported file, or from a slot of a run's folder or of its object store.
+        """From an exported file, a shipped agent, or a slot of a run's folder or object store.
 
         It is refused if a section `to_build` names code that the user has not allowed.
         """
@@ -79,8 +80,11 @@ class StoredAgent:
         if is_url(place):
             with borrowed(str(place)) as folder:
                 return cls.load(folder.stored_weights(slot))
-        if not (path := Path(place).expanduser()).exists():
-            raise UsageError(f"{path} does not exist. Give a run folder or an exported file.")
+        if not (path := agent_path(place)).exists():
+            raise UsageError(
+                f"{path} does not exist. Give a run folder, an exported file, or a shipped agent: "
+                f"{', '.join(TRAINED)}."
+            )
         return cls.load(path if path.is_file() else RunFolder(path).stored_weights(slot))
 
     @classmethod
@@ -103,6 +107,12 @@ class StoredAgent:
                 f"{path} is damaged, or holds no MullZero agent ({error}). "
                 "Give a run folder or an exported file."
             ) from None
+
+
+def agent_path(place: Path | str) -> Path:
+    """The name of a shipped agent means its file, unless the user has something of that name."""
+    path = Path(place).expanduser()
+    return path if path.exists() else TRAINED.get(str(place), path)
 
 
 def drop_secrets(folder: RunFolder) -> None:

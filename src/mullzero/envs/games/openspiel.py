@@ -6,7 +6,6 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from mullzero.base.importing import needs_extra
 from mullzero.config.env import EnvConfig
 from mullzero.data.records import Array
 from mullzero.envs.families.names import unknown_id
@@ -242,8 +241,8 @@ def _moves_that_look_alike(game: Any) -> list[str]:
 
 
 def load_game(config: EnvConfig) -> Any:
-    with needs_extra("openspiel", "This environment"):
-        import pyspiel
+    import pyspiel
+
     text, known = config.id.removeprefix(PREFIX), pyspiel.registered_names()
     if (name := text.partition("(")[0]) not in known:
         raise unknown_id(PREFIX + name, [PREFIX + each for each in known])
