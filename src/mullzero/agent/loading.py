@@ -1,5 +1,6 @@
 """From a path or an address to an agent."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
@@ -8,6 +9,7 @@ from mullzero.agent.agent import Agent
 from mullzero.errors import UsageError
 
 SCHEME = "grpc://"
+_FORK_SUPPORT = "GRPC_ENABLE_FORK_SUPPORT"
 
 
 def load_agent(
@@ -31,6 +33,7 @@ def load_agent(
     """
     # Each loads only what it needs: a client no torch, and a local agent no gRPC.
     if isinstance(path, str) and path.startswith(SCHEME):
+        _import_grpc_for_forks()
         from mullzero.agent.remote import RemoteAgent
         from mullzero.rpc.access import client_access
 
@@ -47,3 +50,12 @@ def load_agent(
     with allowing(allow):
         stored = StoredAgent.find(path, weights, to_build=PLAYING)
     return LocalAgent(stored, simulations, device)
+
+
+def _import_grpc_for_forks() -> None:
+    """Otherwise a forked worker shares its parent's sockets. No child is to inherit the setting."""
+    if _FORK_SUPPORT not in os.environ:
+        os.environ[_FORK_SUPPORT] = "1"
+        import grpc  # noqa: F401 - it reads the variable as it loads
+
+        del os.environ[_FORK_SUPPORT]

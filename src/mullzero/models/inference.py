@@ -116,7 +116,8 @@ class SearchModel:
 
 def _roll(dice: Tensor, action: Tensor) -> Tensor:
     """A child's dice, by modular squaring. The action goes in, so that siblings draw apart."""
-    salt = action[:, 0].view(torch.int32) if action.is_floating_point() else action
+    # Not its last bits, which depend on the size of the batch.
+    salt = (action[:, 0] * 256).round().long() if action.is_floating_point() else action
     return ((dice + salt) % _DICE_MODULUS).square() % _DICE_MODULUS
 
 
