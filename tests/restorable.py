@@ -131,6 +131,34 @@ class SeldomSlips(KeepsItsLuck):
         return action - 1 + (self.np_random.random() < 0.001)
 
 
+class SlipsOutOfReach(Walk):
+    def __init__(self):
+        self.draw = np.random.default_rng(0).random
+
+    def _stride(self, action):
+        return (action - 1) * (self.draw() < 0.5)
+
+
+class DrawsAhead(Walk):
+    """Each step decides in secret whether the next will slip."""
+
+    grips = True
+
+    def reset(self, **options):
+        self.grips = True
+        return super().reset(**options)
+
+    def get_state(self):
+        return self.places, self.grips
+
+    def set_state(self, state):
+        self.places, self.grips = state
+
+    def _stride(self, action):
+        stride, self.grips = (action - 1) * self.grips, self.np_random.random() < 0.5
+        return stride
+
+
 class DrawsInVain(Walk):
     def _stride(self, action):
         return action - 1 + (self.np_random.random() < 0)

@@ -25,7 +25,7 @@ class Task:
 
     def __init__(self, env_id: str, spec: EnvSpec, budget: BudgetConfig, model: object) -> None:
         """`model` is `search.model`, if that is given."""
-        self.brings_rules = spec.rules == "openspiel" and not spec.has_chance
+        self.brings_rules = spec.rules == "openspiel"
         self.rules = model == "rules" if model else self.brings_rules
         self.env_id, self.budget, self.steps = env_id, budget, max(budget.env_steps, 1)
         self.long = self.steps > _SHORT_RUN_STEPS
@@ -167,7 +167,7 @@ RULES = (
     Rule("large game", lambda t: t.game and t.steps > _SMALL_GAME_STEPS,
          _keys("model", latent_size=128, hidden_size=256, channels=48)),
 
-    Rule("OpenSpiel, no chance", lambda t: t.brings_rules, _keys("search", model="rules")),
+    Rule("OpenSpiel", lambda t: t.brings_rules, _keys("search", model="rules")),
     Rule("true rules", lambda t: t.rules,
          _keys("budget", warmup_steps=lambda t: min(2000, max(100, t.steps // 20)))
          | _keys("pace", slack=64)

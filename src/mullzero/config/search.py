@@ -12,7 +12,7 @@ class SearchConfig(Section):
 
     model: Literal["learned", "rules"] = "learned"
     """What an agent's search steps through: learned dynamics, as MuZero's does, or the
-    environment's true rules, as AlphaZero's. OpenSpiel's games without chance get `rules`."""
+    environment's true rules, as AlphaZero's. OpenSpiel's games get `rules`."""
 
     algorithm: Literal["gumbel", "puct"] | ImportPath = "gumbel"
     """Gumbel search with sequential halving (EfficientZero V2), MuZero's pUCT, or

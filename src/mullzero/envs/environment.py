@@ -2,7 +2,7 @@
 
 import math
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
@@ -28,8 +28,8 @@ from mullzero.envs.spaces.description import spec_of
 from mullzero.envs.spaces.masks import mask_source, masks_in_info
 from mullzero.envs.spaces.own_actions import OwnAction
 from mullzero.envs.spaces.translator import Translator
-from mullzero.envs.states.generators import GLOBAL, position, reseed
 from mullzero.envs.states.layers import Layers, generators_of, offers_rules
+from mullzero.envs.states.sampling import Move, Sampler
 from mullzero.envs.states.snapshot import Snapshot
 from mullzero.envs.states.taking import as_users_have_it
 from mullzero.errors import CrashError, EnvError, MullZeroError, UsageError
@@ -193,41 +193,23 @@ class Environment:
         except Exception as error:
             raise self._blame(error, "while giving its state") from error
 
-    def simulate(
-        self, moves: Iterable[tuple[bytes, Array, Any]], *, seed: int | None = None
-    ) -> list[Transition]:
-        """Step from each state, which comes with its frame and an action. Reset it once before.
+    def simulate(self, moves: Sequence[Move]) -> list[list[Transition]]:
+        """The samples of each move, or only one if it draws nothing. Reset it once before.
 
         Rewards and endings are training's, since values are. It can play no episode afterwards.
         """
-        config, steps = self._config, []
         self._keeps_states = self._is_simulating = True
-        self._clips, self._ends_on_life_loss = config.clip_rewards, config.end_on_life_loss
-        for state, self._latest, action in moves:
-            layers, self._steps, mover, self._lives = Snapshot.decode(state)
-            try:
-                if self.game:
-                    self.game.rewind(mover)
-                _simulated(self._layers.restore, layers, self._steps * self._repeat)
-            except Exception as error:
-                raise self._blame(error, "while restoring a state") from error
-            if seed is not None:
-                reseed(generators_of(self._simulator), seed)
-            steps.append(step := self.step(action))
-            step.info = {}  # which may not cross to another process
-        return steps
-
-    def draws(self) -> int:
-        """A number that changes whenever one of its generators, or a global one, is used."""
-        return hash(tuple(map(position, (*generators_of(self._simulator), *GLOBAL))))
+        self._clips = self._config.clip_rewards
+        self._ends_on_life_loss = self._config.end_on_life_loss
+        return self._sampler.outcomes(moves, self._restore, self._bare_step)
 
     def reseed(self, seed: int) -> None:
-        """Its generators, and the global ones."""
-        reseed((*generators_of(self._simulator), *GLOBAL), seed)
+        """Its generators, and the global ones, as for a `Move` of one sample."""
+        generators_of(self._simulator).reseed(seed)
 
     def has_chance(self) -> bool:
         """It may play, so reset after. An instance that is counted may be a real machine."""
-        if self.spec.rules == "openspiel":
+        if isinstance(self._simulator, OpenSpielEnv):
             return self.spec.has_chance
         if self._is_atari:
             return bool(self._config.kwargs.get("repeat_action_probability"))
@@ -293,6 +275,25 @@ class Environment:
     def _layers(self) -> Layers:
         return Layers(self._simulator)
 
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(generators_of(self._simulator))
+
+    def _restore(self, move: Move) -> None:
+        layers, self._steps, mover, self._lives = Snapshot.decode(move.state)
+        self._latest = move.frame
+        try:
+            if self.game:
+                self.game.rewind(mover)
+            _simulated(self._layers.restore, layers, self._steps * self._repeat)
+        except Exception as error:
+            raise self._blame(error, "while restoring a state") from error
+
+    def _bare_step(self, action: int | Array) -> Transition:
+        step = self.step(action)
+        step.info = {}  # which may not cross to another process
+        return step
+
     def _with_state(self, observation: Observation) -> Observation:
         if self._keeps_states:
             observation.state = self.state()
@@ -300,7 +301,12 @@ class Environment:
 
     def _with_rules(self, spec: EnvSpec) -> EnvSpec:
         if isinstance(env := self._simulator, OpenSpielEnv):
-            return spec.model_copy(update={"rules": "openspiel", "has_chance": env.has_chance()})
+            hides = env.hides_something()
+            found = {
+                "rules": None if hides else "openspiel",
+                "has_chance": hides or env.has_chance(),
+            }
+            return spec.model_copy(update=found)
         return spec.model_copy(update={"rules": "methods"}) if offers_rules(env) else spec
 
     def _as_game(self, spec: EnvSpec) -> EnvSpec:

@@ -24,7 +24,7 @@ class Evaluations:
         self._batch_limit = batch_limit if is_cuda else min(batch_limit, _CPU_BATCH)
         self._key = np.dtype((np.void, math.prod(spec.input_shape) * self._dtype.itemsize))
         self._rows: dict[bytes, int] = {}
-        width = 1 + spec.action_size * (2 if spec.continuous else 1)
+        self.width = width = 1 + spec.action_size * (2 if spec.continuous else 1)
         capacity = _CACHE_BYTES // (self._key.itemsize + 4 * width + _ENTRY_BYTES)
         self._table = np.empty((capacity, width), np.float32)
 

@@ -16,12 +16,12 @@ from mullzero.config.search import SearchConfig
 from mullzero.config.targets import TargetsConfig
 from mullzero.data.frame_cache import CachedFrames, Frames
 from mullzero.data.records import Array, Record
-from mullzero.envs.simulators import Simulator, State
+from mullzero.envs.simulators import USUAL_OUTCOMES, Simulator, State
 from mullzero.models.inference import Start
 from mullzero.models.precision import Precision, inference_dtype
 from mullzero.planner.batches import mini_batches
 from mullzero.planner.evaluations import Evaluations
-from mullzero.planner.rules import KeptTree, Rules, RulesModel
+from mullzero.planner.rules import KeptTree, Rules, RulesModel, root_outcomes
 from mullzero.planner.thinking import think
 from mullzero.search import SearchResult
 from mullzero.search.greedy import follow_policy
@@ -88,7 +88,8 @@ class Planner:
         self._rules: Rules | None = None
         self._kept: list[KeptTree | None] = []
         input_bytes = math.prod(spec.input_shape) * self._frame_dtype.itemsize
-        self._most_nodes = _TREE_BYTES // (_NODE_BYTES + 4 * spec.action_size + input_bytes)
+        held = (4 * spec.action_size + input_bytes) * (USUAL_OUTCOMES if spec.has_chance else 1)
+        self._most_nodes = _TREE_BYTES // (_NODE_BYTES + held)
         self._batch_limit = batch_limit
         self._is_cuda = device.type == "cuda"
 
@@ -103,7 +104,8 @@ class Planner:
             if self._rules
             else Evaluations(self._model, self._spec, self._batch_limit, self._is_cuda)
         )
-        self._rules, self._kept = Rules(simulator, reward_scale, evaluations, self._spec), []
+        self._rules = Rules(simulator, reward_scale, evaluations, self._spec, self._discount)
+        self._kept = []
 
     def states(self, encoded: Iterable[Any] | None, inputs: Frames) -> list[State] | None:
         """What `plan` needs of the positions that show these inputs. None with a learned model."""
@@ -213,7 +215,8 @@ class Planner:
                 self._kept = [None] * len(inputs)
             keep = self._kept
         with torch.inference_mode():
-            model, root = self._begin(self._frames(inputs), states, rng, searches=searches)
+            effort = math.inf if seconds is not None else simulations or self._config.simulations
+            model, root = self._begin(self._frames(inputs), states, rng, effort if searches else 0)
             value = self._value(model, root)  # first: a GPU's search may reuse the root's memory
             run = partial(
                 search,
@@ -241,13 +244,15 @@ class Planner:
         frames: Frames,
         states: Sequence[State] | None,
         rng: np.random.Generator,
-        *,
-        searches: bool,
+        simulations: float,
     ) -> Start:
         if self._rules and states is not None and len(states) == len(frames):
-            model = RulesModel(self._rules, self._array(frames), states, rng)
+            moves = self._config.candidates
+            moves = moves if self._spec.continuous else min(moves, self._spec.action_size)
+            outcomes = root_outcomes(simulations, moves)
+            model = RulesModel(self._rules, self._array(frames), states, rng, outcomes)
             return model, model.root
-        if states is not None or (searches and (self._rules or not self._has_dynamics)):
+        if states is not None or (simulations and (self._rules or not self._has_dynamics)):
             raise ValueError(
                 "A search with the rules needs use_rules(), and a state for each input."
             )

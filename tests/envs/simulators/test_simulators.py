@@ -83,11 +83,10 @@ def test_the_tree_shows_what_play_shows(name, keys):
     ("name", "keys", "cause"),
     [
         ("CartPole-v1", {}, "no methods get_state"),
-        ("openspiel/2048", {}, "chance after its reset"),
-        ("openspiel/backgammon", {}, "chance after its reset"),
-        ("restorable:Slippery", {}, "chance after its reset"),
-        ("restorable:KeepsItsLuck", {}, "chance after its reset"),
-        ("restorable:SeldomSlips", {}, "chance after its reset"),
+        ("openspiel/blackjack", {}, "what the player is not shown"),
+        ("openspiel/stones_and_gems", {}, "what the player is not shown"),
+        ("restorable:DrawsAhead", {}, "draws something that is hidden"),
+        ("restorable:SlipsOutOfReach", {}, "Chance must come from np_random"),
         ("restorable:HidesItsGoal", {}, "random start is hidden"),
         ("restorable:ForgetsItsGoal", {}, "does not restore.* another observation"),
         ("restorable:wrapped", {"kwargs": {"name": "Tiredness"}}, "reward.* not Tiredness.legs"),
@@ -104,9 +103,15 @@ def test_rules_that_would_mislead_are_refused_by_name(name, keys, cause, monkeyp
         rules_of(name, max_episode_steps=20, **keys)
 
 
-def test_draws_that_change_nothing_are_no_chance(monkeypatch):
-    monkeypatch.setattr(check, "_MOST_REDRAWS", 100)
-    assert rules_of("restorable:DrawsInVain", max_episode_steps=20)[1].rules == "methods"
+def test_rare_chance_is_found_and_draws_that_change_nothing_are_none(monkeypatch):
+    monkeypatch.setattr(check, "_EXTRA_SECONDS", 60)
+    assert rules_of("restorable:SeldomSlips", max_episode_steps=20)[1].has_chance
+    monkeypatch.setattr(check, "_REDRAWS", 2)
+    config, spec = rules_of("restorable:DrawsInVain", max_episode_steps=20)
+    assert not spec.has_chance
+    with open_simulator(config, spec, training=True) as simulator:
+        start = Snapshot({"": np.array([0, 4], np.int16)}).encode()
+        assert not simulator.step(simulator.decode([start], np.zeros((1, 2))), FIRST).chances
 
 
 def test_states_that_replay_could_not_hold_are_refused_before_the_run():

@@ -1,6 +1,10 @@
 """OpenSpiel's games, by ids such as `openspiel/go(board_size=5)`."""
 
+import random
+from bisect import bisect
+from collections.abc import Iterator
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import gymnasium
@@ -75,15 +79,21 @@ def read_state(state: Any, colour_swap: str = "owners") -> tuple[Array, Array]:
 def history(state: Any) -> Array:
     """The moves that led to it, chance's too. Not `serialize`, which pickles a game in Python."""
     moves = state.history()
-    return np.array(moves, np.min_scalar_type(max(moves, default=0)))
+    try:
+        return np.frombuffer(bytes(moves), np.uint8)  # ten times as fast, in a long game
+    except ValueError:
+        return np.array(moves, np.min_scalar_type(max(moves)))
 
 
-def replayed(game: Any, moves: Any) -> Any:
-    """The state after a `history`. Each move is checked, since OpenSpiel trusts its caller."""
+def replayed(game: Any, moves: Any, start: Any = None) -> Any:
+    """The state after a `history`. Each move is checked, since OpenSpiel trusts its caller.
+
+    start: a state that the first of the moves lead to, if one is at hand.
+    """
     if not (isinstance(moves, np.ndarray) and moves.ndim == 1 and moves.dtype.kind == "u"):
         raise InvalidMessageError(f"A state is no list of moves of {game}.")
-    state = game.new_initial_state()
-    for move in moves.tolist():
+    state = game.new_initial_state() if start is None else start.clone()
+    for move in moves[state.move_number() :].tolist():
         if move not in state.legal_actions():
             raise InvalidMessageError(f"A state holds the move {move}, which {game} forbids there.")
         state.apply_action(move)
@@ -125,25 +135,31 @@ class OpenSpielEnv(gymnasium.Env[Any, Any]):
         self._state = replayed(self._game, state)
 
     def has_chance(self) -> bool:
-        """Whether any follows the first move, or a random start is kept from the player."""
+        """Whether any follows the first move."""
+        return any(state.is_chance_node() and decisions(state) for state in self._random_states())
+
+    def hides_something(self) -> bool:
+        """Whether a state holds more than the player is shown, such as cards, or a generator."""
         kind = self._game.get_type()
-        if kind.chance_mode.name == "DETERMINISTIC":
-            return False
         is_open = kind.information.name == "PERFECT_INFORMATION"
         if kind.chance_mode.name == "SAMPLED_STOCHASTIC" or not is_open:
-            return True
-        rng, state = np.random.default_rng(0), self._game.new_initial_state()
+            return kind.chance_mode.name != "DETERMINISTIC"
         starts: dict[bytes, str] = {}
-        for _ in range(_MOVES_TO_FIND_CHANCE):
-            state = self._game.new_initial_state() if state.is_terminal() else state
-            if state.is_chance_node() and decisions(state):
-                return True
+        for state in self._random_states():
             if not (state.is_chance_node() or decisions(state)):
-                seen, start = read_state(state), state.history_str()
-                if starts.setdefault(b"".join(each.tobytes() for each in seen), start) != start:
+                seen = b"".join(each.tobytes() for each in read_state(state))
+                if starts.setdefault(seen, str(state)) != str(state):
                     return True
-            state.apply_action(int(rng.choice(state.legal_actions())))
         return False
+
+    def _random_states(self) -> Iterator[Any]:
+        """None in a game that declares no chance."""
+        if self._game.get_type().chance_mode.name == "DETERMINISTIC":
+            return
+        rng, state = random.Random(0), self._game.new_initial_state()
+        for _ in range(_MOVES_TO_FIND_CHANCE):
+            yield (state := self._game.new_initial_state() if state.is_terminal() else state)
+            state.apply_action(rng.choice(state.legal_actions()))
 
     def board(self) -> str:
         return str(self._state).rstrip()
@@ -169,7 +185,8 @@ class OpenSpielEnv(gymnasium.Env[Any, Any]):
     def _settle_chance(self) -> None:
         while self._state.is_chance_node():
             outcomes, chances = zip(*self._state.chance_outcomes(), strict=True)
-            self._state.apply_action(int(self.np_random.choice(outcomes, p=chances)))
+            *ends, total = accumulate(chances)
+            self._state.apply_action(outcomes[bisect(ends, total * self.np_random.random())])
 
 
 class OpenSpielTask(OpenSpielEnv):

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from itertools import chain, cycle, islice, pairwise, takewhile
+from itertools import pairwise, takewhile
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,10 +14,13 @@ from mullzero.data.actions import random_actions
 from mullzero.data.records import Array
 from mullzero.envs.chance import difference, view_of
 from mullzero.envs.environment import Observation, Transition
+from mullzero.envs.games import openspiel
 from mullzero.envs.instance import Instance
 from mullzero.envs.simulators.opening import open_simulator
 from mullzero.envs.simulators.symmetries import find_symmetries
+from mullzero.envs.states.generators import global_generators_kept
 from mullzero.envs.states.layers import CORE
+from mullzero.envs.states.sampling import Move
 from mullzero.envs.states.snapshot import Snapshot
 from mullzero.errors import CrashError, EnvError, UsageError
 from mullzero.spec import EnvSpec
@@ -27,8 +30,11 @@ T = TypeVar("T")
 _FEWEST_EPISODES, _FEWEST_STEPS, _LONGEST_EPISODE = 4, 300, 1_100
 _SECONDS = 4.0
 """For playing, so that a slow environment is checked on fewer steps."""
-_MOST_REDRAWS, _COMPARED_STARTS, _EXTRA_SECONDS = 10_000, 32, 1.0
-"""To look for rare chance, and for a hidden start. Each may take so long."""
+_COMPARED_STARTS, _EXTRA_SECONDS = 32, 1.0
+"""To try other draws, and to look for a hidden start. Each may take so long."""
+_STARTS = 128
+"""Enough for some to be images of others, where they are random."""
+_REDRAWS, _STEPS_TO_SHOW = 24, 12
 _MOST_CRASHES = 3
 _OTHER_SEED = 1 << 20
 _LEARN = "Or else set search.model=learned."
@@ -39,7 +45,11 @@ class _Move(NamedTuple):
     action: Array
     step: Transition
     number: int  # in its episode, from 1
-    drew: bool  # whether a random generator moved on
+    seed: int  # of the generators, for this step
+
+    def again(self, seed: int, samples: int = 1) -> Move:
+        assert self.before.state
+        return Move(self.before.state, self.before.frame, self.action, seed, samples)
 
 
 def checked_rules(config: EnvConfig, spec: EnvSpec) -> EnvSpec:
@@ -47,21 +57,26 @@ def checked_rules(config: EnvConfig, spec: EnvSpec) -> EnvSpec:
 
     Raises UsageError, which names the environment, if its rules cannot be searched.
     """
+    if not spec.rules and config.id.startswith(openspiel.PREFIX):
+        raise _refusal(
+            config,
+            "its state holds what the player is not shown, and the search would read that. Choose "
+            "a game of perfect information",
+        )
     if not spec.rules:
         raise _refusal(config, "it has no methods get_state() and set_state(state). Add both")
-    if spec.has_chance and spec.rules == "openspiel":
-        raise _chance(config)
     if config.instances and spec.rules == "methods":
         raise _refusal(
             config,
             "each service that searches needs a spare instance, which "
             f"env.instances={config.instances} does not allow. Unset that",
         )
-    with closing(Instance()) as real:
+    with global_generators_kept(), closing(Instance()) as real:
         try:
             moves = _play(config, spec, real)
             if spec.rules == "methods":
-                _replay(config, moves, real)
+                if _replay(config, spec, moves, real):
+                    spec = spec.model_copy(update={"has_chance": True})
                 with suppress(CrashError):  # of a flaky one, which has been judged above
                     _refuse_a_hidden_start(config, spec, real)
         except EnvError as error:
@@ -78,11 +93,11 @@ def checked_rules(config: EnvConfig, spec: EnvSpec) -> EnvSpec:
         )
     sizes = [len(move.before.state or b"") for move in moves]
     spec = spec.model_copy(update={"state_bytes": sum(sizes) // len(sizes)})
-    if not spec.is_game or config.symmetries or len({s.frame.tobytes() for s in starts}) > 1:
-        return spec
+    if config.symmetries or not (spec.is_game or spec.rules == "openspiel"):
+        return spec  # Random play may never reach the goal of a task, and miss that it is lopsided.
     uncut = config.model_copy(update={"max_episode_steps": None})
     with open_simulator(uncut, spec, training=True) as simulator:
-        return spec.model_copy(update={"symmetries": find_symmetries(simulator, spec, starts[0])})
+        return spec.model_copy(update={"symmetries": find_symmetries(simulator, spec, starts)})
 
 
 def _play(config: EnvConfig, spec: EnvSpec, real: Instance) -> list[_Move]:
@@ -91,7 +106,9 @@ def _play(config: EnvConfig, spec: EnvSpec, real: Instance) -> list[_Move]:
     only_starts = spec.rules == "openspiel"  # whose states restore by their history
     real.open(config, real, training=True, states=True)
     deadline = time.monotonic() + _SECONDS
-    while seed < _FEWEST_EPISODES or (len(moves) < _FEWEST_STEPS and not only_starts):
+    while seed < (_STARTS if only_starts else _FEWEST_EPISODES) or (
+        len(moves) < _FEWEST_STEPS and not only_starts
+    ):
         try:
             if not real.user:
                 real.open(config, real, training=True, states=True)
@@ -113,49 +130,95 @@ def _play(config: EnvConfig, spec: EnvSpec, real: Instance) -> list[_Move]:
 
 def _episode(spec: EnvSpec, real: Instance, seed: int, rng: np.random.Generator) -> Iterator[_Move]:
     seen: Observation = real.begin("reset", seed=seed)()
-    draws = real.begin("draws")()
     for number in range(1, _LONGEST_EPISODE + 1):
-        legal = np.ones(spec.action_size, bool) if seen.legal is None else seen.legal
-        action = random_actions(spec, legal[None], rng)[0]
+        action, luck = _random_action(spec, seen, rng), int(rng.integers(2**63))
+        real.begin("reseed", luck)()
         step: Transition = real.begin("step", action)()
-        earlier, draws = draws, real.begin("draws")()
-        yield _Move(seen, action, step, number, draws != earlier)
+        yield _Move(seen, action, step, number, luck)
         if step.terminated or step.truncated:
             return
         seen = step.observation
 
 
-def _replay(config: EnvConfig, moves: list[_Move], real: Instance) -> None:
+def _random_action(spec: EnvSpec, seen: Observation, rng: np.random.Generator) -> Array:
+    legal = np.ones(spec.action_size, bool) if seen.legal is None else seen.legal
+    return random_actions(spec, legal[None], rng)[0]
+
+
+def _replay(config: EnvConfig, spec: EnvSpec, moves: list[_Move], real: Instance) -> bool:
     """In a second instance and out of order, so that nothing left over can help.
 
-    Steps that drew random numbers are then tried with many others.
+    Returns whether other random numbers then gave other results.
     """
     before = real.begin("state")() if real.user else None
     with closing(Instance()) as spare:
-        crashes = 0
-        shuffled = [moves[index] for index in np.random.default_rng(0).permutation(len(moves))]
-        redrawn = islice(cycle(move for move in shuffled if move.drew), _MOST_REDRAWS)
-        for tried, move in enumerate(chain(shuffled, _for_a_while(redrawn))):
+        crashes, shuffled = 0, [moves[i] for i in np.random.default_rng(0).permutation(len(moves))]
+        for move in shuffled:
             try:
-                if not spare.user:
-                    spare.open(config, spare, training=True)
-                    spare.begin("reset", seed=_OTHER_SEED)()
-                asked = [(move.before.state, move.before.frame, move.action)]
-                (step,) = spare.begin("simulate", asked, seed=_OTHER_SEED + tried)()
+                ((step,),) = _simulate(config, spare, [move.again(move.seed)])
             except CrashError:
-                spare.discard()
                 crashes += 1
-                if crashes > config.crash_rate * max(len(moves), tried):
+                if crashes > config.crash_rate * len(moves):
                     raise
                 continue
             if unlike := difference(step, move.step):
-                raise _chance(config) if move.drew else _unrestored(config, spare, unlike, move)
+                raise _unrestored(config, spare, unlike, move)
+        has_chance = _redraw(config, spec, spare, shuffled)
         if before and real.begin("state")() != before:
             raise _refusal(
                 config,
                 "its instances share their state, so a search would move the real one. Keep the "
                 "state in each instance, or set env.subprocesses=true",
             )
+    return has_chance
+
+
+def _simulate(config: EnvConfig, spare: Instance, moves: list[Move]) -> list[list[Transition]]:
+    try:
+        if not spare.user:
+            spare.open(config, spare, training=True)
+            spare.begin("reset", seed=_OTHER_SEED)()
+        samples: list[list[Transition]] = spare.begin("simulate", moves)()
+    except CrashError:
+        spare.discard()
+        raise
+    return samples
+
+
+def _redraw(config: EnvConfig, spec: EnvSpec, spare: Instance, moves: list[_Move]) -> bool:
+    """Whether any of them has several outcomes. Those that look alike must go on alike."""
+    has_chance = False
+    for seed, move in _for_a_while(enumerate(moves)):
+        with suppress(CrashError):  # of a flaky one, which has been judged
+            (samples,) = _simulate(config, spare, [move.again(seed, _REDRAWS)])
+            has_chance |= any(difference(sample, move.step) for sample in samples)
+            firsts: dict[tuple[bytes, float], Transition] = {}
+            for sample in (each for each in samples if not (each.terminated or each.truncated)):
+                first = firsts.setdefault((view_of(sample.observation), sample.reward), sample)
+                if first.observation.state != sample.observation.state:
+                    _refuse_a_hidden_draw(config, spec, spare, [first, sample], seed)
+                    break
+    return has_chance
+
+
+def _refuse_a_hidden_draw(
+    config: EnvConfig, spec: EnvSpec, spare: Instance, pair: list[Transition], seed: int
+) -> None:
+    """Go on from both with the same actions and the same luck."""
+    rng = np.random.default_rng(seed)
+    for _ in range(_STEPS_TO_SHOW):
+        action, luck = _random_action(spec, pair[0].observation, rng), int(rng.integers(2**63))
+        moves = [_Move(each.observation, action, each, 0, luck).again(luck) for each in pair]
+        pair = [step for (step,) in _simulate(config, spare, moves)]
+        if unlike := difference(*pair):
+            raise _refusal(
+                config,
+                "a step draws something that is hidden from the agent, and the search would read "
+                f"it. Two outcomes that looked alike later gave another {unlike}. Show it in the "
+                "observation, or draw it only in the step that uses it",
+            )
+        if pair[0].terminated or pair[0].truncated:
+            return
 
 
 def _refuse_a_hidden_start(config: EnvConfig, spec: EnvSpec, real: Instance) -> None:
@@ -201,7 +264,10 @@ def _logs(starts: list[Observation]) -> list[str]:
 
 
 def _unrestored(config: EnvConfig, spare: Instance, unlike: str, move: _Move) -> UsageError:
-    remedy = "get_state() must give all that step() reads, and set_state() put all of it back"
+    remedy = (
+        "get_state() must give all that step() reads, and set_state() put all of it back. "
+        "Chance must come from np_random"
+    )
     with suppress(EnvError):
         if unsaved := spare.begin("unsaved")():
             remedy = (
@@ -212,13 +278,6 @@ def _unrestored(config: EnvConfig, spare: Instance, unlike: str, move: _Move) ->
         config,
         f"its state does not restore. In a second instance, step {move.number} of an episode gave "
         f"another {unlike}. {remedy}",
-    )
-
-
-def _chance(config: EnvConfig) -> UsageError:
-    return UsageError(
-        f"{config.id} cannot be searched with its rules: it has chance after its reset, and the "
-        "search would take one outcome for certain. Set search.model=learned."
     )
 
 

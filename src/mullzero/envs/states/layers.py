@@ -11,7 +11,7 @@ from typing import Any
 
 from mullzero.envs.contract import ContractError
 from mullzero.envs.states.codec import pack
-from mullzero.envs.states.generators import generators_in
+from mullzero.envs.states.generators import Generators
 
 CORE = ""
 """The name of the innermost layer that has the two methods."""
@@ -31,9 +31,9 @@ def offers_rules(env: Any) -> bool:
     return any(map(_has_methods, _walk(env)))
 
 
-def generators_of(env: Any) -> list[Any]:
+def generators_of(env: Any) -> Generators:
     """Its own and its wrappers'."""
-    return generators_in(_walk(env))
+    return Generators([*_walk(env)])
 
 
 def wrapped(layer: Any) -> list[Any]:
@@ -163,7 +163,10 @@ def _is_plain(value: Any) -> bool:
 
 def _set_attributes(layer: Any, saved: dict[str, Any]) -> None:
     own = vars(layer)
+    is_limit = _library_name(layer) == "TimeLimit"
     for key, value in saved.items():
+        if key != _ELAPSED if is_limit else key in _BOOKKEEPING:
+            continue  # No state that was saved has it, but a served agent's come from its clients.
         held = own.get(key)
         if isinstance(held, dict) and isinstance(value, dict) and type(held) is not dict:
             held.clear()  # A Counter or a defaultdict stays one.
