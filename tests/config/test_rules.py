@@ -134,11 +134,11 @@ def test_what_needs_a_learned_model_is_refused_by_name_with_the_rules(key, monke
     load_config("Task-v0", [key, "search.model=learned", "model.prefix_horizon=2"], SPECS["rules"])
 
 
-def test_only_openspiel_without_chance_gets_the_rules_unasked():
+def test_only_openspiel_gets_the_rules_unasked():
     offers = [{}, {"has_chance": True}, {"rules": "methods"}]
     specs = (SPECS["rules"].model_copy(update=offer) for offer in offers)
     models = [load_config("Task-v0", spec=spec).search.model for spec in specs]
-    assert models == ["rules", "learned", "learned"]
+    assert models == ["rules", "rules", "learned"]
 
 
 def test_too_few_atoms_are_refused_and_a_stored_config_with_a_conflict_still_opens():
