@@ -94,7 +94,10 @@ class Contexts:
         if ahead.has_traces:
             common["trace_coefficient"] = self._trace_coefficient(path[:, :-1] >> 1)
         if steps.turn is not None:
-            common |= self._of_game(steps.turn, path >> 1, length)
+            is_played = np.arange(ahead.steps) < length[:, None]
+            common["turn"] = steps.turn.take(path[:, :-1] >> 1) * is_played
+        if ahead.learns_masks:
+            common["next_legal"] = steps.legal.take(path[:, 1 : ahead.unroll + 1] >> 1, 0)
         return path, np.concatenate([ring.stacks(slots), taken], axis=1), common
 
     def _trace_coefficient(self, played: Array) -> Array:
@@ -108,13 +111,6 @@ class Contexts:
         own = np.take_along_axis(policy, steps.action.take(played)[..., None], 2)[..., 0]
         best, unjudged = policy.max(2), np.full_like(own, steps.turn is None)
         return np.asarray(np.divide(own, best, out=unjudged, where=best > 0))
-
-    def _of_game(self, turns: Array, slots: Array, length: Array) -> dict[str, Array]:
-        steps, played = self._ring.steps, slots[:, :-1]
-        return {
-            "turn": turns.take(played) * (np.arange(played.shape[1]) < length[:, None]),
-            "next_legal": steps.legal.take(slots[:, 1 : self._ahead.unroll + 1], 0),
-        }
 
 
 @kernel

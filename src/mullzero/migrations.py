@@ -17,6 +17,7 @@ PREDATED: dict[str, dict[str, Any]] = {
         "consistency": "projected",
         "kwargs": {},
         "standardizer": "damped",
+        "outcomes": 0,
     },
     "env": {
         "history": None,

@@ -97,6 +97,8 @@ class EnvSpec(Section):
     """How it offers its true rules, if it does: `methods` are `get_state` and `set_state`."""
     has_chance: bool = False
     """Whether the same observations and actions were found to lead to different results."""
+    has_flags: bool = False
+    """Whether it is a game whose frames were found to hold nothing but flags."""
     state_bytes: int = 0
     """The usual size of a position's state, in a run that keeps those."""
 
@@ -105,7 +107,8 @@ class EnvSpec(Section):
 
         The rules have no say, nor the symmetries that they gave.
         """
-        aside = {name: getattr(self, name) for name in ("rules", "has_chance", "state_bytes")}
+        tried = "rules", "has_chance", "has_flags", "state_bytes"
+        aside = {name: getattr(self, name) for name in tried}
         symmetries = found.symmetries or self.symmetries
         return found.model_copy(update={**aside, "symmetries": symmetries}) == self
 

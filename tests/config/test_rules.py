@@ -26,7 +26,8 @@ STATES = {"type": "Choices", "shape": []}
 SPECS = {
     "vector": EnvSpec(frame_shape=(4,), action_size=2),
     "continuous": EnvSpec(frame_shape=(9,), action_size=6, continuous=True),
-    "tabular": EnvSpec(frame_shape=(9,), action_size=4, observation_space=STATES),
+    "flags": EnvSpec(frame_shape=(9,), action_size=4, observation_space=STATES),
+    "chance": EnvSpec(frame_shape=(4,), action_size=2, has_chance=True),
     "grid": picture("grid", 4, 10, 10, levels=2, action_size=3),
     "camera": picture("image", 3, 210, 160, action_size=18),
     "game": picture("grid", 3, 6, 7, levels=2, action_size=7, is_game=True),
@@ -276,8 +277,16 @@ def test_only_a_large_camera_in_a_long_run_is_shifted_and_read_by_fourier_featur
     assert chosen == (is_filmed,) * 3
 
 
-def test_a_long_run_on_a_tabular_task_searches_one_step():
-    assert training_config("FrozenLake-v1").search.simulations == lake().action_space.n
+def test_the_kind_of_model_follows_from_what_a_trial_finds():
+    slippery = training_config("FrozenLake-v1").model
+    firm = training_config("FrozenLake-v1", ["env.kwargs.is_slippery=false"]).model
+    plain = training_config("CartPole-v1").model
+    assert [bool(model.outcomes) for model in (slippery, firm, plain)] == [True, False, False]
+    assert [model.predicts_observations for model in (slippery, firm, plain)] == [
+        False,
+        True,
+        False,
+    ]
 
 
 def test_a_run_has_the_network_of_its_start_weights_whatever_its_budget(untrained):

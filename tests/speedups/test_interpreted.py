@@ -59,8 +59,8 @@ def evaluate(function, x):
     """What the program of a function of one tensor gives for all its rows."""
     trace = Trace(lambda row: (function(row), row[:, 0], row[:, 0]), x[:1].clone())
     rows, found = np.arange(len(x)), np.empty((len(x), trace.widths[0]), np.float32)
-    ask = rows, rows, np.empty((0, 0), np.float32), np.empty(0, np.float32)
-    run(trace.program, x.numpy(), ask, found, blank_answer(len(x), 0))
+    ask = rows, rows, np.empty((0, 0), np.float32), np.zeros(len(x), np.float32)
+    run((trace.program,) * 2, x.numpy(), ask, found, blank_answer(len(x), 0))
     return torch.from_numpy(found)
 
 
@@ -224,6 +224,6 @@ def test_a_kernel_is_never_called_with_types_that_it_was_not_compiled_for():
     )
     root, (step, program, _) = model.root(random_inputs(VECTOR, 2)), model.compiled
     search(model.compiled, root, config, discount=1)
-    doubled = CompiledModel(step, tuple(array.astype(np.float64) for array in program))
+    doubled = CompiledModel(step, (tuple(x.astype(np.float64) for x in program[0]),) * 2)
     with pytest.raises(TypeError, match="compiled for other types"):
         search(doubled, root, config, discount=1)

@@ -37,14 +37,17 @@ Tensors = dict[str, Tensor]
 
 @torch.no_grad()
 def export_onnx(stored: StoredAgent) -> list[bytes]:
-    """The root, and the step if there are dynamics. ONNX Runtime has run each, as torch does."""
+    """The root, the step if there are dynamics, and the outcome if they have chance.
+
+    ONNX Runtime has run each, as torch does.
+    """
     network = build_algorithm(stored.config, stored.spec).network(
         device=torch.device("cpu"), seed=0
     )
     import_arrays(network.inference_weights(), stored.weights, "weights")
     metadata = {"mullzero_format": str(FORMAT), "spec": stored.spec.model_dump_json()}
     metadata["reward_offset"] = str(stored.reward_offset)
-    kinds = (_Root,) if stored.config.search.uses_rules else (_Root, _Step)
+    kinds = (_Root, _Step, _Outcome)[: 1 + network.has_dynamics + bool(network.chance)]
     return [_export(kind(network, stored.reward_scale), metadata) for kind in kinds]
 
 
@@ -109,16 +112,36 @@ class _Step(_Graph):
         return {"state": state, "action": action, "memory": torch.from_numpy(memory)}
 
     def forward(self, state: Tensor, action: Tensor, memory: Tensor | None = None) -> Tensors:
-        network, head = self.network, self.network.reward
+        network = self.network
         state = network.advance(state, network.encode_action(action))
-        outputs, features = {"next_state": state, **self.predict(state)}, head.opening(state)
+        if not network.chance:
+            return self.reach(state, memory)
+        outcomes = network.predict_outcomes(state)
+        likeliest = network.resolve(state, network.encode_outcome(outcomes.argmax(1)))
+        before = {"afterstate": state, "action_value": self.predict(state)["value"]}
+        return self.reach(likeliest) | before | {"outcomes": outcomes}
+
+    def reach(self, state: Tensor, memory: Tensor | None = None) -> Tensors:
+        network, head = self.network, self.network.reward
+        outputs = {"next_state": state, **self.predict(state)}
+        features = head.opening(network.latent(state))
         if head.lstm is not None and memory is not None:
             features, cell = head.lstm(features, (memory[:, 0], memory[:, 1]))
             outputs["next_memory"] = torch.stack([features, cell], dim=1)
         reward = network.reward_scalar.decode(head.ending(features)) / self.reward_scale
         if network.rules is not None:
-            outputs["turn"], outputs["legal"] = network.predict_rules(state)
+            outputs["turn"], legal = network.predict_rules(state)
+            outputs |= {} if legal is None else {"legal": legal}
         return outputs | {"reward": reward}
+
+
+class _Outcome(_Step):
+    def example(self, batch: int, rng: np.random.Generator) -> Tensors:
+        outcome = torch.from_numpy(rng.integers(self.network.config.outcomes, size=batch))
+        return {"afterstate": super().example(batch, rng)["state"], "outcome": outcome}
+
+    def forward(self, afterstate: Tensor, outcome: Tensor) -> Tensors:  # type: ignore[override]
+        return self.reach(self.network.resolve(afterstate, self.network.encode_outcome(outcome)))
 
 
 def _export(graph: _Graph, metadata: dict[str, str]) -> bytes:

@@ -19,6 +19,8 @@ from mullzero.models.network import TURNS, Network
 LEAST_PRIORITY = 1e-6
 _LEAST_SPREAD = 0.3
 _SMALL_DISTANCE = 0.03
+_INFORMATION_PRICE = 0.01
+"""Of each nat by which an outcome surprises its prior. At 0.1, outcomes stay blurred."""
 _DRAWS_TO_SHARE = 100
 """So many draws are precise enough to serve every position."""
 
@@ -41,6 +43,7 @@ class BatchTensors:
     policy_mask: Tensor
     turn: Tensor | None = None
     legal: Tensor | None = None
+    afterstate_value: Tensor | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,16 +59,20 @@ class Loss:
     continuous: bool
     choices: tuple[int, ...] = ()
     compares_directly: bool = False
+    outcomes: int = 0
     user_terms: tuple[UserLossTerm, ...] = ()
 
     def noise_shapes(self, targets: BatchTensors) -> dict[str, tuple[int, ...]]:
         """The standard normal numbers that a call needs."""
-        if not self.continuous:
-            return {}
+        shapes = {"outcomes": (*targets.reward.shape, self.outcomes)} if self.outcomes else {}
         draws, (*positions, size) = self.config.entropy_draws, targets.chosen.shape
-        if not (dimensions := size - sum(self.choices)):
-            return {}
-        return {"entropy": (draws, *(positions if draws < _DRAWS_TO_SHARE else (1, 1)), dimensions)}
+        if self.continuous and (dimensions := size - sum(self.choices)):
+            shapes["entropy"] = (
+                draws,
+                *(positions if draws < _DRAWS_TO_SHARE else (1, 1)),
+                dimensions,
+            )
+        return shapes
 
     def __call__(
         self,
@@ -102,9 +109,21 @@ class Loss:
         else:
             loss = loss.add(policy, alpha=config.policy_weight)
         if outputs.rules is not None:
-            turn, legal = _rules(outputs.rules, targets)
-            rules = total(turn, targets.reward_mask) + total(legal, targets.policy_mask[1:])
+            rules = total(_turn(outputs.rules[..., :TURNS], targets), targets.reward_mask)
+            if targets.legal is not None:
+                legal = _legal(outputs.rules[..., TURNS:], targets.legal)
+                rules = rules + total(legal, targets.policy_mask[1:])
             loss, further["rules_loss"] = loss.add(rules, alpha=config.reward_weight), rules
+        if chance := outputs.chance:
+            assert targets.afterstate_value is not None
+            errors = self._value(values, chance.value, targets.afterstate_value)
+            afterstate = total(errors, targets.value_mask[1:])
+            surprise = _divergence(chance.posterior.detach(), chance.prior)
+            information = _divergence(chance.posterior, chance.prior.detach())
+            outcome = total(surprise, targets.consistency_mask)
+            price = _INFORMATION_PRICE * total(information, targets.consistency_mask)
+            loss = loss.add(afterstate, alpha=config.value_weight) + outcome + price
+            further |= {"afterstate_loss": afterstate, "outcome_loss": outcome}
         if outputs.reconstruction is not None:
             reached = functional.pad(targets.consistency_mask, (0, 0, 1, 0), value=True)
             reconstruction = total(outputs.reconstruction, reached)
@@ -166,16 +185,21 @@ def _count_clipped(targets: BatchTensors, values: Scalar, rewards: Scalar) -> Te
     return (clipped_values.sum() + clipped_rewards.sum()).float()
 
 
-def _rules(outputs: Tensor, targets: BatchTensors) -> tuple[Tensor, Tensor]:
-    """The losses [K, B] of who moves next, and of which moves are legal."""
+def _turn(logits: Tensor, targets: BatchTensors) -> Tensor:
     assert targets.turn is not None
-    assert targets.legal is not None
-    is_turn = targets.turn.unsqueeze(-1) == torch.arange(-1, TURNS - 1, device=outputs.device)
-    turn = -(outputs[..., :TURNS].log_softmax(-1) * is_turn).sum(-1)
-    logits = outputs[..., TURNS:]
-    errors = functional.softplus(logits) - logits * targets.legal
+    is_turn = targets.turn.unsqueeze(-1) == torch.arange(-1, TURNS - 1, device=logits.device)
+    return -(logits.log_softmax(-1) * is_turn).sum(-1)
+
+
+def _legal(logits: Tensor, legal: Tensor) -> Tensor:
+    errors = functional.softplus(logits) - logits * legal
     # Summed they would drown all else in a game of many moves, and averaged each would vanish.
-    return turn, errors.sum(-1) / logits.shape[-1] ** 0.5
+    return errors.sum(-1) / float(logits.shape[-1] ** 0.5)
+
+
+def _divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
+    """Kullback and Leibler's, of q from p."""
+    return (log_p.exp() * (log_p - log_q)).sum(-1)
 
 
 def _direct_consistency(distance: Tensor, variance: Tensor) -> Tensor:

@@ -83,7 +83,7 @@ class Sections(NamedTuple):
 
 def build_algorithm(config: Config | Sections, spec: EnvSpec) -> Algorithm:
     """The agent that a config describes, for one environment."""
-    look_ahead = LookAhead.of(config.targets, spec, rules=config.search.uses_rules)
+    look_ahead = LookAhead.of(config.targets, spec, config.model, rules=config.search.uses_rules)
     search = SEARCHES.get(config.search.algorithm) or UserSearch(config.search.algorithm)
     value_target = VALUE_TARGETS.get(config.targets.value) or UserValueTarget(config.targets.value)
     terms = tuple(map(UserLossTerm, config.loss.terms))
@@ -118,6 +118,7 @@ def build_algorithm(config: Config | Sections, spec: EnvSpec) -> Algorithm:
             continuous=spec.continuous,
             choices=spec.choices,
             compares_directly=config.model.consistency == "direct",
+            outcomes=config.model.outcomes,
             user_terms=terms,
         ),
         user_parts=tuple(x for x in (search, value_target, *terms) if isinstance(x, UserPart)),

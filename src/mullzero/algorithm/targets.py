@@ -155,10 +155,19 @@ def build_targets(
     acted, terminated = estimates.acted, drawn.terminated[:, None]
     reached = np.arange(config.unroll_steps + 1) <= drawn.length[:, None]
     known = reached | (terminated & config.absorbing)
+    reward = drawn.reward[:, : config.unroll_steps]
+    value = np.where(acted, value_target(estimates), 0).astype(np.float32)
+    turn = afterstate_value = None
+    if drawn.turn is not None:
+        turn = drawn.turn[:, : config.unroll_steps]
+    elif look_ahead.learns_rules:
+        turn = (acted[:, 1:] | ~terminated).astype(np.int32)
+    if look_ahead.has_afterstates and turn is not None:
+        afterstate_value = (reward + config.discount * turn * value[:, 1:]).astype(np.float32)
     return Targets(
         action=drawn.action,
-        reward=value_prefixes(drawn.reward[:, : config.unroll_steps], reward_horizon),
-        value=np.where(acted, value_target(estimates), 0).astype(np.float32),
+        reward=value_prefixes(reward, reward_horizon),
+        value=value,
         policy=searches.policy,
         candidates=searches.candidates,
         chosen=searches.chosen,
@@ -166,6 +175,7 @@ def build_targets(
         consistency_mask=reached[:, 1:],
         value_mask=acted | (known & terminated),
         policy_mask=acted,
-        turn=None if drawn.turn is None else drawn.turn[:, : config.unroll_steps],
+        turn=turn,
         legal=drawn.next_legal,
+        afterstate_value=afterstate_value,
     )

@@ -1,12 +1,22 @@
 """Runs the network along the actions that were played. Tensors here have the unroll axis first."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from mullzero.models import Network
 from mullzero.models.encoders.named import Named, Stacks
+
+
+class Afterstates(NamedTuple):
+    """What a model of chance says between each action and its outcome."""
+
+    value: Tensor  # [V, K, B, size]
+    prior: Tensor  # [K, B, C] the logarithm of each outcome's chance
+    posterior: Tensor  # [K, B, C] the same in hindsight
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,14 +29,23 @@ class Unrolled:
     mismatch: Tensor  # [K, B] how far imagined states are from the real ones, as a loss
     distance: Tensor  # [K, B] the same as a mean squared difference
     variance: Tensor  # [L] of each number of the real state, over the batch
-    rules: Tensor | None = None  # [K, B, TURNS + A], in a game
+    rules: Tensor | None = None  # [K, B, TURNS + A], if the model learns them
     reconstruction: Tensor | None = None  # [K+1, B] each state's error on the cameras
+    chance: Afterstates | None = None
     latents: tuple[Tensor, ...] = ()  # the K+1 `states` as the network gave them
 
     @property
     def states(self) -> Tensor:
         """[K+1, B, ...]: the encoded state, and then the imagined ones."""
         return torch.stack(self.latents).float()
+
+
+class Hindsight(NamedTuple):
+    """What a model of chance needs besides the later inputs, to tell which outcome took place."""
+
+    reward: Tensor  # [K, B]
+    turn: Tensor  # [K, B]
+    noise: Tensor  # [K, B, C] standard normal
 
 
 def unroll(
@@ -36,6 +55,7 @@ def unroll(
     later: Stacks | None,
     *,
     seen: Named | None = None,
+    hindsight: Hindsight | None = None,
     value_trains_dynamics: bool = True,
 ) -> Unrolled:
     """From inputs [B, ...] along action [K, B, ...]. `later` [K·B, ...] is what was then seen.
@@ -47,18 +67,35 @@ def unroll(
     states = [network.encode(inputs)]
     if not steps:
         return _one_position(network, states[0])
-    for encoded in network.encode_action(action.flatten(0, 1)).chunk(steps):
-        states.append(network.advance(states[-1], encoded))
-        if states[-1].requires_grad:
-            states[-1].register_hook(_halve)  # type: ignore[no-untyped-call]
+    with torch.no_grad():
+        observe = network.inputs if network.predicts_observations else network.encode
+        real = None if later is None else observe(later)
+    flags, afterstates, posteriors = [], [], []
+    for step, encoded in enumerate(network.encode_action(action.flatten(0, 1)).chunk(steps)):
+        if network.predicts_observations:
+            state, logits = network.advance_flags(states[-1], encoded)
+            flags.append(logits)
+        else:
+            state = network.advance(states[-1], encoded)
+        if hindsight and real is not None:
+            afterstates.append(state)
+            known = (each[step] for each in hindsight)
+            state, posterior = _take_outcome(network, state, real.chunk(steps)[step], *known)
+            posteriors.append(posterior)
+        states.append(state)
+        if state.requires_grad:
+            state.register_hook(_halve)  # type: ignore[no-untyped-call]
     imagined = torch.cat(states[1:])
     judged = imagined if value_trains_dynamics else imagined.detach()
     value, policy = network.predict(torch.cat([states[0], judged]))
-    reward = _reward(network, imagined, steps)
-    if later is None:
+    latent = network.latent(imagined)
+    reward = _reward(network, latent, steps)
+    if real is None:
         mismatch = distance = torch.zeros(steps * batch, device=action.device)
+    elif flags:
+        mismatch, distance = _compare_flags(torch.cat(flags), real)
     else:
-        mismatch, distance = _compare(network, imagined, later)
+        mismatch, distance = _compare(network, imagined, real)
     reconstruction = None
     if network.sketch is not None and seen is not None:
         reconstruction = network.sketch(torch.cat([states[0], imagined]), seen).view(
@@ -71,11 +108,38 @@ def unroll(
         reward=reward.float().view(steps, batch, -1),
         mismatch=mismatch.view(steps, batch),
         distance=distance.view(steps, batch),
-        variance=_variance(states[0]),
-        rules=None if rules is None else rules(imagined).float().view(steps, batch, -1),
+        variance=_variance(real if flags and real is not None else states[0]),
+        rules=None if rules is None else rules(latent).float().view(steps, batch, -1),
         reconstruction=reconstruction,
+        chance=_afterstates(network, afterstates, posteriors) if afterstates else None,
         latents=tuple(states),
     )
+
+
+def _take_outcome(
+    network: Network, afterstate: Tensor, real: Tensor, reward: Tensor, turn: Tensor, noise: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The state after an outcome drawn from the posterior, and that posterior's logarithm."""
+    assert network.chance is not None
+    assert network.posterior is not None
+    posterior = network.posterior(afterstate.detach(), real, reward, turn.float()).log_softmax(-1)
+    gumbel = -(-torch.special.log_ndtr(noise)).clamp_min(1e-20).log()
+    drawn = (posterior.detach() + gumbel).argmax(-1, keepdim=True)
+    chances = posterior.exp()
+    # The gradient passes straight through the draw.
+    outcome = (
+        (drawn == torch.arange(noise.shape[1], device=noise.device)) + chances - chances.detach()
+    )
+    return network.resolve(afterstate, network.chance.outcome_encoder(outcome)), posterior
+
+
+def _afterstates(network: Network, states: list[Tensor], posteriors: list[Tensor]) -> Afterstates:
+    assert network.chance is not None
+    joined, posterior = torch.cat(states), torch.stack(posteriors)
+    shared = network.torso(joined)
+    value = torch.stack([head(shared) for head in network.values]).float()
+    prior = network.chance.prior(joined).log_softmax(-1).view_as(posterior)
+    return Afterstates(value.unflatten(1, posterior.shape[:2]), prior, posterior)
 
 
 def _one_position(network: Network, state: Tensor) -> Unrolled:
@@ -118,10 +182,15 @@ def _reward(network: Network, states: Tensor, steps: int) -> Tensor:
     return reward
 
 
-def _compare(network: Network, imagined: Tensor, later: Stacks) -> tuple[Tensor, Tensor]:
+def _compare_flags(logits: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+    """The mismatch and the distance of each predicted observation."""
+    logits, real = logits.float().flatten(1), real.flatten(1)
+    difference = logits.detach().sigmoid() - real
+    return (functional.softplus(logits) - logits * real).sum(1), (difference * difference).mean(1)
+
+
+def _compare(network: Network, imagined: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
     """The mismatch and the distance of each imagined state."""
-    with torch.no_grad():
-        real = network.encode(later)
     difference = (imagined.float() - real).flatten(1)
     distance = (difference * difference).mean(1)
     if network.consistency is None:

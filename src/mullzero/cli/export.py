@@ -31,7 +31,9 @@ def _onnx(stored: StoredAgent, root: Path, *, overwrite: bool) -> None:
     paths = [root]
     if not stored.config.search.uses_rules:
         paths.append(root.with_suffix(".step.onnx"))
-        check_free(paths[-1], overwrite=overwrite)
+        paths += [root.with_suffix(".outcome.onnx")] if stored.config.model.outcomes else []
+    for path in paths:
+        check_free(path, overwrite=overwrite)
     for path, graph in zip(paths, export_onnx(stored), strict=True):
         write_atomically(path, graph)
     print(f"Wrote {' and '.join(map(str, paths))}. ONNX Runtime gives the same outputs as torch.")

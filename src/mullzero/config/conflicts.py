@@ -49,7 +49,7 @@ def _unread(config: Config, spec: EnvSpec | None) -> Iterator[tuple[str, str, st
     model, targets = config.model, config.targets
     if config.search.uses_rules:
         dynamics = "dynamics_layers gated_dynamics action_planes action_embedding sketch_waves"
-        others = "consistency prefix_horizon lstm_size reward_atoms"
+        others = "outcomes consistency prefix_horizon lstm_size reward_atoms"
         terms = "reward_weight consistency_weight sketch_weight value_trains_dynamics"
         yield "model", f"{dynamics} {others}", "search.model=learned"
         yield "loss", terms, "search.model=learned"

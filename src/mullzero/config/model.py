@@ -66,6 +66,9 @@ class ModelConfig(Section):
     action_planes: Literal["one_hot", "index"] = "one_hot"
     """Convolutional network: a discrete action as one plane per action, or as one plane a / A."""
 
+    outcomes: Annotated[int, Field(ge=0, le=1024)] = 0
+    """Stochastic MuZero: an action leads to an afterstate, from which chance picks one of so many
+    learned outcomes. 0: an action has one result."""
     action_embedding: PositiveInt | None = None
     """The width, or the channels, of an encoded action. `null`: half a state's."""
     normalization: Literal["layer", "batch"] = "layer"
@@ -85,9 +88,10 @@ class ModelConfig(Section):
     value_heads: PositiveInt = 1
     """Value heads. With several, the search takes the lower of two, which curbs optimism."""
 
-    consistency: Literal["projected", "direct"] = "direct"
+    consistency: Literal["projected", "direct", "observation"] = "direct"
     """Compare an imagined state with the real one by the cosine of their projections, as
-    EfficientZero does, or by their squared distance, which needs a `state_norm`."""
+    EfficientZero does, or by their squared distance, which needs a `state_norm`. With
+    `observation`, the dynamics predict the next observation's flags, which are encoded anew."""
     projector_layers: NonNegativeInt = 1
     """Hidden layers of the projector, through which the consistency loss compares states."""
     projector_size: PositiveInt | None = None
@@ -123,7 +127,21 @@ class ModelConfig(Section):
     def _check_kwargs(self) -> Self:
         if self.kwargs and not self.factory:
             raise ValueError("model.kwargs are for a model.factory, and there is none")
+        if self.outcomes and (self.value_prefix or self.predicts_observations):
+            other = "value_prefix" if self.value_prefix else "consistency=observation"
+            raise ValueError(f"model.{other} cannot serve a model of chance: set model.outcomes=0")
         return self
+
+    @property
+    def predicts_observations(self) -> bool:
+        return self.consistency == "observation"
+
+    def learns_rules(self, spec: EnvSpec) -> bool:
+        """Whether a step predicts who moves next, if anybody, and which actions are then legal.
+
+        A single agent's other models learn that an end is followed by rewards and values of 0.
+        """
+        return spec.has_turns or self.predicts_observations or bool(self.outcomes)
 
     @property
     def reward_horizon(self) -> int:

@@ -42,8 +42,11 @@ class Task:
         self.camera = bool(cameras) and all(map(_may_shift, cameras))
         self.oversized = any(map(_is_oversized, cameras))
         space = spec.observation_space
-        is_number = space.get("type") == "Choices" and not space["shape"]
-        self.tabular = is_number and not spec.has_history
+        self.chance = spec.has_chance and not self.rules
+        is_plain = not (self.rules or self.chance or self.sampled or spec.frame_stack > 1)
+        is_choices = space.get("type") == "Choices"
+        self.predicts_flags = is_plain and (is_choices or (spec.has_flags and self.board))
+        self.real_positions = self.rules or self.predicts_flags  # are all that the network values
 
 
 def _is_oversized(camera: ArraySpec) -> bool:
@@ -103,9 +106,6 @@ RULES = (
          | _keys("model", gated_dynamics=False)),
     Rule("factored actions", lambda t: t.sampled and not t.continuous,
          _keys("loss", value_trains_dynamics=False)),
-    Rule("tabular", lambda t: t.tabular,
-         _keys("actor", exploration=0.3) | _keys("reanalyzer", ratio=1.0)
-         | _keys("model", hidden_size=64) | _ONE_LAYER),
 
     Rule("short", lambda t: not t.long,
          _keys("budget", warmup_steps=400) | _keys("search", q_range_floor=0.3)
@@ -116,7 +116,8 @@ RULES = (
          _keys("reanalyzer", ratio=1.0)),
     Rule("short, pictures", lambda t: not t.long and t.pictures, _keys("model", hidden_size=128)),
     Rule("short, vectors, discrete actions",
-         lambda t: not (t.long or t.sampled or t.pictures or t.tabular or t.game),
+         lambda t: not (t.long or t.sampled or t.pictures or t.game)
+         and not (t.chance or t.real_positions),
          _keys("targets", returns="n_step", td_steps=30, value="max", discount=0.997)
          | _keys("search", q_range_floor=1.0) | _keys("actor", exploration=0.02)
          | _keys("learner", learning_rate=2e-3)),
@@ -138,12 +139,6 @@ RULES = (
     Rule("long, camera, discrete actions", lambda t: t.long_discrete and t.camera,
          _keys("model", camera_waves=4, sketch_waves=8)
          | _keys("loss", consistency_weight=5.0, augmentation=True, augmentation_shift=2)),
-    Rule("long, tabular", lambda t: t.long and t.tabular,
-         _keys("targets", gae_lambda=0.5, final_lambda=0.0, td_steps=2)),
-    Rule("long, tabular, discrete actions", lambda t: t.long_discrete and t.tabular,
-         _keys("search", simulations=lambda t: min(16, max(2, t.actions)),
-               candidates=lambda t: min(16, max(2, t.actions)), uniform_prior=0.8)
-         | _keys("targets", cut_returns=True)),
 
     Rule("game", lambda t: t.game,
          _keys("budget", warmup_steps=lambda t: min(2000, max(100, t.steps // 10)),
@@ -168,7 +163,7 @@ RULES = (
          _keys("model", latent_size=128, hidden_size=256, channels=48)),
 
     Rule("OpenSpiel", lambda t: t.brings_rules, _keys("search", model="rules")),
-    Rule("true rules", lambda t: t.rules,
+    Rule("true rules", lambda t: t.real_positions,
          _keys("budget", warmup_steps=lambda t: min(2000, max(100, t.steps // 20)))
          | _keys("pace", slack=64)
          | _keys("model", encoder_layers=1, head_layers=1, sketch_waves=0)
@@ -178,15 +173,15 @@ RULES = (
          | _keys("loss", consistency_weight=0.0)
          | _keys("actor", environments=lambda t: min(128, max(16, t.steps // 1000)))
          | _keys("learner", learning_rate=2e-3)),
-    Rule("true rules, no picture", lambda t: t.rules and not t.pictures,
+    Rule("true rules, no picture", lambda t: t.real_positions and not t.pictures,
          _keys("model", latent_size=128, blocks=_growing(1, 100_000, 0.3, range(1, 5)),
                hidden_size=_growing(256, 100_000, 0.3, range(64, 513, 64)))),
-    Rule("true rules, board", lambda t: t.rules and t.board,
+    Rule("true rules, board", lambda t: t.real_positions and t.board,
          _keys("model", image_state="grid", downsample=0, state_norm=False, pair_reach=0,
                crowd_gain=1.0, head_channels=8, head_size=128,
                channels=_growing(32, 500_000, 0.5, range(32, 129, 16)),
                conv_blocks=_growing(4, 500_000, 0.2, range(1, 11)))),
-    Rule("true rules, one player", lambda t: t.rules and not t.game,
+    Rule("true rules, one player", lambda t: t.real_positions and not t.game,
          _keys("budget",
                updates_per_step=lambda t: min(0.25, round(0.1 * (100_000 / t.steps) ** 0.3, 3)))
          | _keys("search", q_range_floor=0.1)
@@ -194,12 +189,21 @@ RULES = (
                  cut_returns=lambda t: not t.sampled)
          | _keys("actor", exploration=0.05) | _keys("learner", batch_size=128)
          | _keys("reanalyzer", ratio=_reanalyzed(0.2, least=0.15))),
-    Rule("true rules, game", lambda t: t.rules and t.game,
+    Rule("true rules, game", lambda t: t.real_positions and t.game,
          _keys("targets", gae_lambda=0.9, td_steps=16) | _keys("loss", value_weight=3.0)
          | _keys("actor", exploration=0.05,
                  weights_interval=_growing(50, 500_000, 0.3, range(10, 51)))
          | _keys("reanalyzer", ratio=_reanalyzed(0.1, least=0.05))
          | _keys("evaluator", episodes=40)),
+
+    Rule("predicted flags", lambda t: t.predicts_flags,
+         _keys("model", consistency="observation", normalize_observations=False, dynamics_layers=2)
+         | _keys("targets", unroll_steps=1) | _keys("loss", consistency_weight=1.0)
+         | _keys("learner", batch_size=128)),
+    Rule("chance", lambda t: t.chance, _keys("model", outcomes=16)),
+    Rule("chance, discrete actions", lambda t: t.chance and not t.sampled,
+         _keys("targets", gae_lambda=0.5, final_lambda=0.0, td_steps=2, cut_returns=True)
+         | _keys("search", q_range_floor=0.05)),
 
     Rule("evaluations", lambda _: True,
          _keys("evaluator", weights_interval=_updates_between_evaluations)),

@@ -41,7 +41,8 @@ class Layout:
         """`samples` is the size of a batch, if that is only a share of the learner's."""
         self.spec = spec
         self.policy_width = config.search.candidates if spec.continuous else spec.action_size
-        self.look_ahead = ahead = LookAhead.of(config.targets, spec, rules=config.search.uses_rules)
+        ahead = LookAhead.of(config.targets, spec, config.model, rules=config.search.uses_rules)
+        self.look_ahead = ahead
         self.samples = samples or config.learner.batch_size
         self._sizes = {
             "B": self.samples,
@@ -57,6 +58,9 @@ class Layout:
         }
         self._has = {
             "in_games": ahead.has_turns,
+            "with_rules": ahead.learns_rules,
+            "with_masks": ahead.learns_masks,
+            "with_afterstates": ahead.has_afterstates,
             "with_traces": ahead.has_traces,
             "if_cached": is_cached(spec),
             "with_states": ahead.has_states,

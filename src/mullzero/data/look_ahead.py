@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from mullzero.config.model import ModelConfig
 from mullzero.config.targets import TargetsConfig
 from mullzero.data.records import Array
 from mullzero.spec import EnvSpec
@@ -17,7 +18,10 @@ class LookAhead:
     bootstraps: int  # V, the values of consecutive positions that they need
     first_bootstrap: int  # the first of those positions, for a new step
     aging_steps: int | None  # it comes one nearer for so many steps of age
-    has_turns: bool  # whether a step says who moves next, and what is legal then
+    has_turns: bool  # whether a step says who moves next
+    learns_rules: bool  # whether the model learns that, or else where episodes end
+    learns_masks: bool  # and which actions are legal then
+    has_afterstates: bool  # whether it learns the value of an action before chance has moved
     has_traces: bool  # whether it has a trace coefficient, as in Retrace
     has_states: bool  # whether a position is searched from its state, with the true rules
     values_are_searched: bool  # a position's value is then its search's
@@ -25,7 +29,14 @@ class LookAhead:
     values_are_imagined: bool  # without a search, it is then that of one step of the policy
 
     @classmethod
-    def of(cls, targets: TargetsConfig, spec: EnvSpec, *, rules: bool = False) -> Self:
+    def of(
+        cls,
+        targets: TargetsConfig,
+        spec: EnvSpec,
+        model: ModelConfig = ModelConfig(),  # noqa: B008
+        *,
+        rules: bool = False,
+    ) -> Self:
         is_n_step = targets.returns == "n_step"
         last = targets.unroll_steps if is_n_step else targets.look_ahead
         return cls(
@@ -35,6 +46,9 @@ class LookAhead:
             first_bootstrap=targets.td_steps if is_n_step else 0,
             aging_steps=targets.aging_steps if targets.value == "sarsa" else None,
             has_turns=spec.has_turns,
+            learns_rules=model.learns_rules(spec),
+            learns_masks=model.learns_rules(spec) and not spec.continuous,
+            has_afterstates=bool(model.outcomes),
             has_traces=spec.is_game or (targets.cut_returns and not spec.continuous),
             has_states=rules,
             values_are_searched=spec.is_game or rules,

@@ -25,6 +25,16 @@ from mullzero.data.versions import ABSENT
 
 Array = NDArray[Any]
 
+Only = Literal[
+    "in_games",
+    "with_rules",
+    "with_masks",
+    "with_afterstates",
+    "with_traces",
+    "if_cached",
+    "with_states",
+]
+
 _UNSIGNED = (0, inf)
 _VERSION = (ABSENT, inf)
 _UNIT = (0, 1)
@@ -37,7 +47,7 @@ def shaped(kind: str | type, shape: str = "", within: tuple[float, float] | None
 
 
 def optional(
-    only: Literal["in_games", "with_traces", "if_cached", "with_states"],
+    only: Only,
     kind: str | type,
     shape: str = "",
     within: tuple[float, float] | None = None,
@@ -156,7 +166,7 @@ class Assignment(Record):
     reward: Array = shaped("float32", "B L")  # scaled; 0 from `length` on
     turn: Array | None = optional("in_games", "int32", "B L", _TURN)  # 0 from `length` on
     trace_coefficient: Array | None = optional("with_traces", "float32", "B L", _UNIT)
-    next_legal: Array | None = optional("in_games", "bool", "B K A")
+    next_legal: Array | None = optional("with_masks", "bool", "B K A")
     step_id: Array = shaped("int64", "B", _UNSIGNED)
     frames: Array = shaped("shown", "B S+K")
     later_frames: Array = shaped("shown", "F")
@@ -197,10 +207,10 @@ class Targets(Record):
     consistency_mask: Array = shaped("bool", "B K")
     value_mask: Array = shaped("bool", "B K+1")
     policy_mask: Array = shaped("bool", "B K+1")
-    turn: Array | None = optional("in_games", "int32", "B K", _TURN)  # under `reward_mask`
-    legal: Array | None = optional(
-        "in_games", "bool", "B K A"
-    )  # after each step; under `policy_mask`
+    turn: Array | None = optional("with_rules", "int32", "B K", _TURN)  # under `reward_mask`
+    legal: Array | None = optional("with_masks", "bool", "B K A")  # after each step
+    # Of each action to its player, under the `value_mask` of where it leads.
+    afterstate_value: Array | None = optional("with_afterstates", "float32", "B K")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""A short trial: can the same observations and actions lead to different results?"""
+"""Short trials of what no space declares, such as whether the same moves can end differently."""
 
 import time
 from collections.abc import Iterator
@@ -25,6 +25,14 @@ def shows_chance(env: "Environment") -> bool:
     """False also if it is too slow to tell, or fails, which the run will then report."""
     with global_generators_kept(), suppress(EnvError, TimeoutError):
         return any(_Trial(env).differences())
+    return False
+
+
+def shows_flags(env: "Environment") -> bool:
+    """Whether each number of each frame of an episode is 0 or 1; in a picture of bytes, 255."""
+    with global_generators_kept(), suppress(EnvError, TimeoutError):
+        frames = np.array(_Trial(env).frames())
+        return bool(np.isin(frames, (0, 255 if frames.dtype == np.uint8 else 1)).all())
     return False
 
 
@@ -66,6 +74,10 @@ class _Trial:
             self._env.reseed(_OTHER_SEED + seed)
             for action, first in episodes[start]:
                 yield difference(self._step(action), first)
+
+    def frames(self) -> list[Array]:
+        steps = self._play(self._reset(0), np.random.default_rng(0))
+        return [step.observation.frame for _, step in steps]
 
     def _play(
         self, seen: "Observation", rng: np.random.Generator

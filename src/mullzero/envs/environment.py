@@ -16,7 +16,7 @@ from mullzero.base.slow import told_while_slow
 from mullzero.config.env import EnvConfig, atari_game
 from mullzero.data.actions import are_legal, random_actions
 from mullzero.data.records import Array
-from mullzero.envs.chance import shows_chance
+from mullzero.envs.chance import shows_chance, shows_flags
 from mullzero.envs.contract import ContractError, checked_reset, checked_step
 from mullzero.envs.families.loading import copy_of, has_time_limit, load, load_function
 from mullzero.envs.games.game import Game, check_game
@@ -214,6 +214,12 @@ class Environment:
         if self._is_atari:
             return bool(self._config.kwargs.get("repeat_action_probability"))
         return not self._config.instances and shows_chance(self)
+
+    def has_flags(self) -> bool:
+        """Of a game, whose space seldom says so. It may play, so reset after."""
+        if not self.game or self.spec.is_record or self._config.instances:
+            return False
+        return shows_flags(self)
 
     def unsaved(self) -> list[str]:
         return self._layers.unsaved()

@@ -62,7 +62,8 @@ class Instance:
         """It stays open, and needs a reset."""
         spec = self.open(config, training=False)
         self.begin("check", for_training=True)()
-        return spec.model_copy(update={"has_chance": self.begin("has_chance")()})
+        found = {name: self.begin(name)() for name in ("has_chance", "has_flags")}
+        return spec.model_copy(update=found)
 
     def begin(self, method: str, *arguments: Any, **keywords: Any) -> Callable[[], Any]:
         """Call a method of `Environment`. The function that is returned gives its result."""

@@ -25,16 +25,34 @@ LONGEST_LATENT_SIDE = 10
 def convolutional_body(spec: EnvSpec, config: ModelConfig) -> Body:
     ((inputs, height, width),) = spec.input_shapes.values()
     halvings = _halvings([height, width], config)
-    grid = (math.ceil(height / 2**halvings), math.ceil(width / 2**halvings))
-    channels = config.channels
-    action = config.action_embedding or math.ceil(channels / 2)
-    return Body(
-        encoder=_encoder(config, inputs, halvings),
-        action_encoder=_action_encoder(spec, config, grid, action),
-        dynamics=Dynamics(
-            mix=[_conv(channels + action, channels), image_norm(config, channels)],
-            refine=[relu(), *image_blocks(config, config.conv_blocks, channels)],
-        ),
+    grid = [math.ceil(height / 2**halvings), math.ceil(width / 2**halvings)]
+    encoder = _encoder(config, inputs, halvings)
+    action_encoder, dynamics = grid_dynamics(
+        config, config.channels, grid, spec.action_size, continuous=spec.continuous
+    )
+    return Body(encoder=encoder, action_encoder=action_encoder, dynamics=dynamics)
+
+
+def grid_dynamics(
+    config: ModelConfig, channels: int, grid: list[int], actions: int, *, continuous: bool
+) -> tuple[nn.Module, nn.Module]:
+    """An action's encoder, and the dynamics that take its result.
+
+    The action is constant planes under a 1×1 convolution, computed as a linear layer.
+    """
+    planes = config.action_embedding or math.ceil(channels / 2)
+    as_index = config.action_planes == "index" and not continuous
+    action_encoder = nn.Sequential(
+        *([_IndexFraction()] if as_index else []),
+        nn.Linear(1 if as_index else actions, planes),
+        _Spread(grid),
+        nn.LayerNorm([*grid, planes]),
+        relu(),
+        ChannelsFirst(),
+    )
+    return action_encoder, Dynamics(
+        mix=[_conv(channels + planes, channels), image_norm(config, channels)],
+        refine=[relu(), *image_blocks(config, config.conv_blocks, channels)],
     )
 
 
@@ -97,21 +115,6 @@ def _encoder(config: ModelConfig, inputs: int, halvings: int) -> nn.Module:
     return nn.Sequential(*layers)
 
 
-def _action_encoder(
-    spec: EnvSpec, config: ModelConfig, grid: tuple[int, int], channels: int
-) -> nn.Module:
-    """Constant planes under a 1×1 convolution, computed as a linear layer and then spread out."""
-    as_index = config.action_planes == "index" and not spec.continuous
-    return nn.Sequential(
-        *([_IndexFraction()] if as_index else []),
-        nn.Linear(1 if as_index else spec.action_size, channels),
-        _Spread(grid),
-        nn.LayerNorm([*grid, channels]),
-        relu(),
-        ChannelsFirst(),
-    )
-
-
 def _block(config: ModelConfig, inputs: int, outputs: int, stride: int) -> nn.Module:
     residual = Residual(
         _conv(inputs, outputs, stride),
@@ -148,7 +151,7 @@ class _IndexFraction(nn.Module):
 class _Spread(nn.Module):
     """[B, C] to [B, H, W, C]."""
 
-    def __init__(self, grid: tuple[int, int]) -> None:
+    def __init__(self, grid: list[int]) -> None:
         super().__init__()
         self.grid = grid
 

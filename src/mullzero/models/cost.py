@@ -54,9 +54,8 @@ def measure_cost(spec: EnvSpec, config: ModelConfig, *, dynamics: bool = True) -
     def convolves(layer: nn.Module) -> bool:
         return layer in outputs and not isinstance(layer, nn.Linear)
 
-    heads = (network.torso, network.values, network.policy)
-    stepping = (network.dynamics, network.reward) if dynamics else (network.encoder,)
-    return Cost(encoder=products(network.encoder), step=products(*stepping, *heads))
+    heads = [network.torso, network.values, network.policy, *([network.reward] if dynamics else [])]
+    return Cost(encoder=products(network.encoder), step=products(*network.stepping_parts(), *heads))
 
 
 def measure_size(
@@ -105,6 +104,8 @@ def _layer_outputs(network: Network) -> dict[nn.Module, torch.Size]:
     state = network.encode(blank_stacks(network.spec, 2))
     network.predict(state)
     if network.has_dynamics:
-        network.dynamics(state, network.action_encoder(torch.eye(2, network.spec.action_size)))
-        network.reward.opening(state)
+        network.advance(state, network.action_encoder(torch.eye(2, network.spec.action_size)))
+        network.reward.opening(network.latent(state))
+    if network.chance:
+        network.resolve(state, network.encode_outcome(torch.zeros(2, dtype=torch.int64)))
     return outputs

@@ -67,12 +67,46 @@ class SearchModel:
             state += (memory, memory, zero, zero.long())
         if self._draws_heads:
             state += (to_tensor(rng.integers(_DICE_MODULUS, size=len(latent)), self._device),)
-        return self._predict(state, zero)
+        root, count = self._predict(state, zero), self._config.outcomes
+        if not self.network.chance:
+            return root
+        return replace(root, outcomes=torch.zeros(len(latent), count, device=self._device))
 
-    def __call__(self, parent: State, action: Tensor) -> Prediction:
+    def __call__(self, parent: State, action: Tensor, outcome: Tensor | None = None) -> Prediction:
         network = self.network
         latent = network.advance(parent[0], network.encode_action(action))
-        features = network.reward.opening(latent)
+        if outcome is None:
+            return self._reach(latent, parent, action)
+        # Each row takes both steps and keeps one, so that a CUDA graph can replay any mix.
+        acts = outcome < 0
+        resolved = network.resolve(parent[0], network.encode_outcome(outcome.clamp_min(0)))
+        latent = torch.where(acts.view(-1, *[1] * (latent.ndim - 1)), latent, resolved)
+        reached = self._reach(latent, parent, action)
+        assert reached.discount is not None
+        return replace(
+            reached,
+            reward=torch.where(acts, 0, reached.reward),
+            discount=torch.where(acts, 1, reached.discount),
+            outcomes=network.predict_outcomes(latent) * acts.unsqueeze(1),
+        )
+
+    def afterstate(self, latent: Tensor, action: Tensor) -> Prediction:
+        """A step of a model of chance, in which every row acts."""
+        latent = self.network.advance(latent, self.network.encode_action(action))
+        prediction = self._predict((latent,), torch.zeros(len(latent), device=self._device))
+        return replace(prediction, outcomes=self.network.predict_outcomes(latent))
+
+    def outcome(self, afterstate: Tensor, outcome: Tensor) -> Prediction:
+        """One in which chance moves in every row."""
+        latent = self.network.resolve(afterstate, self.network.encode_outcome(outcome))
+        return self._reach(latent, (afterstate,), outcome)
+
+    def latent(self, inputs: Stacks) -> Tensor:
+        return self.network.encode(inputs)
+
+    def _reach(self, latent: Tensor, parent: State, action: Tensor) -> Prediction:
+        network = self.network
+        features = network.reward.opening(network.latent(latent))
         state: State = (latent,)
         if self._config.value_prefix:
             reward, prefix_state = self._reward_from_prefix(features, *parent[1:5])
@@ -86,9 +120,6 @@ class SearchModel:
             return prediction
         turn, legal = network.predict_rules(latent)
         return replace(prediction, discount=turn, legal=legal)
-
-    def latent(self, inputs: Stacks) -> Tensor:
-        return self.network.encode(inputs)
 
     def _reward_from_prefix(
         self, features: Tensor, hidden: Tensor, cell: Tensor, parent_prefix: Tensor, depth: Tensor

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from mullzero.config.model import ModelConfig
 from mullzero.errors import UsageError
 from mullzero.models.body import Body, import_body
+from mullzero.models.chance import Chance, Posterior
 from mullzero.models.convolutional import convolutional_body
 from mullzero.models.distributions.scalars import value_and_reward
 from mullzero.models.encoders.input_choice import as_one_vector, input_layer
@@ -18,14 +19,15 @@ from mullzero.models.encoders.joint import array_features, joint_encoder
 from mullzero.models.encoders.named import Stacks, blank_stacks
 from mullzero.models.heads import Consistency, Heads
 from mullzero.models.layers import MinMaxScale, UnitScale
+from mullzero.models.observation_model import observation_dynamics
 from mullzero.models.reconstruction import Reconstruction
 from mullzero.models.vector import vector_body
 from mullzero.spec import EnvSpec
 
 TURNS = 3
-"""A game's `rules` head has logits of the turns -1, 0 and 1, and then one for each move."""
+"""The `rules` head has logits of the turns -1, 0 and 1, and then one for each discrete action."""
 
-_LEARNER_ONLY = "consistency.", "sketch."
+_LEARNER_ONLY = "consistency.", "sketch.", "posterior."
 _default_generator_lock = threading.Lock()
 
 
@@ -33,6 +35,8 @@ class Network(nn.Module):
     """Heads give raw outputs, which `value_scalar`, `reward_scalar` and the policy interpret.
 
     Without `dynamics` it can only `encode` and `predict`, and lacks all that imagined steps need.
+    With `chance`, `advance` gives an afterstate, whose value is that of the action to its player.
+    If it predicts observations, a state is the latent and then, on the same axis, the flags.
     """
 
     def __init__(
@@ -46,16 +50,25 @@ class Network(nn.Module):
 
         body = _make_body(spec, config)
         self.inputs = input_layer(spec, config, named=body.named)
-        self.state_shape = _state_shape(body, self.inputs, spec, steps=dynamics)
-        self.encoder = body.encoder
-        if dynamics:
+        self.predicts_observations = dynamics and config.predicts_observations
+        self.encodes_each_step = self.predicts_observations or not dynamics
+        self.state_shape = _state_shape(body, self.inputs, spec, steps=not self.encodes_each_step)
+        self.encoder, latent = body.encoder, self.state_shape
+        if self.predicts_observations:
+            self._flag_shape, self._width = _flag_shape(self.inputs, spec, latent), latent[0]
+            flags = self._flag_shape if len(latent) > 1 else (math.prod(self._flag_shape),)
+            self.action_encoder, self.dynamics = observation_dynamics(
+                spec, config, flags, latent[0]
+            )
+            self.state_shape = (latent[0] + flags[0], *latent[1:])
+        elif dynamics:
             self.action_encoder = body.action_encoder
             self.dynamics = body.dynamics
         self.state_norm = {False: None, True: MinMaxScale(), "layer": UnitScale()}[
             config.state_norm
         ]
 
-        heads = Heads(config, self.state_shape)
+        heads = Heads(config, latent)
         policy_size = spec.action_size * (2 if spec.continuous else 1)
         self.torso = heads.torso()
         if dynamics:
@@ -65,9 +78,14 @@ class Network(nn.Module):
         self.values = nn.ModuleList(
             heads.plain(self.value_scalar.size, zero=zero) for _ in range(config.value_heads)
         )
-        self.cell_policy = None if dynamics or spec.continuous else heads.per_cell(policy_size)
-        learns_turns = dynamics and spec.has_turns
-        self.rules = heads.plain(TURNS + spec.action_size, zero=True) if learns_turns else None
+        has_cells = self.encodes_each_step and not spec.continuous
+        self.cell_policy = heads.per_cell(policy_size) if has_cells else None
+        learns_rules = dynamics and config.learns_rules(spec)
+        rules_size = TURNS + (0 if spec.continuous else spec.action_size)
+        self.rules = heads.plain(rules_size, zero=True) if learns_rules else None
+        has_chance = dynamics and config.outcomes
+        self.chance = Chance(config, latent) if has_chance else None
+        self.posterior = Posterior(config, latent) if has_chance else None
         projects = dynamics and config.consistency == "projected"
         self.consistency = Consistency(config, self.state_shape) if projects else None
         cameras = [
@@ -78,31 +96,74 @@ class Network(nn.Module):
 
     def encode(self, inputs: Stacks) -> Tensor:
         """Stacks of raw frames [B, *spec.input_shape] to states. Records come as a dict."""
-        return self.normalize(self.encoder(self.inputs(inputs)))
+        return self.encode_scaled(self.inputs(inputs))
+
+    def encode_scaled(self, scaled: Tensor) -> Tensor:
+        """`encode`, for what the `inputs` layer gives."""
+        latent = self.normalize(self.encoder(scaled))
+        if not self.predicts_observations:
+            return latent
+        return torch.cat([latent, scaled if latent.ndim > 2 else scaled.flatten(1)], 1)
 
     def encode_action(self, action: Tensor) -> Tensor:
         """Actions, int64 [B] or float [B, D], to what `advance` takes."""
         if not self.spec.continuous:
-            choices = torch.arange(self.spec.action_size, device=action.device)
-            action = (action.unsqueeze(1) == choices).float()
+            action = _one_hot(action, self.spec.action_size)
         encoded: Tensor = self.action_encoder(action)
         return encoded
 
     def advance(self, state: Tensor, encoded_action: Tensor) -> Tensor:
+        if self.predicts_observations:
+            return self.advance_flags(state, encoded_action)[0]
         return self.normalize(self.dynamics(state, encoded_action))
+
+    def advance_flags(self, state: Tensor, encoded_action: Tensor) -> tuple[Tensor, Tensor]:
+        """`advance` where it predicts observations, and the logits of the new state's flags."""
+        logits, change = self.dynamics(state[:, self._width :], encoded_action)
+        # Values must not bend the flags, which would then be no position.
+        flags = (logits.detach() if logits.requires_grad else logits).sigmoid()
+        latent = self.normalize(self.encoder(flags.reshape(-1, *self._flag_shape)))
+        return torch.cat([latent + change, flags], 1), logits
+
+    def encode_outcome(self, outcome: Tensor) -> Tensor:
+        """Outcomes, int64 [B], to what `resolve` takes."""
+        assert self.chance is not None
+        encoded: Tensor = self.chance.outcome_encoder(_one_hot(outcome, self.config.outcomes))
+        return encoded
+
+    def resolve(self, afterstate: Tensor, encoded_outcome: Tensor) -> Tensor:
+        assert self.chance is not None
+        return self.normalize(self.chance.dynamics(afterstate, encoded_outcome))
+
+    def predict_outcomes(self, afterstate: Tensor) -> Tensor:
+        """Their chances, [B, C]."""
+        assert self.chance is not None
+        chances: Tensor = self.chance.prior(afterstate).float().softmax(-1)
+        return chances
+
+    def latent(self, state: Tensor) -> Tensor:
+        """The part of a state that the heads read."""
+        return state[:, : self._width] if self.predicts_observations else state
 
     def predict(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs of all the value heads [V, B, size], and of the policy head."""
-        shared = self.torso(state)
+        shared = self.torso(self.latent(state))
         values, policy = torch.stack([head(shared) for head in self.values]), self.policy(shared)
         return values, policy if self.cell_policy is None else policy + self.cell_policy(shared)
 
-    def predict_rules(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Of a game's imagined state: the expected turn [B], and each move's chance to be legal."""
+    def predict_rules(self, state: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Of an imagined state: the expected turn [B], and each action's chance to be legal."""
         assert self.rules is not None
-        outputs: Tensor = self.rules(state).float()
+        outputs: Tensor = self.rules(self.latent(state)).float()
         turns = outputs[:, :TURNS].softmax(-1)
-        return turns[:, 2] - turns[:, 0], outputs[:, TURNS:].sigmoid()
+        legal = None if self.spec.continuous else outputs[:, TURNS:].sigmoid()
+        return turns[:, 2] - turns[:, 0], legal
+
+    def stepping_parts(self) -> list[nn.Module]:
+        """Those that give a simulation its state."""
+        parts = [self.encoder] if self.encodes_each_step else []
+        parts += [self.dynamics] if self.has_dynamics else []
+        return parts + ([self.chance] if self.chance else [])
 
     def inference_weights(self) -> dict[str, Tensor]:
         """The live tensors that acting needs, by name."""
@@ -121,6 +182,20 @@ def build_network(
     with _default_generator_lock, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return Network(spec, config, device, dynamics=dynamics).to(device)
+
+
+def _one_hot(index: Tensor, size: int) -> Tensor:
+    return (index.unsqueeze(1) == torch.arange(size, device=index.device)).float()
+
+
+def _flag_shape(inputs: Inputs, spec: EnvSpec, latent: tuple[int, ...]) -> tuple[int, ...]:
+    shape = () if spec.is_record else tuple(inputs(blank_stacks(spec, 1)).shape[1:])
+    if not shape or inputs.moments_shape[1] or latent[1:] not in ((), shape[1:]):
+        raise UsageError(
+            "model.consistency=observation needs one array of flags, with "
+            "model.normalize_observations=false and model.downsample=0. Or set it to direct."
+        )
+    return shape
 
 
 def _make_body(spec: EnvSpec, config: ModelConfig) -> Body:

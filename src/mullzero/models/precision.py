@@ -16,7 +16,7 @@ _LEAST_TRAINING_STEP_PRODUCTS = 4_000_000
 
 def inference_dtype(precision: Precision, network: Network, device: torch.device) -> torch.dtype:
     """`auto` goes by the network alone, so that no value depends on what it was batched with."""
-    cells = 1 if network.has_dynamics else math.prod(network.state_shape[1:])
+    cells = math.prod(network.state_shape[1:]) if network.encodes_each_step else 1
     is_large = cells * _step_weights(network) >= _LEAST_STEP_WEIGHTS
     return _choose(precision, network, device, is_large)
 
@@ -46,6 +46,4 @@ def _choose(
 
 
 def _step_weights(network: Network) -> int:
-    """Those that give a simulation its state."""
-    part = network.dynamics if network.has_dynamics else network.encoder
-    return sum(parameter.numel() for parameter in part.parameters())
+    return sum(x.numel() for part in network.stepping_parts() for x in part.parameters())

@@ -25,27 +25,31 @@ def vector_body(
     """`opening` has layers that turn an input into a vector, and its size. Without, it is flat."""
     stem, features = opening or ([Flatten()] * spec.is_image, math.prod(spec.input_shape))
     latent, hidden = config.latent_size, config.hidden_size
-    action = config.action_embedding or math.ceil(latent / 2)
     encoder = [*stem, *mlp(features, repeat(hidden, config.encoder_layers), latent, nn.LayerNorm)]
     if config.state_norm != "layer":
         encoder += [nn.LayerNorm(latent), nn.Tanh()]
     encoder += vector_blocks(config.blocks, latent, hidden)
-    action_encoder = [nn.Linear(spec.action_size, action), nn.LayerNorm(action), relu()]
+    action_encoder, dynamics = vector_dynamics(
+        config, latent, spec.action_size, continuous=spec.continuous, gated=config.gated_dynamics
+    )
+    return Body(encoder=nn.Sequential(*encoder), action_encoder=action_encoder, dynamics=dynamics)
+
+
+def vector_dynamics(
+    config: ModelConfig, latent: int, actions: int, *, continuous: bool, gated: bool
+) -> tuple[nn.Module, nn.Module]:
+    """An action's encoder, and the dynamics that take its result."""
+    action, hidden = config.action_embedding or math.ceil(latent / 2), config.hidden_size
+    action_encoder = [nn.Linear(actions, action), nn.LayerNorm(action), relu()]
     if config.state_norm == "layer":
         mix = [*mlp(latent + action, repeat(hidden, config.dynamics_layers), latent, nn.LayerNorm)]
     else:
         mix = _feed_forward(latent + action, hidden, latent, config.dynamics_layers)
     embed, refine = nn.Sequential(*action_encoder), vector_blocks(config.blocks, latent, hidden)
-    if config.gated_dynamics:
-        return Body(
-            encoder=nn.Sequential(*encoder),
-            action_encoder=GatedAction(
-                embed, spec.action_size, hidden, may_be_zero=spec.continuous
-            ),
-            dynamics=GatedDynamics(mix=mix, refine=refine, embedding=action),
-        )
-    dynamics = Dynamics(mix=mix, refine=refine)
-    return Body(encoder=nn.Sequential(*encoder), action_encoder=embed, dynamics=dynamics)
+    if not gated:
+        return embed, Dynamics(mix=mix, refine=refine)
+    gains = GatedAction(embed, actions, hidden, may_be_zero=continuous)
+    return gains, GatedDynamics(mix=mix, refine=refine, embedding=action)
 
 
 def vector_blocks(count: int, width: int, hidden: int) -> list[nn.Module]:

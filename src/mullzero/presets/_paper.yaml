@@ -7,6 +7,7 @@ budget:
   warmup_steps: 2_000
   offline_updates: 20_000
 model:
+  outcomes: 0
   normalization: batch
   head_blocks: 1
   consistency: projected

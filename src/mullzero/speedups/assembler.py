@@ -75,6 +75,7 @@ class Assembler:
             # torch aligns its memory to a cache line, which is the size of a register.
             registers=torch.zeros(self._register_count, LANES, dtype=torch.float32).numpy(),
             results=torch.cat([x.flatten() for x in results]).numpy().astype(np.uint32),
+            taken=np.zeros(LANES, np.int64),
         )
         copies = self._copies.copy()
         for first, source in self._weights:

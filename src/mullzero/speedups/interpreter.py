@@ -43,24 +43,41 @@ class Program(NamedTuple):
     operands: Array  # uint32
     weights: Array  # float32
     registers: Array  # float32 [R, LANES]; the inputs come first
-    results: Array  # uint32: registers of the state, the policy, the reward, value and discount
+    results: Array  # uint32: registers of the state, policy, outcomes, reward, value and discount
+    taken: Array  # int64 [LANES]: room for the row that each lane holds
 
 
 @lean_kernel
-def run(program: Arrays, states: Array, ask: Arrays, new: Array, answer: Arrays) -> None:
+def run(
+    programs: tuple[Arrays, Arrays], states: Array, ask: Arrays, new: Array, answer: Arrays
+) -> None:
     """Step from some of `states`, and fill in `new` states and the `answer`.
 
-    ask: the rows of `states`, a choice for each, and continuous actions.
-    answer: rewards, values, policies and discounts.
+    programs: for the rows that act, and for those in which chance moves.
+    ask, answer: the search's `Question` and `Answer`.
     """
-    instructions, operands, weights, registers, results = program
-    (rows, choices, actions), (rewards, values, policies, discounts) = ask[:3], answer[:4]
-    width, new_width = states.shape[1], new.shape[1]
-    for start in range(0, len(rows), LANES):
-        lanes = min(LANES, len(rows) - start)
+    for by_chance in range(2):
+        _run(programs[by_chance], by_chance, states, ask, new, answer)
+
+
+@helper
+def _run(
+    program: Arrays, kind: int, states: Array, ask: Arrays, new: Array, answer: Arrays
+) -> None:
+    instructions, operands, weights, registers, results, taken = program
+    (rows, choices, actions, kinds), (rewards, values, policies, discounts, outcomes) = ask, answer
+    width, new_width, stop = states.shape[1], new.shape[1], 0
+    while True:
+        lanes = 0
+        while lanes < LANES and stop < len(rows):
+            taken[lanes] = stop
+            lanes, stop = lanes + (kinds[stop] == kind), stop + 1
+        if not lanes:
+            return
         for lane in range(lanes):
-            _put(registers, 0, lane, states, rows[start + lane])
-            _put(registers, width, lane, actions, start + lane)
+            _put(registers, 0, lane, states, rows[taken[lane]])
+            if not kind:
+                _put(registers, width, lane, actions, taken[lane])
         for i in range(len(instructions)):
             operation, out, count = instructions[i, 0], instructions[i, 1], instructions[i, 2]
             first, arity, at = instructions[i, 3], instructions[i, 4], instructions[i, 5]
@@ -70,7 +87,7 @@ def run(program: Arrays, states: Array, ask: Arrays, new: Array, answer: Arrays)
                 _norm(registers, out, count, operands, first, weights, at)
             elif operation == LOOKUP:
                 for lane in range(lanes):
-                    row = at + choices[start + lane] * count
+                    row = at + choices[taken[lane]] * count
                     for j in range(count):
                         registers[out + j, lane] = _item(weights, row + j)
             elif operation == RELU:
@@ -84,11 +101,13 @@ def run(program: Arrays, states: Array, ask: Arrays, new: Array, answer: Arrays)
             else:
                 _fold(operation, registers, out, count, operands, first, arity)
         for lane in range(lanes):
-            _get(registers, results, 0, lane, new, start + lane)
-            _get(registers, results, new_width, lane, policies, start + lane)
-            rewards[start + lane] = registers[results[-3], lane]
-            values[start + lane] = registers[results[-2], lane]
-            discounts[start + lane] = registers[results[-1], lane]
+            row = taken[lane]
+            _get(registers, results, 0, lane, new, row)
+            _get(registers, results, new_width, lane, policies, row)
+            _get(registers, results, new_width + policies.shape[1], lane, outcomes, row)
+            rewards[row] = registers[results[-3], lane]
+            values[row] = registers[results[-2], lane]
+            discounts[row] = registers[results[-1], lane]
 
 
 @helper

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from mullzero.models.chance import Posterior
 from mullzero.models.encoders.inputs import Inputs, Pixels
 from mullzero.models.encoders.named import Stacks, each
 from mullzero.models.encoders.pairs import Pairs
@@ -24,7 +25,7 @@ Function = Callable[..., Any]
 M = TypeVar("M", bound=nn.Module)
 Recipe = Callable[[], Sequence[Tensor]]
 BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d
-AnyDtype = BatchNorm | nn.Tanh | nn.ELU | nn.Identity
+AnyDtype = BatchNorm | nn.Tanh | nn.ELU | nn.Identity | nn.Unflatten
 
 
 class Lowering:
@@ -62,6 +63,10 @@ class Lowering:
             actions = torch.arange(source.spec.action_size, device=self._device)
             [table] = self._derive(lambda: [source.encode_action(actions)])
             parts["encode_action"] = table.__getitem__
+        if source.chance:
+            outcomes = torch.arange(source.config.outcomes, device=self._device)
+            [table] = self._derive(lambda: [source.encode_outcome(outcomes)])
+            parts["encode_outcome"] = table.__getitem__
 
     def _lower(self, module: nn.Module) -> Any:
         kind = type(module)
@@ -79,7 +84,7 @@ class Lowering:
     def _lower_children(self, module: M) -> M:
         lowered = copy.copy(module)
         for name, child in module.named_children():
-            if not isinstance(child, Consistency | Reconstruction | Inputs):
+            if not isinstance(child, Consistency | Posterior | Reconstruction | Inputs):
                 vars(lowered)[name] = self._lower(child)
         return lowered
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mullzero.algorithm.losses import BatchTensors, Loss, LossOutput
-from mullzero.algorithm.unroll import unroll
+from mullzero.algorithm.unroll import Hindsight, unroll
 from mullzero.models import Network
 from mullzero.models.encoders.named import Named, Stacks, each
 from mullzero.spec import ArraySpec
@@ -41,6 +41,9 @@ class Objective:
     def __call__(self, batch: BatchTensors, noise: Noise) -> tuple[LossOutput, Stacks]:
         """Also returns the network's inputs at the sampled step, as they were seen."""
         inputs, later, seen = self._stacks(batch.frames, noise)
+        hindsight = None
+        if self.network.chance and batch.turn is not None:
+            hindsight = Hindsight(batch.reward, batch.turn, noise["outcomes"])
         device, dtype = batch.weight.device, self.dtype
         with torch.autocast(device.type, dtype) if dtype != torch.float32 else nullcontext():
             outputs = unroll(
@@ -49,6 +52,7 @@ class Objective:
                 batch.action,
                 later,
                 seen=seen,
+                hindsight=hindsight,
                 value_trains_dynamics=self.loss.config.value_trains_dynamics,
             )
         return self.loss(outputs, batch, self.network, noise), each(self._first_stack, batch.frames)
@@ -59,7 +63,8 @@ class Objective:
         first = next(iter(parts))  # It stands for all, where vectors are joined in one tensor.
         arrays = {first: frames} if isinstance(frames, Tensor) else frames
         stack = self.network.spec.frame_stack
-        compares = self.network.has_dynamics and bool(self.loss.config.consistency_weight)
+        is_needed = self.loss.config.consistency_weight or self.network.chance
+        compares = self.network.has_dynamics and bool(is_needed)
         shares_draw = compares and "later" not in noise
         inputs, later, seen = {}, {}, {}
         for name, raw in arrays.items():

@@ -395,7 +395,8 @@ class Assignment(_message.Message):
     @_builtins.property
     def turn(self) -> Global___Tensor:
         """In games: as in Steps; the trace coefficient of each move, from 0 to 1; and the
-        legal moves after each step of the unroll. With `targets.cut_returns`, any run has the second.
+        legal moves after each step of the unroll. With `targets.cut_returns`, any run has the second,
+        and with a model that learns which actions are legal, the third.
         """
 
     @_builtins.property
@@ -497,6 +498,7 @@ class Targets(_message.Message):
     POLICY_MASK_FIELD_NUMBER: _builtins.int
     TURN_FIELD_NUMBER: _builtins.int
     LEGAL_FIELD_NUMBER: _builtins.int
+    AFTERSTATE_VALUE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def action(self) -> Global___Tensor: ...
     @_builtins.property
@@ -519,10 +521,14 @@ class Targets(_message.Message):
     def policy_mask(self) -> Global___Tensor: ...
     @_builtins.property
     def turn(self) -> Global___Tensor:
-        """In games: who moves after each step, and which moves are then legal."""
+        """Where the model learns them: who moves after each step, and which actions are then legal."""
 
     @_builtins.property
     def legal(self) -> Global___Tensor: ...
+    @_builtins.property
+    def afterstate_value(self) -> Global___Tensor:
+        """For a model of chance: the value of each action to its player."""
+
     def __init__(
         self,
         *,
@@ -538,10 +544,11 @@ class Targets(_message.Message):
         policy_mask: Global___Tensor | None = ...,
         turn: Global___Tensor | None = ...,
         legal: Global___Tensor | None = ...,
+        afterstate_value: Global___Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "candidates", b"candidates", "chosen", b"chosen", "consistency_mask", b"consistency_mask", "legal", b"legal", "policy", b"policy", "policy_mask", b"policy_mask", "reward", b"reward", "reward_mask", b"reward_mask", "turn", b"turn", "value", b"value", "value_mask", b"value_mask"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "afterstate_value", b"afterstate_value", "candidates", b"candidates", "chosen", b"chosen", "consistency_mask", b"consistency_mask", "legal", b"legal", "policy", b"policy", "policy_mask", b"policy_mask", "reward", b"reward", "reward_mask", b"reward_mask", "turn", b"turn", "value", b"value", "value_mask", b"value_mask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "candidates", b"candidates", "chosen", b"chosen", "consistency_mask", b"consistency_mask", "legal", b"legal", "policy", b"policy", "policy_mask", b"policy_mask", "reward", b"reward", "reward_mask", b"reward_mask", "turn", b"turn", "value", b"value", "value_mask", b"value_mask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "afterstate_value", b"afterstate_value", "candidates", b"candidates", "chosen", b"chosen", "consistency_mask", b"consistency_mask", "legal", b"legal", "policy", b"policy", "policy_mask", b"policy_mask", "reward", b"reward", "reward_mask", b"reward_mask", "turn", b"turn", "value", b"value", "value_mask", b"value_mask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
