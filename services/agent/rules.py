@@ -13,6 +13,7 @@ from mullzero.data.records import Array
 from mullzero.envs import Environment
 from mullzero.envs.games import openspiel
 from mullzero.envs.simulators import Positions, Simulator, State, open_simulator
+from mullzero.envs.simulators.simulator import Sampling
 from mullzero.envs.spaces.masks import mask_rows
 from mullzero.envs.states.layers import CORE
 from mullzero.envs.states.snapshot import Snapshot
@@ -112,12 +113,14 @@ class IsolatedSimulator(Simulator):
     def take(self, envs: Sequence[Any]) -> Callable[[Array], list[State]]:
         return partial(self.decode, envs)
 
-    def step(self, states: Sequence[State], actions: Array) -> Positions:
+    def step(
+        self, states: Sequence[State], actions: Array, sampling: Sequence[Sampling] = ()
+    ) -> Positions:
         self.start()
         deadline = time.monotonic() + self._seconds
         (watchdog := Timer(self._seconds, self._inner.close)).start()
         try:
-            return self._inner.step(states, actions)
+            return self._inner.step(states, actions, sampling)
         except Exception:
             is_late = time.monotonic() >= deadline
             watchdog.cancel()

@@ -16,6 +16,7 @@ from mullzero.data.records import Array
 from mullzero.envs import Translator
 from mullzero.envs.games import openspiel
 from mullzero.envs.simulators import Simulator, open_simulator
+from mullzero.models.inference import DICE_MODULUS
 from mullzero.models.placement import choose_device
 from mullzero.planner import Planner
 from mullzero.runs.stored_agent import StoredAgent
@@ -173,8 +174,8 @@ class _RowGenerator:
         return np.array([rng.gumbel(size=size[1:]) for rng in self._rows])
 
     def integers(self, high: int, *, size: int) -> Array:
-        """They pick value heads. With the rules that is for a cache which all rows share."""
-        if self._uses_rules:
+        """With the rules, the dice that pick value heads are for a cache which all rows share."""
+        if self._uses_rules and high == DICE_MODULUS:
             return np.zeros(size, np.int64)
         return np.array([rng.integers(high) for rng in self._rows])
 

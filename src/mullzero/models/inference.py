@@ -21,7 +21,7 @@ Start = tuple[Model, Prediction] | tuple[CompiledModel, ArrayRoot]
 """The first two arguments of `search`."""
 
 # A prime whose square fits an int64.
-_DICE_MODULUS = 2**31 - 1
+DICE_MODULUS = 2**31 - 1
 
 
 class SearchModel:
@@ -66,7 +66,7 @@ class SearchModel:
             memory = latent.new_zeros(len(latent), self._config.lstm_size)
             state += (memory, memory, zero, zero.long())
         if self._draws_heads:
-            state += (to_tensor(rng.integers(_DICE_MODULUS, size=len(latent)), self._device),)
+            state += (to_tensor(rng.integers(DICE_MODULUS, size=len(latent)), self._device),)
         root, count = self._predict(state, zero), self._config.outcomes
         if not self.network.chance:
             return root
@@ -149,7 +149,7 @@ def _roll(dice: Tensor, action: Tensor) -> Tensor:
     """A child's dice, by modular squaring. The action goes in, so that siblings draw apart."""
     # Not its last bits, which depend on the size of the batch.
     salt = (action[:, 0] * 256).round().long() if action.is_floating_point() else action
-    return ((dice + salt) % _DICE_MODULUS).square() % _DICE_MODULUS
+    return ((dice + salt) % DICE_MODULUS).square() % DICE_MODULUS
 
 
 def _two_of(count: int, dice: Tensor) -> Tensor:

@@ -121,6 +121,18 @@ def test_each_game_keeps_its_own_tree(untrained):
             server.client().act(pyspiel.load_game("connect_four").new_initial_state())
 
 
+def test_the_luck_in_a_search_does_not_depend_on_the_batch(untrained):
+    pyspiel = pytest.importorskip("pyspiel")
+    agent = mullzero.load_agent(untrained("openspiel/2048", "search.model=rules"), simulations=30)
+    rng, state, states = np.random.default_rng(0), pyspiel.load_game("2048").new_initial_state(), []
+    while len(states) < 12:
+        state = state.child(rng.choice(state.legal_actions()))
+        states += [state] * (not state.is_chance_node())
+    alone = [agent.reset() or agent.act(state) for state in states]
+    agent.reset()
+    assert agent.act(states).tolist() == alone
+
+
 def test_a_local_agent_is_pickled_with_its_history(untrained):
     agent = mullzero.load_agent(untrained("toys:Screen", "env.frame_stack=2"))
     before, now = sights(0, 2)
