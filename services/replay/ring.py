@@ -131,17 +131,18 @@ class StepRing:
         for step_id, number, frame, ends in rows:
             episode = episodes.pop(number) if ends else episodes[number]
             previous.append(episode.last)
-            slot, before = step_id % self.capacity, episode.last % self.capacity
             if episode.last < self.first_id:
                 heads.append(step_id)
-                self._previous[slot] = self._open(episode.stack)
-            else:
-                self.successor[before], self._previous[slot] = slot, before
+                self._previous[step_id % self.capacity] = self._open(episode.stack)
             episode.stack, episode.last = (*episode.stack[1:], frame), step_id
             episode.unripe.append(step_id)
             while episode.unripe and (ends or len(episode.unripe) == self._look_ahead):
                 ripe.append(episode.unripe.popleft())
-        return Insertion(ids, *(np.array(each, np.int64) for each in (previous, ripe, heads)))
+        added = Insertion(ids, *(np.array(each, np.int64) for each in (previous, ripe, heads)))
+        is_linked = added.previous >= self.first_id
+        before, after = added.previous[is_linked] % self.capacity, slots[is_linked]
+        self.successor[before], self._previous[after] = after, before
+        return added
 
     def refresh(self, fresh: Refresh, oldest_version: int) -> None:
         """Keep what is at least as new as `oldest_version`, and as what is stored."""

@@ -23,7 +23,7 @@ from mullzero.store.backup import Backup
 from mullzero.store.snapshots import Shelf
 from mullzero.store.writer import Capture
 
-from .journal import FORMAT, JOURNAL_NAME, Row, fact_value, pack_stack, unpack_stack
+from .journal import FORMAT, JOURNAL_NAME, Row, fact_value, pack_stack, step_checksum, unpack_stack
 from .repair import write_journal
 
 _PIECE_BYTES = 16 * 2**20
@@ -93,7 +93,7 @@ def _capture(db: sqlite3.Connection, stack_size: int, end: int, seal: int) -> Ca
 
 
 def _seal(row: Row) -> int:
-    return row._replace(stack=None).checksum()  # It may get a stack later.
+    return step_checksum(*row._replace(stack=None))  # It may get a stack later.
 
 
 def _frames_after(db: sqlite3.Connection, step: int, count: int) -> list[bytes]:

@@ -37,6 +37,7 @@ CREATE TABLE facts (name TEXT PRIMARY KEY, value, checksum INTEGER);
 PRAGMA user_version = {FORMAT};
 """
 _STEPS_AT_ONCE = 4096
+_pack_ids = struct.Struct("<qq").pack
 
 
 class Row(NamedTuple):
@@ -48,10 +49,10 @@ class Row(NamedTuple):
     stack: bytes | None  # the frames that it saw, if it is the oldest of its episode
     previous: int  # the id of the step before it in its episode, -1 if there is none, or UNDERWAY
 
-    def checksum(self) -> int:
-        """The stack counts apart, since a row gets one when the step before it is evicted."""
-        ids = struct.pack("<qq", self.id, self.previous)
-        return crc32(self.frame, crc32(ids + self.fields)) + crc32(self.stack or b"")
+
+def step_checksum(id_: int, fields: bytes, frame: bytes, stack: bytes | None, previous: int) -> int:
+    """Of a `Row`. The stack counts apart: a row gets one when the step before it is evicted."""
+    return crc32(frame, crc32(_pack_ids(id_, previous) + fields)) + crc32(stack or b"")
 
 
 def pack_stack(stack: list[bytes]) -> bytes:
@@ -112,7 +113,7 @@ class Journal:
         self.insert(map(Row, ids.tolist(), packed, frames, [None] * len(ids), previous.tolist()))
 
     def insert(self, rows: Iterable[Row]) -> None:
-        sealed = ((*row, row.checksum()) for row in rows)
+        sealed = ((*row, step_checksum(*row)) for row in rows)
         self._db.executemany("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?)", sealed)
 
     def keep_from(self, first_id: int, heads: Array, stacks: Array) -> None:
@@ -133,8 +134,8 @@ class Journal:
             while rows := cursor.fetchmany(min(most_steps, _STEPS_AT_ONCE)):
                 numbers = []
                 for step_id, _, _, stack, previous in rows:
-                    episodes[step_id] = step_id if stack else episodes.pop(previous)
-                    numbers.append(episodes[step_id])
+                    episodes[step_id] = number = step_id if stack else episodes.pop(previous)
+                    numbers.append(number)
                 yield self._chunk(np.array(numbers), *list(zip(*rows, strict=True))[1:4])
 
     def underway(self) -> Array:
@@ -158,7 +159,8 @@ class Journal:
 
     def _chunk(self, episode: Array, packed: Any, frames: Any, stacks: Any) -> Chunk:
         size = self._fields.itemsize
-        fields = np.frombuffer(b"".join(each[:size] for each in packed), self._fields)
+        numbers = [each[:size] for each in packed] if self._has_states else packed
+        fields = np.frombuffer(b"".join(numbers), self._fields)
         arrays = {name: fields[name] for name in self._fields.names or ()}
         arrays |= {"episode": episode, "next_frame": np.fromiter(frames, object)}
         if self._has_states:

@@ -32,6 +32,7 @@ from .journal import (
     fact_checksum,
     fact_value,
     fields_dtype,
+    step_checksum,
     unpack_stack,
 )
 from .pages import PAGE_BYTES, salvage, wal_of
@@ -131,7 +132,8 @@ class _Repairer:
                 check_format(self._path, max(version, FORMAT), FORMAT)
                 steps, named = _QUERIES[version]
                 facts = _intact_facts(stored_facts := db.execute(named).fetchall())
-                usable = sum(1 for _ in self._usable(db.execute(steps)))
+                checked = self._usable if version < FORMAT else self._until_a_flaw
+                usable = sum(1 for _ in checked(db.execute(steps)))
                 first, count = db.execute("SELECT min(id), count(*) FROM steps").fetchone()
                 first, played = facts.setdefault("first_id", first or 0), facts.get("env_steps", 0)
                 if len(facts) < len(stored_facts) or played < self._acknowledged:
@@ -213,10 +215,22 @@ class _Repairer:
             if len(seen) == size:
                 yield row
 
+    def _until_a_flaw(self, steps: Iterable[Stored]) -> Iterator[int]:
+        """The ids of the steps before the first that is not `_usable`, found thrice as fast."""
+        size, tails = self._layout.spec.frame_stack, set[int]()
+        with suppress(*_UNREADABLE):
+            for step, fields, frame, stack, previous, checksum in steps:
+                is_known = len(unpack_stack(stack, size)) == size if stack else previous in tails
+                if not is_known or step_checksum(step, fields, frame, stack, previous) != checksum:
+                    return
+                tails.discard(previous)
+                tails.add(step)
+                yield step
+
     def _is_intact(self, step: Stored) -> bool:
         try:
             if len(step) != 4:
-                return bool(len(step) == 6 and Row._make(step[:5]).checksum() == step[5])
+                return bool(len(step) == 6 and step_checksum(*step[:5]) == step[5])
             # Format 1 has no checksums, so only what cannot be a step shows.
             stack = Frames.FromString(step[3] or b"").data
             unpack_frames(np.fromiter([step[2], *stack], object), self._layout.spec)
