@@ -12,6 +12,7 @@ import pytest
         ("mullzero.cli", {"numpy", "pydantic", "grpc", "torch"}),
         ("mullzero.services.replay.service, mullzero.services.param_server.service", {"torch"}),
         ("mullzero.services.launcher.launch, mullzero.api", {"torch"}),
+        ("mullzero.cli.report, mullzero.cli.plot", {"torch", "scipy.stats"}),
         ("mullzero.search, mullzero.algorithm.targets, mullzero.training", {"grpc", "gymnasium"}),
     ],
 )

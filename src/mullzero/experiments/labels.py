@@ -20,7 +20,9 @@ def by_setting(runs: Sequence[Found]) -> dict[str, list[Found]]:
         peers: dict[tuple[str, str], list[Found]] = {}
         for run in runs:
             peers.setdefault((run.entry.env, labels[id(run)]), []).append(run)
-        for some in filter(_is_mixed, peers.values()):
+        if not (mixed := list(filter(_is_mixed, peers.values()))):
+            break
+        for some in mixed:
             texts = [facet(run, some) for run in some]
             if len(set(texts)) > 1:
                 for run, text in zip(some, texts, strict=True):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit  # scipy.stats takes half a second to load
 
 from mullzero.data.records import Array
 
@@ -29,7 +29,9 @@ def mean_over_seeds(scores: Sequence[float]) -> Estimate:
 
 def interquartile_mean(*tasks: Array, axis: int = -1) -> Any:
     """The mean of the middle half of all runs."""
-    return stats.trim_mean(np.concatenate(tasks, axis), 0.25, axis=axis)
+    runs = np.sort(np.concatenate(tasks, axis), axis)
+    dropped = (count := runs.shape[axis]) // 4
+    return runs.take(range(dropped, count - dropped), axis).mean(axis)
 
 
 def mean_of_means(*tasks: Array, axis: int = -1) -> Any:
@@ -59,5 +61,5 @@ def _with_interval(value: float, standard_error: float, seeds: int, bias: float 
     """Seeds that all agree, as at a task's ceiling, say nothing of how far the next may fall."""
     if math.isclose(value + standard_error, value):
         return Estimate(value)
-    margin = float(stats.t.ppf(0.975, seeds - 1)) * standard_error
+    margin = float(stdtrit(seeds - 1, 0.975)) * standard_error
     return Estimate(value, (value - margin - max(bias, 0), value + margin - min(bias, 0)))

@@ -1,13 +1,13 @@
 """Learning curves as numbers: read from run folders, and pooled over seeds."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from scipy import stats
 
 from mullzero.config.loading import flatten
 from mullzero.config.text import read_yaml
@@ -54,8 +54,14 @@ class Logged:
         """An evaluation belongs where its weights were made, however long it took."""
         if "eval_update" not in row or row["eval_update"] >= row["updates"]:
             return row[x]
-        updates = np.maximum.accumulate([each["updates"] for each in self.rows])
-        return float(np.interp(row["eval_update"], updates, [each[x] for each in self.rows]))
+        return float(np.interp(row["eval_update"], *self._by_update(x)))
+
+    @cached_property
+    def _by_update(self) -> Callable[[str], tuple[Array, Array]]:
+        """The most updates up to each row, and a scalar that every row has."""
+        rows = self.rows
+        updates = np.maximum.accumulate([row["updates"] for row in rows], dtype=float)
+        return cache(lambda x: (updates, np.array([row[x] for row in rows], float)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,9 +83,8 @@ class Band:
         ys = np.stack([np.interp(x, *curve) for curve in curves])
         low = high = mean = ys.mean(0)
         if len(curves) > 1:
-            low, high = stats.bootstrap(
-                [ys], np.mean, n_resamples=_RESAMPLES, batch=50, method="percentile", rng=0
-            ).confidence_interval
+            resamples = np.random.default_rng(0).integers(len(ys), size=(_RESAMPLES, len(ys)))
+            low, high = np.percentile([ys[each].mean(0) for each in resamples], [2.5, 97.5], axis=0)
         return cls(x=x, mean=mean, low=low, high=high)
 
 
