@@ -72,7 +72,7 @@ def prepare(size: Size) -> None:
             append_scalars(folder.scalars, scalars)
         shutil.copytree(folder.path, "run")
     published = (ROOT / "benchmarks/results/dmc.jsonl").read_text().splitlines()
-    with Path("results.jsonl").open("w") as results:
+    with Path("dmc.jsonl").open("w") as results:
         for n in range(size.runs):
             entry = json.loads(published[n % len(published)])
             entry["config"]["seed"] = n
@@ -106,9 +106,9 @@ def commands(size: Size) -> Iterator[tuple[str, Job]]:
     yield "`export -o FILE.onnx`", command("export", "run", "-o", "agent.onnx")
     yield "`export --data`", command("export", "run", "--data", "data")
     yield "`report` of a run", command("report", "run")
-    yield "`report` of results", command("report", "results.jsonl")
+    yield "`report` of results", command("report", "dmc.jsonl")
     yield "`plot` of a run", command("plot", "run")
-    yield "`plot` of results", command("plot", "results.jsonl", "--overwrite")
+    yield "`plot` of results", command("plot", "dmc.jsonl", "--overwrite")
     sweep = [*PENDULUM, short[0], "--seeds", size.jobs, "--episodes=2", "--out=sweep"]
     yield "`sweep`, 1 or 3 runs of 500 steps", command("sweep", *sweep)
     moving = ["--side=second", "--simulations", size.simulations]

@@ -18,6 +18,7 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TextIO
 
 from mullzero.base.files import own_folder
+from mullzero.base.importing import lasting_imports
 from mullzero.base.logs import start_logging
 from mullzero.errors import MullZeroError
 
@@ -72,16 +73,17 @@ def _carry_out(
     order: dict[str, Any], fork_server: ForkServer | None, tell: Callable[..., None]
 ) -> dict[str, object]:
     # Only here, so that the process is listening, and its fork server loading, while these load.
-    from mullzero.agent.scoring import score_run
-    from mullzero.config import Config
-    from mullzero.config.trust import check_code
-    from mullzero.runs.folder import RunFolder
-    from mullzero.runs.in_store import find_record
-    from mullzero.runs.record import Origin
+    with lasting_imports():
+        from mullzero.agent.scoring import score_run
+        from mullzero.config import Config
+        from mullzero.config.trust import check_code
+        from mullzero.runs.folder import RunFolder
+        from mullzero.runs.in_store import find_record
+        from mullzero.runs.record import Origin
 
-    from ..callbacks import Callbacks, Event
-    from ..describer import EnvDescriber
-    from ..launch import launch
+        from ..callbacks import Callbacks, Event
+        from ..describer import EnvDescriber
+        from ..launch import launch
 
     def pass_on(event: Event) -> None:
         tell(kind=event.kind, env_steps=event.env_steps, score=event.scalars.get("eval_return"))

@@ -1,5 +1,6 @@
-"""Imports that may fail for want of an extra, and imports of the user's own code."""
+"""Imports that are slow or may fail for want of an extra, and those of the user's own code."""
 
+import gc
 import shlex
 import sys
 from collections.abc import Iterator
@@ -22,6 +23,23 @@ def needs_extra(extra: str, feature: str) -> Iterator[None]:
             f"{feature} needs the extra `{extra}` ({error}). "
             f'Run: {shlex.quote(sys.executable)} -m pip install "mullzero[{extra}]"'
         ) from None
+
+
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Around imports, in a process of MullZero's own: nothing made so far is ever collected.
+
+    Torch leaves no garbage, and looking for it takes 0.3 s as it loads and as much at the exit.
+    No environment may have been built, since some let go of their locks only when collected.
+    """
+    modules = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules:
+            gc.freeze()
+        gc.enable()
 
 
 def search_working_folder() -> str:

@@ -56,8 +56,13 @@ def idle_cores() -> float:
 def limit_threads(threads: int) -> None:
     """Size the thread pools of libraries that are yet to be imported."""
     os.environ.update(thread_limits(threads))
-    # A thread that spins while another has lost its core takes the time that this one needs.
+    let_threads_sleep()
+
+
+def let_threads_sleep() -> None:
+    """A thread that spins while another has lost its core takes the time that this one needs."""
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # 2^20 cycles, and not 2^28
 
 
 def thread_limits(threads: int) -> dict[str, str]:

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from mullzero.base.advice import deployment
+from mullzero.base.importing import lasting_imports
 from mullzero.base.logs import print_error
+from mullzero.base.machine import let_threads_sleep
 from mullzero.cli.arguments import parse
 from mullzero.errors import EXIT_INTERRUPTED, MullZeroError, UsageError
 
@@ -20,6 +22,7 @@ def main() -> NoReturn:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures are reported in plain words
     # With channels live, gRPC's fork handlers hang an environment that starts a worker process.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    let_threads_sleep()
     try:
         arguments = parse(sys.argv[1:])
         _hide_arguments()
@@ -60,7 +63,8 @@ def _hide_arguments() -> None:
 
 
 def _run(arguments: Namespace) -> int:
-    command = _command(arguments.command)
+    with lasting_imports():
+        command = _command(arguments.command)
     if deployment():
         from mullzero.runs.containers import read_the_runs_command
 

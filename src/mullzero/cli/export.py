@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from mullzero.base.files import write_atomically
+from mullzero.base.importing import lasting_imports
 from mullzero.base.output import check_free
 from mullzero.config.store import is_url
 from mullzero.runs.folder import RunFolder
@@ -26,15 +27,17 @@ def run(arguments: Namespace) -> int:
 
 
 def _onnx(stored: StoredAgent, root: Path, *, overwrite: bool) -> None:
-    from mullzero.agent.onnx_export import export_onnx  # Only this needs torch.
-
     paths = [root]
     if not stored.config.search.uses_rules:
         paths.append(root.with_suffix(".step.onnx"))
         paths += [root.with_suffix(".outcome.onnx")] if stored.config.model.outcomes else []
     for path in paths:
         check_free(path, overwrite=overwrite)
-    for path, graph in zip(paths, export_onnx(stored), strict=True):
+    with lasting_imports():  # Only this needs torch, whose exporter goes on importing as it works.
+        from mullzero.agent.onnx_export import export_onnx
+
+        graphs = export_onnx(stored)
+    for path, graph in zip(paths, graphs, strict=True):
         write_atomically(path, graph)
     print(f"Wrote {' and '.join(map(str, paths))}. ONNX Runtime gives the same outputs as torch.")
 

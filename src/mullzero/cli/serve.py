@@ -1,7 +1,6 @@
 """`mullzero serve`"""
 
 import asyncio
-import gc
 import os
 from argparse import Namespace
 from contextlib import nullcontext
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from mullzero.base.advice import deployment
+from mullzero.base.importing import lasting_imports
 from mullzero.base.logs import start_logging
 from mullzero.base.machine import available_cores, limit_threads
 from mullzero.errors import UsageError
@@ -45,10 +45,8 @@ async def _work(role: str, options: "ServeOptions", stop: asyncio.Event) -> None
     from mullzero.services.launcher.processes.roles import runner_of
 
     async with reporting(role, options) if deployment() else nullcontext():
-        gc.disable()  # Importing torch leaves no garbage, and looking for it takes 0.4 s.
-        runner = runner_of(role)
-        gc.freeze()
-        gc.enable()
+        with lasting_imports():
+            runner = runner_of(role)
         await runner(options, stop)
 
 
@@ -58,8 +56,9 @@ def _serve_an_agent(arguments: Namespace, options: "ServeOptions") -> NoReturn:
             "agent takes a run's folder or an exported file, or else --join HOST:PORT, "
             "and no key=value."
         )
-    from mullzero.services.agent.options import AgentOptions
-    from mullzero.services.agent.service import run_agent
+    with lasting_imports():
+        from mullzero.services.agent.options import AgentOptions
+        from mullzero.services.agent.service import run_agent
 
     own = AgentOptions(**{f.name: getattr(arguments, f.name) for f in fields(AgentOptions)})
     serve(partial(run_agent, options, own), STOP_SIGNALS)

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from mullzero.base.importing import lasting_imports
 from mullzero.base.machine import CACHE_SHARE, available_memory, process_memory
 from mullzero.base.section import Section
 from mullzero.config import Config
@@ -215,4 +216,5 @@ def _needs(config: Config, spec: EnvSpec, size: Size) -> tuple[_Need, _Need, _Ne
 
 if __name__ == "__main__":
     stored, described, limits = json.load(sys.stdin)
-    print(_measured_refusal(Config(**stored), EnvSpec(**described), _Machine(*limits)))
+    with lasting_imports():
+        print(_measured_refusal(Config(**stored), EnvSpec(**described), _Machine(*limits)))
