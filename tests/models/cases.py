@@ -41,6 +41,7 @@ VARIANTS = {
     "vector-deep": (VECTOR, BATCH_NORM | PREFIX | {"state_norm": True, "value_heads": 2}),
     "steering": (STEERING, {"scalar_head": "symlog", "normalize_observations": False}),
     "arm": (ARM, BATCH_NORM),
+    "octaves": (STEERING, {"octaves": 3}),
     "grid": (GRID, {"channels": 4}),
     "grid-flat": (GRID, {"flatten_images": True}),
     "grid-deep": (GRID, BATCH_NORM | PREFIX | {"channels": 4, "action_planes": "index"}),

@@ -51,6 +51,9 @@ class ModelConfig(Section):
     """Vector network: residual blocks that end the encoder, and as many that end the dynamics."""
     normalize_observations: bool = True
     """Vector network: standardise each input by its running mean and variance."""
+    octaves: Annotated[int, Field(ge=0, le=64)] = 0
+    """Vector network: each number of a vector also comes as its logarithm, and as a flag for each
+    of so many doublings. Standardised alone, small counts look alike beside large ones."""
     standardizer: Literal["exact", "damped"] = "exact"
     """`exact` serves any scale and offset. `damped` starts from numbers of size 1, and magnifies
     none more than 316 times."""
@@ -147,6 +150,9 @@ class ModelConfig(Section):
     def reward_horizon(self) -> int:
         """How many rewards the reward head sums before it starts again: 1 without the prefix."""
         return self.prefix_horizon if self.value_prefix else 1
+
+    def octaves_of(self, spec: EnvSpec) -> int:
+        return self.octaves if len(spec.frame_shape) == 1 and not self.factory else 0
 
     def sees_pairs(self, array: ArraySpec, spec: EnvSpec) -> bool:
         if not self.pair_reach or array.kind != "grid" or spec.is_game:

@@ -15,7 +15,9 @@ from mullzero.spec import ArraySpec, EnvSpec
 
 _SHORT_RUN_STEPS = 30_000
 _SMALL_GAME_STEPS = 300_000
+_SMALL_CHANCE_STEPS = 300_000
 _FEW_ACTIONS = 8
+_MOST_WIDE_COUNTS = 128
 _EVALUATIONS = 20
 _LONGEST_BOARD_SIDE = 26
 
@@ -34,6 +36,7 @@ class Task:
         self.continuous = spec.continuous and not spec.choices
         self.many_actions = spec.action_size > (1 if spec.continuous else _FEW_ACTIONS)
         self.long_discrete = self.long and not (self.sampled or self.game)
+        self.wide_counts = spec.has_wide_counts and spec.input_shape[0] <= _MOST_WIDE_COUNTS
         self.pictures = spec.has_pictures
         self.flags = any(part.kind == "grid" and part.levels == 2 for part in spec.parts)
         is_small = max(spec.frame_shape[1:], default=0) <= _LONGEST_BOARD_SIDE
@@ -43,6 +46,7 @@ class Task:
         self.oversized = any(map(_is_oversized, cameras))
         space = spec.observation_space
         self.chance = spec.has_chance and not self.rules
+        self.rules_and_chance = spec.has_chance and self.rules
         is_plain = not (self.rules or self.chance or self.sampled or spec.frame_stack > 1)
         is_choices = space.get("type") == "Choices"
         self.predicts_flags = is_plain and (is_choices or (spec.has_flags and self.board))
@@ -100,6 +104,7 @@ RULES = (
          _keys("budget", env_steps=500_000)),
     Rule("oversized camera", lambda t: t.oversized, _keys("env", image_size=64)),
 
+    Rule("wide counts", lambda t: t.wide_counts, _keys("model", octaves=14)),
     Rule("many actions", lambda t: t.many_actions, _keys("search", simulations=16, candidates=16)),
     Rule("sampled actions", lambda t: t.sampled,
          _keys("budget", updates_per_step=0.5) | _keys("search", q_range_floor=0.3)
@@ -195,6 +200,21 @@ RULES = (
                  weights_interval=_growing(50, 500_000, 0.3, range(10, 51)))
          | _keys("reanalyzer", ratio=_reanalyzed(0.1, least=0.05))
          | _keys("evaluator", episodes=40)),
+    Rule("true rules, chance", lambda t: t.rules_and_chance,
+         _keys("search", simulations=lambda t: 16 if t.sampled else min(16, max(4, t.actions)))
+         | _keys("targets", gae_lambda=0.5, td_steps=4)
+         | _keys("actor", environments=lambda t: min(128, max(32, t.steps // 1000)))),
+    Rule("true rules, chance, no picture", lambda t: t.rules_and_chance and not t.pictures,
+         _keys("model", hidden_size=_growing(256, 1_000_000, 0.3, range(128, 513, 64)),
+               head_size=128)),
+    Rule("true rules, chance, one player, large",
+         lambda t: t.rules_and_chance and not t.game and t.steps > _SMALL_CHANCE_STEPS,
+         _keys("budget",
+               updates_per_step=lambda t: round(0.03 * (1_000_000 / t.steps) ** 0.3, 3))
+         | _keys("search", c_scale=0.5)
+         | _keys("targets", discount=0.997, returns="n_step", td_steps=5, cut_returns=False)
+         | _keys("actor", exploration=0.0) | _keys("reanalyzer", ratio=0.0)
+         | _keys("learner", batch_size=512)),
 
     Rule("predicted flags", lambda t: t.predicts_flags,
          _keys("model", consistency="observation", normalize_observations=False, dynamics_layers=2)

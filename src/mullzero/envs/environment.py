@@ -16,7 +16,6 @@ from mullzero.base.slow import told_while_slow
 from mullzero.config.env import EnvConfig, atari_game
 from mullzero.data.actions import are_legal, random_actions
 from mullzero.data.records import Array
-from mullzero.envs.chance import shows_chance, shows_flags
 from mullzero.envs.contract import ContractError, checked_reset, checked_step
 from mullzero.envs.families.loading import copy_of, has_time_limit, load, load_function
 from mullzero.envs.games.game import Game, check_game
@@ -32,6 +31,7 @@ from mullzero.envs.states.layers import Layers, generators_of, offers_rules
 from mullzero.envs.states.sampling import Move, Sampler
 from mullzero.envs.states.snapshot import Snapshot
 from mullzero.envs.states.taking import as_users_have_it
+from mullzero.envs.trials import shows_chance, shows_flags, shows_wide_counts
 from mullzero.errors import CrashError, EnvError, MullZeroError, UsageError
 from mullzero.spec import EnvSpec
 
@@ -207,19 +207,23 @@ class Environment:
         """Its generators, and the global ones, as for a `Move` of one sample."""
         generators_of(self._simulator).reseed(seed)
 
-    def has_chance(self) -> bool:
-        """It may play, so reset after. An instance that is counted may be a real machine."""
-        if isinstance(self._simulator, OpenSpielEnv):
-            return self.spec.has_chance
-        if self._is_atari:
-            return bool(self._config.kwargs.get("repeat_action_probability"))
-        return not self._config.instances and shows_chance(self)
+    def traits(self) -> dict[str, bool]:
+        """The fields of a spec that only play can tell, so reset after.
 
-    def has_flags(self) -> bool:
-        """Of a game, whose space seldom says so. It may play, so reset after."""
-        if not self.game or self.spec.is_record or self._config.instances:
-            return False
-        return shows_flags(self)
+        An instance that is counted may be a real machine, and is not played.
+        """
+        spec, may_play = self.spec, not self._config.instances
+        if isinstance(self._simulator, OpenSpielEnv):
+            has_chance = spec.has_chance
+        elif self._is_atari:
+            has_chance = bool(self._config.kwargs.get("repeat_action_probability"))
+        else:
+            has_chance = may_play and shows_chance(self)
+        return {
+            "has_chance": has_chance,
+            "has_flags": may_play and spec.is_game and not spec.is_record and shows_flags(self),
+            "has_wide_counts": may_play and len(spec.frame_shape) == 1 and shows_wide_counts(self),
+        }
 
     def unsaved(self) -> list[str]:
         return self._layers.unsaved()

@@ -62,8 +62,7 @@ class Instance:
         """It stays open, and needs a reset."""
         spec = self.open(config, training=False)
         self.begin("check", for_training=True)()
-        found = {name: self.begin(name)() for name in ("has_chance", "has_flags")}
-        return spec.model_copy(update=found)
+        return spec.model_copy(update=self.begin("traits")())
 
     def begin(self, method: str, *arguments: Any, **keywords: Any) -> Callable[[], Any]:
         """Call a method of `Environment`. The function that is returned gives its result."""

@@ -24,6 +24,8 @@ def vector_body(
 ) -> Body:
     """`opening` has layers that turn an input into a vector, and its size. Without, it is flat."""
     stem, features = opening or ([Flatten()] * spec.is_image, math.prod(spec.input_shape))
+    if octaves := config.octaves_of(spec):
+        features *= 2 + octaves
     latent, hidden = config.latent_size, config.hidden_size
     encoder = [*stem, *mlp(features, repeat(hidden, config.encoder_layers), latent, nn.LayerNorm)]
     if config.state_norm != "layer":

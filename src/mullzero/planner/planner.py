@@ -85,6 +85,8 @@ class Planner:
         self._spec, self._input_shape = spec, spec.input_shape
         self._frame_dtype = np.dtype(spec.frame_dtype)
         self._config, self._has_dynamics = config.search, network.has_dynamics
+        candidates = config.search.candidates
+        self._moves = candidates if spec.continuous else min(candidates, spec.action_size)
         self._rules: Rules | None = None
         self._kept: list[KeptTree | None] = []
         input_bytes = math.prod(spec.input_shape) * self._frame_dtype.itemsize
@@ -216,7 +218,8 @@ class Planner:
             keep = self._kept
         with torch.inference_mode():
             effort = math.inf if seconds is not None else simulations or self._config.simulations
-            model, root = self._begin(self._frames(inputs), states, rng, effort if searches else 0)
+            outcomes = root_outcomes(effort, self._moves, explore=explore) if searches else 0
+            model, root = self._begin(self._frames(inputs), states, rng, outcomes)
             value = self._value(model, root)  # first: a GPU's search may reuse the root's memory
             run = partial(
                 search,
@@ -244,15 +247,13 @@ class Planner:
         frames: Frames,
         states: Sequence[State] | None,
         rng: np.random.Generator,
-        simulations: float,
+        outcomes: int,
     ) -> Start:
+        """`outcomes` are the most of a root's move, and 0 if there is to be no search."""
         if self._rules and states is not None and len(states) == len(frames):
-            moves = self._config.candidates
-            moves = moves if self._spec.continuous else min(moves, self._spec.action_size)
-            outcomes = root_outcomes(simulations, moves)
             model = RulesModel(self._rules, self._array(frames), states, rng, outcomes)
             return model, model.root
-        if states is not None or (simulations and (self._rules or not self._has_dynamics)):
+        if states is not None or (outcomes and (self._rules or not self._has_dynamics)):
             raise ValueError(
                 "A search with the rules needs use_rules(), and a state for each input."
             )

@@ -39,11 +39,13 @@ class _Chance(NamedTuple):
     rows: Array
 
 
-def root_outcomes(simulations: float, moves: int) -> int:
-    """The most of a root's move. The decision rests on these, so a longer search takes more."""
-    return USUAL_OUTCOMES * math.ceil(
-        min(simulations / (2 * moves), _MOST_OUTCOMES // USUAL_OUTCOMES)
-    )
+def root_outcomes(simulations: float, moves: int, *, explore: bool) -> int:
+    """The most of a root's move. The decision rests on these, so a longer search takes more.
+
+    Training takes half as many as play, since it averages over many searches.
+    """
+    unit = USUAL_OUTCOMES // 2 if explore else USUAL_OUTCOMES
+    return unit * math.ceil(min(simulations / moves, _MOST_OUTCOMES // unit))
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class KeptTree:
     subtree: Subtree  # a node's state is its number
     states: list[State]
     hashes: list[int | None]  # of what the network sees in each; None at a chance node
+    outcomes: int  # the most that its chance nodes can have
 
 
 class RulesModel:
@@ -67,7 +70,7 @@ class RulesModel:
         inputs: Array,
         states: Sequence[State],
         rng: np.random.Generator,
-        outcomes: int = USUAL_OUTCOMES,
+        outcomes: int,
     ) -> None:
         """`outcomes` are the most of a root's move."""
         self._simulator, self._evaluate, self._rng = rules.simulator, rules.evaluations, rng
@@ -76,7 +79,7 @@ class RulesModel:
         spec, self._roots = rules.spec, len(states)
         first = spec.action_size - sum(spec.choices) if spec.continuous else 0
         self._masked = slice(first, spec.action_size)  # the part of a policy that is logits
-        self._outcomes = max(outcomes, USUAL_OUTCOMES) if self._simulator.may_draw else 0
+        self._outcomes = outcomes if self._simulator.may_draw else 0
         # A node's seed follows from chance's path to it and not from the actions, so that all
         # actions meet the same luck, and differ only by what they do.
         self._seeds = rng.integers(2**63, size=len(states)).tolist() if self._outcomes else []
@@ -108,11 +111,12 @@ class RulesModel:
             replace(subtree, state=(torch.arange(len(indices)),)),
             [self._states[i] for i in indices],
             [self._hashes[i] for i in indices],
+            self._outcomes,
         )
 
     def inherit(self, kept: KeptTree | None, row: int) -> Subtree | None:
         """The part of it below a root's position. Never all, so one question has one answer."""
-        if kept is None:
+        if kept is None or kept.outcomes != self._outcomes:
             return None
         are_same, wanted = self._simulator.are_same, self._hashes[row]
         for node, each in enumerate(kept.hashes):
@@ -131,10 +135,8 @@ class RulesModel:
         states, hashes, seeds = self._states, self._hashes, self._seeds
         acting = [i for i, outcome in enumerate(outcomes) if outcome < 0]
         parents = [nodes[i] for i in acting]
-        sampling = [
-            (seeds[node], self._outcomes if node < self._roots else USUAL_OUTCOMES)
-            for node in parents
-        ]
+        most, below = self._outcomes, min(self._outcomes, USUAL_OUTCOMES)
+        sampling = [(seeds[node], most if node < self._roots else below) for node in parents]
         reached = self._simulator.step([states[n] for n in parents], actions[acting], sampling)
         keys = self._evaluate.keys(reached.inputs)
         table, moves = self._rows(reached, keys), enumerate(reached.spans())

@@ -203,6 +203,7 @@ _RULES: dict[str, Callable[..., Places]] = {
     "clamp_max": lambda code, x, y: code.each(MIN, x, y),
     "relu": lambda code, x: code.each(RELU, x),
     "abs": lambda code, x: code.each(COPYSIGN, x, 1),
+    "log": lambda code, x: code.each(LOG, x),
     "sqrt": lambda code, x: code.each(SQRT, x),
     "expm1": lambda code, x: code.each(SUB, code.each(EXP, x), 1),
     "tanh": _tanh,

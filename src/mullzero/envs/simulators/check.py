@@ -12,7 +12,6 @@ import numpy as np
 from mullzero.config.env import EnvConfig
 from mullzero.data.actions import random_actions
 from mullzero.data.records import Array
-from mullzero.envs.chance import difference, view_of
 from mullzero.envs.environment import Observation, Transition
 from mullzero.envs.games import openspiel
 from mullzero.envs.instance import Instance
@@ -22,6 +21,7 @@ from mullzero.envs.states.generators import global_generators_kept
 from mullzero.envs.states.layers import CORE
 from mullzero.envs.states.sampling import Move
 from mullzero.envs.states.snapshot import Snapshot
+from mullzero.envs.trials import difference, view_of
 from mullzero.errors import CrashError, EnvError, UsageError
 from mullzero.spec import EnvSpec
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from mullzero.config.env import EnvConfig
 from mullzero.data.records import Array
-from mullzero.envs.chance import view_of
 from mullzero.envs.environment import Transition
 from mullzero.envs.instance import Instance
 from mullzero.envs.simulators.simulator import Positions, Sampling, Simulator, State, usual_sampling
 from mullzero.envs.states.generators import global_generators_kept
 from mullzero.envs.states.sampling import Move
 from mullzero.envs.states.snapshot import Snapshot
+from mullzero.envs.trials import view_of
 from mullzero.errors import CrashError
 from mullzero.spec import EnvSpec
 

@@ -13,6 +13,7 @@ from mullzero.models.encoders.inputs import (
     Standardizer,
 )
 from mullzero.models.encoders.named import NamedInputs
+from mullzero.models.encoders.octaves import Octaves
 from mullzero.models.encoders.pairs import PlaneGain
 from mullzero.spec import ArraySpec, EnvSpec
 
@@ -39,7 +40,8 @@ def input_layer(spec: EnvSpec, config: ModelConfig, *, named: bool) -> Inputs:
 
     if named or spec.is_record:
         return NamedInputs(spec, {part.name: layer(part) for part in spec.parts}, joined=is_joined)
-    return layer(spec.parts[0].model_copy(update={"shape": spec.frame_shape}))
+    whole = layer(spec.parts[0].model_copy(update={"shape": spec.frame_shape}))
+    return Octaves(octaves, whole) if (octaves := config.octaves_of(spec)) else whole
 
 
 def as_one_vector(spec: EnvSpec) -> EnvSpec:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, islice, takewhile
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _STEPS, _LONGEST_EPISODE, _MOST_SEEDS = 400, 50, 24
 _SPARE_SECONDS, _SECONDS_A_STEP = 0.25, 0.002
 """The trial of an environment that falls behind this pace is given up."""
+_DWARFING = 8
 _OTHER_SEED = 1 << 20
 
 
@@ -29,9 +31,9 @@ def shows_chance(env: "Environment") -> bool:
 
 
 def shows_flags(env: "Environment") -> bool:
-    """Whether each number of each frame of an episode is 0 or 1; in a picture of bytes, 255."""
+    """Whether each number of the first frames is 0 or 1; in a picture of bytes, 255."""
     with global_generators_kept(), suppress(EnvError, TimeoutError):
-        frames = np.array(_Trial(env).frames())
+        frames = np.array([*_Trial(env).frames(_LONGEST_EPISODE)])
         return bool(np.isin(frames, (0, 255 if frames.dtype == np.uint8 else 1)).all())
     return False
 
@@ -46,6 +48,16 @@ def difference(found: "Transition", wanted: "Transition") -> str | None:
         "action mask": not np.array_equal(np.asarray(seen.legal), np.asarray(real.legal)),
     }
     return next((name for name, differs in differences.items() if differs), None)
+
+
+def shows_wide_counts(env: "Environment") -> bool:
+    """Whether a vector holds whole numbers, of which the largest dwarf the usual ones."""
+    with global_generators_kept(), suppress(EnvError, TimeoutError):
+        frames = _Trial(env).frames(_STEPS)
+        sizes = np.abs([*takewhile(lambda frame: not (frame % 1).any(), frames)])
+        if len(sizes) == _STEPS and sizes.max() > 1:
+            return bool(sizes.max() > _DWARFING * np.median(sizes[sizes > 1]))
+    return False
 
 
 def view_of(seen: "Observation") -> bytes:
@@ -75,15 +87,18 @@ class _Trial:
             for action, first in episodes[start]:
                 yield difference(self._step(action), first)
 
-    def frames(self) -> list[Array]:
-        steps = self._play(self._reset(0), np.random.default_rng(0))
-        return [step.observation.frame for _, step in steps]
+    def frames(self, count: int) -> Iterator[Array]:
+        """Of whole episodes."""
+        episodes = (
+            self._play(self._reset(i), np.random.default_rng(i), count) for i in range(count)
+        )
+        return islice((step.observation.frame for _, step in chain.from_iterable(episodes)), count)
 
     def _play(
-        self, seen: "Observation", rng: np.random.Generator
+        self, seen: "Observation", rng: np.random.Generator, most: int = _LONGEST_EPISODE
     ) -> Iterator[tuple[Array, "Transition"]]:
         spec = self._env.spec
-        for _ in range(_LONGEST_EPISODE):
+        for _ in range(most):
             legal = np.ones(spec.action_size, bool) if seen.legal is None else seen.legal
             action = random_actions(spec, legal[None], rng)[0]
             yield action, (step := self._step(action))

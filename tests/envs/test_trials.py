@@ -65,4 +65,11 @@ def test_a_counted_instance_is_not_tried_and_a_slow_one_not_for_long():
     describe(walk("np_random", instances=1))
     assert Walk.steps == 0
     describe(walk("np_random", pause=0.3))
-    assert Walk.steps == 1
+    assert 0 < Walk.steps < 4
+
+
+def test_wide_counts_are_whole_numbers_of_which_some_dwarf_the_rest():
+    pytest.importorskip("pyspiel")
+    assert describe(EnvConfig(id="openspiel/2048")).has_wide_counts
+    for config in (walk("unused"), EnvConfig(id="FrozenLake-v1"), EnvConfig(id="restorable:Walk")):
+        assert not describe(config).has_wide_counts
