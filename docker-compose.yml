@@ -130,6 +130,13 @@ services:
     <<: *worker
     command: [evaluator]
 
+  # Serves the best weights, with `--profile agent`. Each replica gets a free port of the host's.
+  agent:
+    <<: *worker
+    profiles: [agent]
+    command: [agent]
+    ports: ["127.0.0.1::7070"]
+
   prometheus:
     <<: *monitor
     image: prom/prometheus:v3.5.0

@@ -165,7 +165,7 @@ def measure(path, simulations, seconds):
     prepared = [pb.PlayRequest(step=step).SerializeToString() for _, step in steps]
     depth = [] if simulations is None else ["--simulations", simulations]
     for name, words in (
-        ("mullzero", ["-m", "mullzero", "serve", "agent", path, "--threads=1", *depth]),
+        ("mullzero", ["-m", "mullzero", "serve", "agent", path, *depth]),
         ("plain", [__file__, path, "--plain", *depth]),
     ):
         with started(*words) as (address, server):

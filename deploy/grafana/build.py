@@ -188,7 +188,22 @@ def services() -> Dashboard:
         graph("Bytes uploaded", by_role("store_sent_bytes_total"), "Bps"),
     ]
     store = [panel.no_value("The run has no store.url") for panel in store]
-    return board("services", "Calls and resources", [calls, traffic, memory, frames, store])
+    rows = [calls, traffic, memory, frames, store, served_agent()]
+    return board("services", "Calls and resources", rows)
+
+
+def served_agent() -> list[Any]:
+    decisions, refusals, searches, seconds = (
+        f"sum({rate(f'agent_{name}_total')})"
+        for name in ("decisions", "refusals", "searches", "delay_seconds")
+    )
+    panels = [
+        graph("Served agent's requests", {"answered": decisions, "refused": refusals}, "reqps"),
+        graph("Its delay", {"mean": f"{seconds} / ({decisions} > 0)"}, "s", hint="In the server."),
+        graph("Its batches", {"positions": f"{decisions} / ({searches} > 0)"}),
+        graph("Its open episodes", {"{{instance}}": "mullzero_agent_episodes"}),
+    ]
+    return [panel.no_value("No agent is being served") for panel in panels]
 
 
 if __name__ == "__main__":

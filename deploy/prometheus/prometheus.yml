@@ -13,7 +13,7 @@ scrape_configs:
   # Compose gives a service's name one A record for each replica.
   - job_name: workers
     dns_sd_configs:
-      - names: [replay, learner, reanalyzer, actor, evaluator]
+      - names: [replay, learner, reanalyzer, actor, evaluator, agent]
         type: A
         port: 8000
         refresh_interval: 5s
@@ -24,5 +24,5 @@ scrape_configs:
     # take. That one must not count twice. Series with no role are only ever joined to one with.
     metric_relabel_configs:
       - source_labels: [role, job]
-        regex: ;.*|replay;replay|learner;learner|reanalyzer;reanalyzer|actor;actor|evaluator;evaluator
+        regex: ;.*|replay;replay|learner;learner|reanalyzer;reanalyzer|actor;actor|evaluator;evaluator|agent;agent
         action: keep

@@ -167,7 +167,11 @@ class Batcher:
                 job.done.set_result(version)
                 rows += len(job.positions)
                 seconds += len(job.positions) * (now - job.arrived)
-        counts = {"searches_total": 1, "decisions_total": rows, "decision_seconds_total": seconds}
+        counts = {
+            "agent_searches_total": 1,
+            "agent_decisions_total": rows,
+            "agent_delay_seconds_total": seconds,
+        }
         self._meter.record(counts)
         if self._quick_jobs or self._long_jobs:
             self._gather()

@@ -31,7 +31,7 @@ class Clients:
         self._options, self._meter = options, meter
         self._open: set[Client] = set()
         self._by_connection, self._rows, self._nodes = Counter[str](), 0, 0
-        meter.record({"open_episodes": 0, "kept_nodes": 0})
+        meter.record({"agent_episodes": 0, "agent_tree_nodes": 0})
 
     @contextmanager
     def admit(self, stored: StoredAgent, connection: str) -> Iterator[Client]:
@@ -59,7 +59,7 @@ class Clients:
         if not own:
             del self._by_connection[client.connection]
         self._rows += more
-        self._meter.record({"open_episodes": self._rows})
+        self._meter.record({"agent_episodes": self._rows})
 
     def count_trees(self, client: Client) -> None:
         """After its step. When they are too large in all, the largest go."""
@@ -70,10 +70,10 @@ class Clients:
         self._nodes, client.nodes = self._nodes + nodes - client.nodes, nodes
         while self._nodes > MOST_KEPT_NODES:
             self._drop_trees(max(self._open, key=lambda each: each.nodes))
-        self._meter.record({"kept_nodes": self._nodes})
+        self._meter.record({"agent_tree_nodes": self._nodes})
 
     def _drop_trees(self, client: Client) -> None:
         for position in filter(None, client.episodes.latest):
             position.tree = None
         self._nodes, client.nodes = self._nodes - client.nodes, 0
-        self._meter.record({"kept_nodes": self._nodes})
+        self._meter.record({"agent_tree_nodes": self._nodes})

@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 
 import numpy as np
+import torch
 
 from mullzero.agent.episodes import Position
 from mullzero.agent.searcher import Searcher
@@ -19,6 +20,7 @@ from mullzero.data.weights import first_not_finite
 from mullzero.envs.families.loading import built_from
 from mullzero.envs.spaces.frames import entries
 from mullzero.errors import UsageError
+from mullzero.models.placement import useful_threads
 from mullzero.rpc.access import TOKEN_VARIABLE, Access, client_access, ensure_token, read_token
 from mullzero.rpc.channels import MAX_MESSAGE_BYTES
 from mullzero.rpc.guard import Guard
@@ -67,6 +69,9 @@ async def serve_agent(
     tls, reader = _tls(options, own, stored), Reader(stored, own)
 
     def build(stored: StoredAgent) -> Searcher:
+        """On the thread that is to use it."""
+        threads = useful_threads(stored.config, stored.spec, stored.config.evaluator)
+        torch.set_num_threads(min(threads, torch.get_num_threads()))
         rules = reader.snapshots and IsolatedSimulator(stored, reader.snapshots, own.max_seconds)
         return Searcher(stored, options.device or "cpu", rules)
 
@@ -75,7 +80,8 @@ async def serve_agent(
     add = add_AgentServiceServicer_to_server
     api = Api("mullzero.v1.AgentService", servicer, add, _max_request_bytes(stored))
     try:
-        await batcher.decide(Job([_example(stored, reader)], None, None, "", time.monotonic()))
+        for count in (None, batcher.usual + 1):  # the usual search, and a long one
+            await batcher.decide(Job([_example(stored, reader)], count, None, "", time.monotonic()))
         async with serve_grpc(options.listen, api, guard, tls) as address:
             announce(address)
             await first_of(guard.fatal_error(), _follow(versions, batcher))

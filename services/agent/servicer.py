@@ -1,6 +1,7 @@
 """The served agent's gRPC methods."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator
 
@@ -8,7 +9,13 @@ from grpc import StatusCode
 
 from mullzero.agent.agent import Request
 from mullzero.agent.episodes import Episodes, Position
-from mullzero.errors import ExhaustedError, InvalidMessageError, StaleError, UsageError
+from mullzero.errors import (
+    ExhaustedError,
+    InvalidMessageError,
+    MullZeroError,
+    StaleError,
+    UsageError,
+)
 from mullzero.rpc.guard import LONGEST_REASON, Call
 from mullzero.telemetry import Meter
 from mullzero.v1 import agent_pb2 as pb
@@ -18,7 +25,10 @@ from .clients import Client, Clients
 from .messages import Reader, write
 from .options import AgentOptions
 
+log = logging.getLogger(__name__)
+
 _MOST_BYTES_ON_THE_LOOP = 4096
+_OF_BAD_INPUT = MullZeroError, ValueError, TypeError, LookupError, OverflowError, RecursionError
 
 
 class AgentServicer:
@@ -27,7 +37,7 @@ class AgentServicer:
     ) -> None:
         self._batcher, self._reader, self._options, self._meter = batcher, reader, options, meter
         self._clients = Clients(options, meter)
-        meter.record({"refusals_total": 0})
+        meter.record({"agent_refusals_total": 0})
 
     async def Describe(self, _: pb.DescribeRequest, __: Call) -> pb.DescribeResponse:
         stored, spiel = self._batcher.stored, self._reader.spiel
@@ -54,9 +64,7 @@ class AgentServicer:
         with self._clients.admit(stored, call.peer()) as client:
             response = await self._answer(step, client)
         if response.HasField("error"):
-            if response.error.code == StatusCode.RESOURCE_EXHAUSTED.name:
-                raise ExhaustedError(response.error.message)
-            raise InvalidMessageError(response.error.message)
+            await call.abort(StatusCode[response.error.code], response.error.message)
         return response.decision
 
     async def Play(self, requests: AsyncIterator[pb.PlayRequest], call: Call) -> None:
@@ -93,15 +101,22 @@ class AgentServicer:
             self._clients.count_trees(client)
             rows = len(positions)
         except Exception as error:
-            self._meter.record({"refusals_total": 1})
-            is_full = isinstance(error, ExhaustedError)
-            code = StatusCode.RESOURCE_EXHAUSTED if is_full else StatusCode.INVALID_ARGUMENT
-            reason = str(error).partition("\n\n")[0][:LONGEST_REASON]  # without any traceback
-            response.error.code, response.error.message = code.name, reason
-            response.error.in_options = isinstance(error, UsageError)
+            self._meter.record({"agent_refusals_total": 1})
+            response.error.CopyFrom(_explained(error))
         self._clients.reserve(client, rows)
         return response
 
     def _read(self, step: pb.ActRequest, episodes: Episodes) -> tuple[Request, list[Position]]:
         request = self._reader.read(step, episodes.translator)
         return request, episodes.positions(request)
+
+
+def _explained(error: Exception) -> pb.Error:
+    code = StatusCode.INVALID_ARGUMENT
+    if isinstance(error, ExhaustedError):
+        code = StatusCode.RESOURCE_EXHAUSTED
+    elif not isinstance(error, _OF_BAD_INPUT):
+        code = StatusCode.INTERNAL
+        log.error("A request has failed.", exc_info=error)
+    reason = str(error).partition("\n\n")[0][:LONGEST_REASON]  # without any traceback
+    return pb.Error(code=code.name, message=reason, in_options=isinstance(error, UsageError))

@@ -23,6 +23,15 @@ def test_only_the_monitors_are_published_and_only_on_loopback(services):
     assert ports == {("prometheus", "127.0.0.1", "9090"), ("grafana", "127.0.0.1", "3000")}
 
 
+def test_the_agent_is_optional_and_its_replicas_get_free_ports_on_loopback(services):
+    agent = compose_services(COMPOSE_PROFILES="agent")["agent"]
+    assert "agent" not in services
+    assert [(port["host_ip"], port.get("published")) for port in agent["ports"]] == [
+        ("127.0.0.1", None)
+    ]
+    assert agent["entrypoint"] == services["evaluator"]["entrypoint"]
+
+
 def test_every_service_is_checked_and_outlasts_a_reboot(services):
     assert services.keys() == {*ROLES, "prometheus", "grafana"}
     for service in services.values():

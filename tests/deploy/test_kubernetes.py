@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 from contextlib import ExitStack
@@ -138,6 +139,22 @@ def test_scaling_outlasts_the_next_apply(kubectl, variants):
 def test_the_remedy_that_linger_prints_restarts_every_service(kubectl, variants):
     (remedy,) = re.findall(r'"kubectl (.*)"', (DEPLOY / "bin/linger").read_text())
     assert kubectl(*remedy.split()).stdout.count("restarted") == len(ROLES)
+
+
+def test_the_optional_agent_joins_the_run_and_admits_its_clients(kubectl, tmp_path):
+    file = shutil.copytree(MANIFESTS / "base", tmp_path / "base") / "kustomization.yaml"
+    file.write_text(file.read_text().replace("# - agent.yaml", "- agent.yaml"))
+    words = "--dry-run=server", "--validate=strict", "--warnings-as-errors", "--output=json"
+    items = json.loads(kubectl("apply", "--kustomize", file.parent, *words).stdout)["items"]
+    specs = {each["kind"]: each["spec"] for each in items if each["metadata"]["name"] == "agent"}
+    pod = specs["Deployment"]["template"]
+    (container,) = pod["spec"]["containers"]
+    arguments = parse([*container["command"][2:], *container["args"]])
+    assert (arguments.service, arguments.join) == ("agent", "param-server:7070")
+    assert specs["Deployment"]["strategy"]["type"] == "RollingUpdate"
+    assert specs["Service"]["selector"].items() <= pod["metadata"]["labels"].items()
+    ((clients,),) = (rule["from"] for rule in specs["NetworkPolicy"]["ingress"])
+    assert clients["podSelector"].keys() == {"matchExpressions"}
 
 
 def test_the_runs_config_loads():

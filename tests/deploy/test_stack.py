@@ -26,9 +26,9 @@ NOT_OF_THE_DEFAULT_RUN = (
     "Bytes uploaded",
 )
 NOT_OF_THE_DEFAULT_RUN += ("sketch_loss", "reward_loss", "consistency_loss", "model_error")
-NOT_OF_THE_DEFAULT_RUN += ("train_return", "frames_received_total", "frame_cache_bytes")
-"""Panels' titles, or parts of queries: the run has no GPU, store, camera or dynamics, self-play
-has no return, and a board is too small to be cached."""
+NOT_OF_THE_DEFAULT_RUN += ("train_return", "frames_received_total", "frame_cache_bytes", "_agent_")
+"""Panels' titles, or parts of queries: the run has no GPU, store, camera, dynamics or served
+agent, self-play has no return, and a board is too small to be cached."""
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +70,7 @@ def test_the_default_run_from_start_to_end(stack, tmp_path):
     check_that_a_dead_name_counts_nobody_twice(stack)
     resume_with_tls_and_a_budget_that_is_spent(stack, tmp_path / "work")
     check_what_is_left_at_the_end(stack)
+    call_the_served_agent(stack)
 
 
 def start_with_the_parameter_server_last(stack):
@@ -173,7 +174,9 @@ def resume_with_tls_and_a_budget_that_is_spent(stack, work):
     (work / "key.pem").chmod(0o644)
     tls = "tls.certificate=cert.pem tls.key=key.pem tls.authority=cert.pem"
     lowered = f"budget.env_steps={before['env_steps'] - 1}"
-    stack.configure(MULLZERO_WORKDIR=str(work), MULLZERO_OVERRIDES=f"{tls} {lowered}")
+    stack.configure(
+        MULLZERO_WORKDIR=str(work), MULLZERO_OVERRIDES=f"{tls} {lowered}", COMPOSE_PROFILES="agent"
+    )
     assert stack.up(*ROLES)
     stack.until(lambda: all(container.has_finished for container in stack.named(*WORKERS)))
     after = status(stack)
@@ -193,6 +196,21 @@ def check_what_is_left_at_the_end(stack):
     assert all_healthy(stack)
     assert not any(container.restarts for container in stack.named(*ROLES))
     assert not any(stack.stop(*stack.named(*WORKERS)))
+
+
+def call_the_served_agent(stack):
+    stack.start("agent")
+    (agent,), (server,) = stack.named("agent"), stack.named("param_server")
+    stack.until(agent.is_healthy)
+    program = (
+        "import mullzero, pyspiel; state = pyspiel.load_game('connect_four').new_initial_state()\n"
+        "for move in (5, 0, 5, 1, 5, 0): state.apply_action(move)\n"
+        "print(mullzero.load_agent('grpc://agent:7070', token_file='/secrets/token').act(state, "
+        "seconds=1))"
+    )
+    assert server.execute("python", "-c", program).stdout.strip() == "5"
+    stack.until(lambda: stack.value("mullzero_agent_decisions_total") > 0)
+    assert stack.stop(agent) == [0]
 
 
 def test_a_users_own_run_from_a_mistake_to_a_reboot(stack, tmp_path):

@@ -117,6 +117,7 @@ class Guard(grpc.aio.ServerInterceptor):
                 code = grpc.StatusCode.OK
                 return response
             except grpc.aio.AbortError:  # the servicer has answered by itself
+                code = context.code()
                 raise
             except grpc.aio.BaseError:  # a write to a caller that has gone
                 await context.abort(code, "The stream broke.")

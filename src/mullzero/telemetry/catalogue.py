@@ -125,12 +125,12 @@ METRICS = SHARED_METRICS | {
     "stalled_episodes_total": "Evaluation episodes that came to repeat themselves.",
     "cut_episodes_total": "Evaluation episodes cut by the default limit, a stall or crashes.",
     # Served agent
-    "decisions_total": "Observations that the served agent has answered.",
-    "searches_total": "The batches in which it searched them.",
-    "decision_seconds_total": "Time from the arrival of each to its answer, summed.",
-    "refusals_total": "Requests that it has refused, or that failed.",
-    "open_episodes": "Episodes that its clients have open.",
-    "kept_nodes": "Nodes of the search trees that it keeps for them.",
+    "agent_decisions_total": "Observations that the served agent has answered.",
+    "agent_searches_total": "The batches in which it searched them.",
+    "agent_delay_seconds_total": "Time from the arrival of each to its answer, summed.",
+    "agent_refusals_total": "Requests that it has refused, or that failed.",
+    "agent_episodes": "Episodes that its clients have open.",
+    "agent_tree_nodes": "Nodes of the search trees that it keeps for them.",
 }
 METRICS |= CHOICE_METRICS | MATCH_METRICS
 

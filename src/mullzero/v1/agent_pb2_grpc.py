@@ -32,7 +32,8 @@ class AgentServiceStub(object):
     Calls carry the metadata that param_server.proto describes. A request fails with:
     INVALID_ARGUMENT    it does not fit the environment, or asks for more than the limits
     RESOURCE_EXHAUSTED  the server or this connection has too many episodes open; try again later
-    Neither changes anything.
+    INTERNAL            the server has failed, as when it runs out of memory
+    None of these changes anything.
     """
 
     def __init__(self, channel):
@@ -65,7 +66,8 @@ class AgentServiceServicer(object):
     Calls carry the metadata that param_server.proto describes. A request fails with:
     INVALID_ARGUMENT    it does not fit the environment, or asks for more than the limits
     RESOURCE_EXHAUSTED  the server or this connection has too many episodes open; try again later
-    Neither changes anything.
+    INTERNAL            the server has failed, as when it runs out of memory
+    None of these changes anything.
     """
 
     def Describe(self, request, context):
@@ -125,7 +127,8 @@ class AgentService(object):
     Calls carry the metadata that param_server.proto describes. A request fails with:
     INVALID_ARGUMENT    it does not fit the environment, or asks for more than the limits
     RESOURCE_EXHAUSTED  the server or this connection has too many episodes open; try again later
-    Neither changes anything.
+    INTERNAL            the server has failed, as when it runs out of memory
+    None of these changes anything.
     """
 
     @staticmethod

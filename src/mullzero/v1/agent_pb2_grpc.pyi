@@ -33,7 +33,8 @@ class AgentServiceStub:
     Calls carry the metadata that param_server.proto describes. A request fails with:
       INVALID_ARGUMENT    it does not fit the environment, or asks for more than the limits
       RESOURCE_EXHAUSTED  the server or this connection has too many episodes open; try again later
-    Neither changes anything.
+      INTERNAL            the server has failed, as when it runs out of memory
+    None of these changes anything.
     """
 
     @_typing.overload
@@ -60,7 +61,8 @@ class AgentServiceAsyncStub(AgentServiceStub):
     Calls carry the metadata that param_server.proto describes. A request fails with:
       INVALID_ARGUMENT    it does not fit the environment, or asks for more than the limits
       RESOURCE_EXHAUSTED  the server or this connection has too many episodes open; try again later
-    Neither changes anything.
+      INTERNAL            the server has failed, as when it runs out of memory
+    None of these changes anything.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -83,7 +85,8 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
     Calls carry the metadata that param_server.proto describes. A request fails with:
       INVALID_ARGUMENT    it does not fit the environment, or asks for more than the limits
       RESOURCE_EXHAUSTED  the server or this connection has too many episodes open; try again later
-    Neither changes anything.
+      INTERNAL            the server has failed, as when it runs out of memory
+    None of these changes anything.
     """
 
     @_abc_1.abstractmethod

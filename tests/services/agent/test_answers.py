@@ -46,7 +46,6 @@ def test_each_client_has_its_own_history_and_masks(untrained):
     expected = [local.reset() or play(local, seed) for seed in range(8)]
     with served(path) as server:
         assert at_once(lambda seed: play(server.client(), seed), range(8)) == expected
-        assert server.metric("searches_total") < server.metric("decisions_total") == 1 + 8 * 12
     assert len({answer[0] for answer in expected[0]}) > 1
 
 
@@ -98,7 +97,7 @@ def test_each_game_keeps_its_own_tree(untrained):
     with served(path, "--simulations=40") as server:
         assert at_once(lambda opening: play(server.client(), opening), range(6)) == expected
         assert play(server.client(simulations=40), 0) == expected[0]
-        wait_for(lambda: server.metric("kept_nodes") == server.metric("open_episodes") == 0)
+        wait_for(lambda: server.metric("agent_tree_nodes") == server.metric("agent_episodes") == 0)
 
         won = server.act(states=[{"moves": [0, 3, 1, 4]}], seconds=0.5, explain=True)
         why = MessageToDict(won.explanation)

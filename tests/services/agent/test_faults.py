@@ -81,6 +81,9 @@ def test_a_bad_request_is_explained_and_leaves_the_episode_as_it_was(untrained):
         ]:
             with pytest.raises(grpc.RpcError, match=complaint):
                 server.act(**request)
+        labels = {"role": "agent", "method": "Act", "code": "INVALID_ARGUMENT"}
+        count = server.meter.registry.get_sample_value
+        wait_for(lambda: count("mullzero_rpc_calls_total", labels) == 4, 10)
         assert remote.explain([9, 9]).value == local.explain([9, 9]).value
 
 
@@ -95,19 +98,19 @@ def test_a_flood_is_turned_away_and_what_vanishes_is_freed(cartpole):
                 open_stream(stub, token)
             if not connection:
                 assert server.act(observation=SIGHT).action.number_value == steady.act(SIGHT)
-        assert server.metric("open_episodes") == 16
+        assert server.metric("agent_episodes") == 16
         with pytest.raises(mullzero.MullZeroError, match="try again later"):
             server.client().act(SIGHT)
         assert steady.act(SIGHT) in (0, 1)
         flood.close()
-        wait_for(lambda: server.metric("open_episodes") == 1)
+        wait_for(lambda: server.metric("agent_episodes") == 1)
 
 
 def test_an_idle_episode_ends_and_a_history_is_never_lost_in_silence(untrained, cartpole):
     for path, has_history in [(untrained("cartpole", "env.history=2"), True), (cartpole, False)]:
         with served(path, "--idle-seconds=1") as server:
             first = (agent := server.client()).act(SIGHT)
-            wait_for(lambda: server.metric("open_episodes") == 0)
+            wait_for(lambda: server.metric("agent_episodes") == 0)
             for _ in range(2 * has_history):
                 with pytest.raises(mullzero.MullZeroError, match="history of this episode is lost"):
                     agent.act(SIGHT)
@@ -141,6 +144,35 @@ def test_long_searches_hold_up_neither_the_usual_ones_nor_a_deadline(cartpole, m
             release.set()
         assert [each.result().visits.sum() for each in long] == [101, 102]
         assert server.client().explain(SIGHT, seconds=1).visits.sum() >= 16
+
+
+def test_those_who_wait_share_a_search_and_one_that_fails_it_fails_alone(cartpole, monkeypatch):
+    sizes, release, decide = [], threading.Event(), Searcher.decide
+
+    def held(self, positions, *options):
+        sizes.append(len(positions))
+        release.wait()
+        if any(each.frames[0, 0] == 5 for each in positions):
+            raise RuntimeError("out of memory")
+        decide(self, positions, *options)
+
+    sights = [[place, 0, 0, 0] for place in range(9)]
+    local = mullzero.load_agent(cartpole, simulations=4)
+    values = [local.explain(sight).value for sight in sights]
+    with served(cartpole, "--simulations=4") as server, ThreadPoolExecutor(9) as threads:
+        monkeypatch.setattr(Searcher, "decide", held)
+        try:
+            asked = [threads.submit(server.client().explain, sights[0])]
+            wait_for(lambda: sizes)
+            asked += [threads.submit(server.client().explain, sight) for sight in sights[1:]]
+            wait_for(lambda: server.metric("agent_episodes") == 9)
+            server.client()  # A call's time, for the last of them to be read.
+        finally:
+            release.set()
+        with pytest.raises(mullzero.MullZeroError, match="out of memory"):
+            asked.pop(5).result()
+        assert [each.result().value for each in asked] == pytest.approx(values[:5] + values[6:])
+    assert max(sizes) > 1
 
 
 def variant(stored, number):
