@@ -62,7 +62,7 @@ def learning() -> Dashboard:
         figure("Done", "max(mullzero_updates) / max(mullzero_updates_budget)", "percentunit"),
     ]
     returns = {name: gauge(f"{name}_return") for name in ("eval", "best", "train")}
-    names = "value", "policy", "reward", "consistency", "sketch"
+    names = "value", "policy", "reward", "consistency", "sketch", "afterstate", "outcome"
     terms = {name: gauge(f"{name}_loss") for name in names}
     returns["baseline"] = gauge("baseline_return")
     ways = {"with the search": gauge("search_return"), "policy alone": gauge("policy_return")}

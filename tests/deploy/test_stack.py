@@ -27,6 +27,7 @@ NOT_OF_THE_DEFAULT_RUN = (
 )
 NOT_OF_THE_DEFAULT_RUN += ("sketch_loss", "reward_loss", "consistency_loss", "model_error")
 NOT_OF_THE_DEFAULT_RUN += ("train_return", "frames_received_total", "frame_cache_bytes", "_agent_")
+NOT_OF_THE_DEFAULT_RUN += ("afterstate_loss", "outcome_loss")
 """Panels' titles, or parts of queries: the run has no GPU, store, camera, dynamics or served
 agent, self-play has no return, and a board is too small to be cached."""
 

@@ -5,6 +5,7 @@ The fields' own defaults serve a long run on vectors, with a few discrete action
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -21,17 +22,20 @@ _MOST_WIDE_COUNTS = 128
 _EVALUATIONS = 20
 _LONGEST_BOARD_SIDE = 26
 
+Given = Callable[[str, str], object]
+"""From a section and a name to the user's value of that key, or None."""
+
 
 class Task:
     """All that a rule may ask."""
 
-    def __init__(self, env_id: str, spec: EnvSpec, budget: BudgetConfig, model: object) -> None:
-        """`model` is `search.model`, if that is given."""
+    def __init__(self, env_id: str, spec: EnvSpec, budget: BudgetConfig, given: Given) -> None:
+        model, is_own = given("search", "model"), given("model", "factory")
         self.brings_rules = spec.rules == "openspiel"
         self.rules = model == "rules" if model else self.brings_rules
         self.env_id, self.budget, self.steps = env_id, budget, max(budget.env_steps, 1)
         self.long = self.steps > _SHORT_RUN_STEPS
-        self.game, self.actions = spec.is_game, spec.action_size
+        self.game = spec.is_game
         self.sampled = spec.continuous  # The search samples candidates, as an action is a vector.
         self.continuous = spec.continuous and not spec.choices
         self.many_actions = spec.action_size > (1 if spec.continuous else _FEW_ACTIONS)
@@ -47,7 +51,8 @@ class Task:
         space = spec.observation_space
         self.chance = spec.has_chance and not self.rules
         self.rules_and_chance = spec.has_chance and self.rules
-        is_plain = not (self.rules or self.chance or self.sampled or spec.frame_stack > 1)
+        is_stacked = spec.is_record or spec.frame_stack > 1
+        is_plain = not (self.rules or self.chance or self.sampled or is_stacked or is_own)
         is_choices = space.get("type") == "Choices"
         self.predicts_flags = is_plain and (is_choices or (spec.has_flags and self.board))
         self.real_positions = self.rules or self.predicts_flags  # are all that the network values
@@ -234,6 +239,11 @@ RULES = (
 _USUAL_SPEC = EnvSpec(frame_shape=(1,), action_size=_FEW_ACTIONS)
 
 
+def _given(keys: Mapping[str, Any], section: str, name: str) -> object:
+    values = keys.get(section)
+    return values.get(name) if isinstance(values, dict) else getattr(values, name, None)
+
+
 def followed_rules(
     keys: Mapping[str, Any], spec: EnvSpec | None
 ) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -241,10 +251,9 @@ def followed_rules(
     with suppress(ValidationError):  # which the whole config will name
         env_id = EnvConfig.model_validate(keys.get("env")).id
         budget = BudgetConfig.model_validate(keys.get("budget", {}))
-        given, search = budget.model_fields_set, keys.get("search")
-        model = search.get("model") if isinstance(search, dict) else getattr(search, "model", None)
+        given, lookup = budget.model_fields_set, partial(_given, keys)
         for rule in RULES:
-            if rule.applies(task := Task(env_id, spec or _USUAL_SPEC, budget, model)):
+            if rule.applies(task := Task(env_id, spec or _USUAL_SPEC, budget, lookup)):
                 values = {key: v(task) if callable(v) else v for key, v in rule.keys.items()}
                 yield rule.name, values
                 names = BudgetConfig.model_fields.keys() - given
