@@ -7,12 +7,13 @@ import runpy
 import shlex
 import shutil
 import tomllib
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from harness import ROOT
+from harness import ROOT, background, mullzero
 
 from mullzero.config import Config, load_config
 from mullzero.config.loading import flatten
@@ -22,13 +23,20 @@ from mullzero.services.launcher.launch import launch
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
 
-GUIDES = ("../README", "tutorial", "using", "data", "configuration", "environments")
+GUIDES = ("../README", "using", "data", "configuration", "environments")
 GUIDES += ("networks", "extending", "search", "tracking", "games", "planning")
+ADDRESS = r"127\.0\.0\.1:\d+"
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 
 
 def page(name):
     return (ROOT / f"docs/{name}.md").read_text()
+
+
+def blocks_of(name):
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", page(name), re.MULTILINE | re.DOTALL)
+    assert blocks
+    return blocks
 
 
 def readers_own_model():
@@ -82,9 +90,7 @@ def shell(command, monkeypatch):
 def test_a_guide_works_as_written(name, shell):
     shutil.copytree(ROOT / "examples", "examples")
     variables = readers_own_model() if name == "search" else {}
-    blocks = re.findall(r"^```(\w*)\n(.*?)^```", page(name), re.MULTILINE | re.DOTALL)
-    assert blocks
-    for language, text in blocks:
+    for language, text in blocks_of(name):
         if file := re.match(r"# (\w+\.(py|yaml))\n", text):
             Path(file[1]).write_text(text)
         elif language == "python":
@@ -92,6 +98,32 @@ def test_a_guide_works_as_written(name, shell):
         elif language in ("sh", ""):
             for line in text.replace("\\\n", "").splitlines():
                 shell(line)
+
+
+def test_the_tutorial_beats_its_heuristic_and_calls_the_served_agent(command):
+    """In full, but on free ports."""
+    said, variables, addresses = {}, {}, {}
+    with ExitStack() as running:
+        for language, text in blocks_of("tutorial")[1:]:  # after the installation
+            if file := re.match(r"# (\w+\.py)\n", text):
+                Path(file[1]).write_text(text)
+            elif language == "python":
+                exec(re.sub(ADDRESS, lambda found: addresses[found[0]], text), variables)
+            elif language == "sh":
+                _, *words = shlex.split(re.sub(ADDRESS, "127.0.0.1:0", text.replace("\\\n", "")))
+                if written := re.search(ADDRESS, text):
+                    server = running.enter_context(background(*words))
+                    listening = server.wait_for(lambda s=server: re.search(ADDRESS, s.output))
+                    addresses[written[0]] = listening[0]
+                    if words[0] == "watch":  # before it spends time on a film
+                        server.process.terminate()
+                else:
+                    said[words[0]] = (
+                        mullzero(*words).stdout if words[0] == "train" else command(*words)
+                    )
+    assert "the agent is better" in said["eval"]
+    assert variables["terminated"]
+    assert variables["env"].flips <= 5  # which sort any five pancakes
 
 
 def anchors(path):

@@ -100,7 +100,7 @@ class Scorer:
         )
         to_beat = other and self.score(other)
         scores: dict[int, Score] = {}
-        by_simulations = {}
+        by_simulations: dict[str, Report] = {}
         for count in counts:
             start = monotonic()
             score = self.score(count)

@@ -89,6 +89,13 @@ def test_in_a_game_the_policy_also_plays_the_search(evaluator, policy_wins):
     assert evaluate(judge, 1).best.weights.policy_alone == policy_wins
 
 
+def test_a_game_with_its_rules_records_the_policys_score_and_always_searches(evaluator):
+    judge = evaluator(lambda own, *_: games(90 if own.policy_alone else 80), is_game=True)
+    judge._chooses = False
+    choice = evaluate(judge, 1).best.choice
+    assert choice == {"search_return": 0.8, "policy_return": 0.9, "policy_alone": 0}
+
+
 @pytest.mark.parametrize(
     ("wins", "title_wins", "holder"),
     [([41, 0], 0, 1), ([41, 40], 0, 2), ([41, 34, 27, 20], 0, 2), ([41, 20], 30, 2)],
