@@ -53,7 +53,7 @@ def plot(
     panels = _panels(runs, groups)
     labels = dict.fromkeys(label for panel in panels.values() for label in panel)
     numbers = {label: number for number, label in enumerate(labels)}
-    lines, guides = {}, {}
+    lines, guides = {}, dict[str, Line2D]()
     cells = list(itertools.product(panels, ys))
     columns = len(cells) if len(cells) <= _MOST_IN_ONE_ROW else math.ceil(math.sqrt(len(cells)))
     rows = math.ceil(len(cells) / columns)

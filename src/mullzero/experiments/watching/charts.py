@@ -45,6 +45,7 @@ class Charts:
         destination.mkdir(parents=True, exist_ok=True)
         self._events = EventFile(destination)
         self._baseline: EventFile | None = None
+        self._head: bytes  # how its file of scalars begins
         self._start_over()
 
     def update(self) -> None:
@@ -60,7 +61,8 @@ class Charts:
         self._events.add_gif(f"{SCORE}/film", gif, step)
 
     def _start_over(self) -> None:
-        self._tail, self._head = ScalarsTail(self.run.scalars), b""
+        self._tail = ScalarsTail(self.run.scalars)
+        self._head = b""
         self._updates: list[float] = []
         self._xs: list[float] = []
         self.evaluated_at: int | None = None
