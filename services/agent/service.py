@@ -40,7 +40,7 @@ from .weights import folder_of, from_disk, from_run
 log = logging.getLogger(__name__)
 
 _SWITCH_SECONDS = 0.0005
-_LEAST_REQUEST_LIMIT, _ROWS_OF_BYTES = 1 << 20, 512
+_LEAST_REQUEST_BYTES, _BYTES_A_NUMBER = 1 << 20, 512
 
 
 async def run_agent(options: ServeOptions, own: AgentOptions, stop: asyncio.Event) -> None:
@@ -72,13 +72,14 @@ async def serve_agent(
         """On the thread that is to use it."""
         threads = useful_threads(stored.config, stored.spec, stored.config.evaluator)
         torch.set_num_threads(min(threads, torch.get_num_threads()))
-        rules = reader.snapshots and IsolatedSimulator(stored, reader.snapshots, own.max_seconds)
+        snapshots = reader.snapshots
+        rules = IsolatedSimulator(stored, snapshots, own.max_seconds) if snapshots else None
         return Searcher(stored, options.device or "cpu", rules)
 
     batcher = Batcher(stored, own.simulations, build, meter)
     servicer = AgentServicer(batcher, reader, own, meter)
     add = add_AgentServiceServicer_to_server
-    api = Api("mullzero.v1.AgentService", servicer, add, _max_request_bytes(stored))
+    api = Api("mullzero.v1.AgentService", servicer, add, _grpc_options(stored))
     try:
         for count in (None, batcher.usual + 1):  # the usual search, and a long one
             await batcher.decide(Job([_example(stored, reader)], count, None, "", time.monotonic()))
@@ -130,10 +131,12 @@ def _tls(options: ServeOptions, own: AgentOptions, stored: StoredAgent) -> TlsCo
     return TlsConfig(certificate=certificate, key=str(own.tls_key), authority=certificate)
 
 
-def _max_request_bytes(stored: StoredAgent) -> int:
+def _grpc_options(stored: StoredAgent) -> tuple[tuple[str, int], ...]:
     numbers = sum(math.prod(space["shape"]) for _, space in entries(stored.spec.observation_space))
     row = numbers + stored.spec.action_size + stored.spec.state_bytes
-    return min(MAX_MESSAGE_BYTES, _LEAST_REQUEST_LIMIT + _ROWS_OF_BYTES * row)
+    most_bytes = min(MAX_MESSAGE_BYTES, _LEAST_REQUEST_BYTES + _BYTES_A_NUMBER * row)
+    # gRPC's own protection would reset a flood's streams, where the guard says what is wrong.
+    return ("grpc.max_receive_message_length", most_bytes), ("grpc.http.overload_protection", 0)
 
 
 def _example(stored: StoredAgent, reader: Reader) -> Position:

@@ -61,7 +61,8 @@ class Searcher:
         self.stored, self._device = stored, device
         self._planner = load_planner(stored, stored.config.search.simulations, device)
         self._translator = Translator(stored.spec)
-        self._rules, self._has_own_rules, self._whose = rules, rules is not None, None
+        self._rules, self._has_own_rules = rules, rules is not None
+        self._whose: object = None
 
     def load(self, stored: StoredAgent) -> None:
         """Other weights for the same environment."""

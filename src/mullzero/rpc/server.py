@@ -14,7 +14,7 @@ from mullzero.config.services import TlsConfig
 from mullzero.errors import UsageError
 from mullzero.rpc.access import read_secret
 from mullzero.rpc.addresses import join_address, split_address
-from mullzero.rpc.channels import MAX_MESSAGE_BYTES, SERVER_OPTIONS
+from mullzero.rpc.channels import SERVER_OPTIONS
 from mullzero.rpc.guard import Guard
 from mullzero.telemetry import Meter
 
@@ -26,7 +26,7 @@ class Api:
     name: str
     servicer: object
     add_to_server: Callable[[Any, grpc.aio.Server], None]
-    max_request_bytes: int = MAX_MESSAGE_BYTES
+    options: tuple[tuple[str, int], ...] = ()  # gRPC's, in place of every service's
 
 
 @asynccontextmanager
@@ -34,10 +34,8 @@ async def serve_grpc(
     listen: str, api: Api | None, guard: Guard, tls: TlsConfig | None
 ) -> AsyncIterator[str]:
     """Serve for the length of the block, at the address that it yields."""
-    limit = {"grpc.max_receive_message_length": api.max_request_bytes} if api else {}
-    server = grpc.aio.server(
-        interceptors=[guard], options=[*(dict(SERVER_OPTIONS) | limit).items()]
-    )
+    options = dict([*SERVER_OPTIONS, *(api.options if api else ())])
+    server = grpc.aio.server(interceptors=[guard], options=[*options.items()])
     names = [api.name] if api else []
     if api:
         api.add_to_server(api.servicer, server)

@@ -106,6 +106,14 @@ def test_a_flood_is_turned_away_and_what_vanishes_is_freed(cartpole):
         wait_for(lambda: server.metric("agent_episodes") == 1)
 
 
+def test_each_call_of_a_burst_is_answered_or_told_why_not(cartpole):
+    with served(cartpole) as server, server.stub() as (stub, token):
+        step = pb.ActRequest(packed=pack((SIGHT, None)))
+        calls = [stub.Act.future(step, **token) for _ in range(500)]
+        codes = {call.code().name for call in calls}
+    assert {"OK"} <= codes <= {"OK", "RESOURCE_EXHAUSTED"}
+
+
 def test_an_idle_episode_ends_and_a_history_is_never_lost_in_silence(untrained, cartpole):
     for path, has_history in [(untrained("cartpole", "env.history=2"), True), (cartpole, False)]:
         with served(path, "--idle-seconds=1") as server:
