@@ -1,4 +1,4 @@
-"""Every command and public call, on a small and a large input. It takes a minute or so.
+"""Every command and public call, on a small and a large input. It takes under two minutes.
 
     python benchmarks/commands.py [--keep FOLDER]
 
@@ -19,6 +19,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 from typing import NamedTuple
 
 import numpy as np
@@ -80,11 +81,23 @@ def prepare(size: Size) -> None:
             print(json.dumps(entry | {"name": str(n), "run_id": str(n), "seed": n}), file=results)
 
 
-def command(*words: object, status: int = 0, typed: str = "") -> Job:
+def command(*words: object, status: int = 0) -> Job:
     def run() -> None:
         line = [*MULLZERO, *map(str, words)]
-        ended = subprocess.run(line, input=typed, capture_output=True, text=True)
+        ended = subprocess.run(line, input="", capture_output=True, text=True)
         assert ended.returncode == status, ended.stderr
+
+    return run
+
+
+def server(*words: str, ready: str) -> Job:
+    """Started, and stopped once it says that it is `ready`."""
+
+    def run() -> None:
+        line = [*MULLZERO, *words, "--listen=127.0.0.1:0"]
+        with subprocess.Popen(line, stdout=PIPE, stderr=STDOUT, text=True) as process:
+            assert any(ready in said for said in process.stdout), f"{words[0]} did not start."
+            process.terminate()
 
     return run
 
@@ -94,14 +107,14 @@ def commands(size: Size) -> Iterator[tuple[str, Job]]:
     short = ["budget.env_steps=500", f"model.hidden_size={size.width}"]
     if size is SMALL:
         yield "`--help`", command("--help")
-        first_use = [sys.executable, "-c", "from mullzero import load_agent"]
-        yield "`from mullzero import load_agent`", partial(subprocess.run, first_use, check=True)
         yield "`train`, refusing a size", command("train", *PENDULUM, _ABSURD, status=2)
     yield "`config`", command("config", "pendulum" if size is SMALL else "run/config.yaml")
     yield "`train`, 500 steps", command("train", *PENDULUM, *short, "--run-dir=new")
     yield "`train`, resuming for 100 steps", command("train", "run/config.yaml", "--run-dir=run")
     yield "`status`", command("status", "run")
     yield "`eval`, 10 or 100 episodes", command("eval", "run", "--episodes", size.episodes)
+    program = [sys.executable, "-c", "import mullzero; mullzero.load_agent('run')"]
+    yield "`load_agent`, in a new process", partial(subprocess.run, program, check=True)
     yield "`export`", command("export", "run")
     yield "`export -o FILE.onnx`", command("export", "run", "-o", "agent.onnx")
     yield "`export --data`", command("export", "run", "--data", "data")
@@ -109,12 +122,14 @@ def commands(size: Size) -> Iterator[tuple[str, Job]]:
     yield "`report` of results", command("report", "dmc.jsonl")
     yield "`plot` of a run", command("plot", "run")
     yield "`plot` of results", command("plot", "dmc.jsonl", "--overwrite")
+    yield "`watch`, starting", server("watch", "run", ready="TensorBoard is at")
+    yield "`serve agent`, starting", server("serve", "agent", "run", ready="Serving")
     sweep = [*PENDULUM, short[0], "--seeds", size.jobs, "--episodes=2", "--out=sweep"]
     yield "`sweep`, 1 or 3 runs of 500 steps", command("sweep", *sweep)
     moving = ["--side=second", "--simulations", size.simulations]
     yield (
         "`play`, a move of 16 or 5,000 simulations",
-        command("play", "../game", *moving, typed="q"),
+        command("play", "connect-four", *moving),
     )
 
 
@@ -124,11 +139,12 @@ def calls(size: Size) -> Iterator[tuple[str, Job]]:
     observations = np.random.default_rng(0).uniform(-1, 1, (size.observations, 3))
     yield "`load_agent`", partial(mullzero.load_agent, "run")
     yield "`act`, 1 or 256 observations", partial(agent.act, observations)
+    yield "`evaluate`, 1 episode", partial(mullzero.evaluate, "run", episodes=1)
     yield "`explain`", partial(agent.explain, observations[0])
 
 
 def timed(job: Job, repeats: int = 1) -> tuple[float, float]:
-    """Wall seconds and CPU seconds, those of child processes included."""
+    """Wall seconds and CPU seconds, with those of children but not of a sweep's services."""
 
     def clocks() -> np.ndarray:
         children = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -143,10 +159,9 @@ def timed(job: Job, repeats: int = 1) -> tuple[float, float]:
 
 def profile(folder: Path) -> dict[str, list[tuple[float, float]]]:
     os.chdir(folder)
-    # These also fill the caches of compiled code.
-    game = ["budget.env_steps=300", "budget.warmup_steps=200", *BRIEF, "--run-dir=game"]
-    command("train", "openspiel/connect_four", *game)()
+    # These fill the caches of compiled code.
     command("train", *PENDULUM, "budget.env_steps=420", "--run-dir=first")()
+    command("play", "connect-four", "--side=second", "--simulations=100")()
     times: dict[str, list[tuple[float, float]]] = {}
     for name, size in (("small", SMALL), ("large", LARGE)):
         (folder / name).mkdir()
@@ -156,7 +171,7 @@ def profile(folder: Path) -> dict[str, list[tuple[float, float]]]:
             times.setdefault(label, []).append(timed(job))
         for label, job in calls(size):
             job()
-            times.setdefault(label, []).append(timed(job, repeats=10))
+            times.setdefault(label, []).append(timed(job, repeats=3))
     return times
 
 

@@ -22,6 +22,7 @@ ON_ALL_CORES = (
     "weights",
     "first_run",
     "stages",
+    "commands",
     "full_size",
     "compose_scaling",
 )
