@@ -139,7 +139,7 @@ def _afterstates(network: Network, states: list[Tensor], posteriors: list[Tensor
     shared = network.torso(joined)
     value = torch.stack([head(shared) for head in network.values]).float()
     prior = network.chance.prior(joined).log_softmax(-1).view_as(posterior)
-    return Afterstates(value.unflatten(1, posterior.shape[:2]), prior, posterior)
+    return Afterstates(value.view(len(value), *posterior.shape[:2], -1), prior, posterior)
 
 
 def _one_position(network: Network, state: Tensor) -> Unrolled:

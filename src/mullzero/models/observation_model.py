@@ -44,7 +44,7 @@ class ObservationDynamics(nn.Module):
 
 def observation_dynamics(
     spec: EnvSpec, config: ModelConfig, flags: tuple[int, ...], width: int
-) -> tuple[nn.Module, ObservationDynamics]:
+) -> tuple[nn.Module, nn.Module]:
     """The action's encoder and the dynamics, for flags of that shape and a latent of that width."""
     count, *grid = flags
     if not grid:

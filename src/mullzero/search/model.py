@@ -69,8 +69,8 @@ class CompiledModel(NamedTuple):
 
     step: Callable[..., None]
     """(program, states, question, new states, answer) fills in the first rows of the last two."""
-    program: tuple[Array, ...]
-    leaf_program: tuple[Array, ...] | None = None
+    program: tuple[Any, ...]
+    leaf_program: tuple[Any, ...] | None = None
     """A quicker one for nodes that will have no children, which may leave out their policies."""
 
 
