@@ -1,13 +1,19 @@
 """An agent that computes in its user's own process, with no services."""
 
+import os
+from functools import partial
 from typing import Any
 
+import torch
 from numpy.typing import ArrayLike
 
 from mullzero.agent.agent import Agent, Request
 from mullzero.agent.episodes import Episodes
 from mullzero.agent.searcher import Searcher
 from mullzero.runs.stored_agent import StoredAgent
+
+# A forked worker has none of its parent's OpenMP threads, and would wait for them for ever.
+os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
 
 
 class LocalAgent(Agent):

@@ -175,7 +175,7 @@ def test_the_guide_works_as_written_and_an_agent_goes_to_worker_processes(cartpo
         Path("workers.py").write_text(WORKERS)
         monkeypatch.delenv("GRPC_ENABLE_FORK_SUPPORT", raising=False)
         printed = subprocess.check_output([sys.executable, "workers.py", address], timeout=PATIENCE)
-        assert json.loads(printed) == [local.act([0, 0, angle, 0]) for angle in (-0.2, 0.2)] * 2
+        assert json.loads(printed) == [local.act([0, 0, angle, 0]) for angle in (-0.2, 0.2)] * 3
         server.process.terminate()
         assert server.wait() == 0
 
@@ -190,5 +190,16 @@ if __name__ == "__main__":
     with multiprocessing.get_context("fork").Pool(2) as pool:
         theirs = pool.map(agent.act, sights)
     assert "torch" not in sys.modules
-    print(theirs + [agent.act(sight) for sight in sights])
+    answers = theirs + [agent.act(sight) for sight in sights]
+
+    import torch
+
+    def with_threads(agent, sight):
+        torch.ones(1 << 20).sum()
+        return agent.act(sight)
+
+    torch.set_num_threads(2)
+    with_threads(local := mullzero.load_agent("runs/cartpole-seed0"), sights[0])
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        print(answers + pool.starmap_async(with_threads, [(local, s) for s in sights]).get(100))
 """
