@@ -25,8 +25,8 @@ class _Cache(FunctionCache):
     """Numba's own first loads all that compiling needs, SciPy included: a fifth of a second."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
-        return self._load_overload(sig, target_context)
+        rtsys.initialize(target_context)  # type: ignore[no-untyped-call]
+        return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
 
 
 def kernel(function: Function, **options: Any) -> Function:
@@ -45,7 +45,7 @@ def kernel(function: Function, **options: Any) -> Function:
     function.__qualname__ += f"_{digest:08x}"
     compiled = numba.njit(function, nogil=True, **options)
     with suppress(RuntimeError):
-        compiled._cache = _Cache(function)
+        compiled._cache = _Cache(function)  # type: ignore[no-untyped-call]
     return cast(Function, compiled)
 
 
