@@ -1,5 +1,4 @@
 import importlib
-import subprocess
 import sys
 
 KERNEL = """
@@ -19,7 +18,7 @@ def answer():
 """
 
 
-def test_a_cached_kernel_follows_its_helper_and_loads_without_the_compiler(tmp_path, monkeypatch):
+def test_a_cached_kernel_follows_an_edit_of_its_helper(tmp_path, monkeypatch):
     (package := tmp_path / "edited").mkdir()
     (package / "kernels.py").write_text(KERNEL)
     monkeypatch.syspath_prepend(tmp_path)
@@ -29,5 +28,3 @@ def test_a_cached_kernel_follows_its_helper_and_loads_without_the_compiler(tmp_p
         assert (ask(), ask.stats.cache_hits.total()) == (answer, hits)
         for name in ("edited", "edited.helpers", "edited.kernels"):
             del sys.modules[name]
-    program = "import sys, edited.kernels as k; print(k.ask(), 'numba.np.linalg' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) == b"22 False\n"

@@ -3,13 +3,10 @@
 import inspect
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime.nrt import rtsys
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -19,14 +16,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 helper: Callable[[Function], Function] = register_jitable(
     _nrt=False, forceinline=True, error_model="numpy"
 )
-
-
-class _Cache(FunctionCache):
-    """Numba's own first loads all that compiling needs, SciPy included: a fifth of a second."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
-        return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
 
 
 def kernel(function: Function, **options: Any) -> Function:
@@ -43,10 +32,10 @@ def kernel(function: Function, **options: Any) -> Function:
     )
     digest = zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
     function.__qualname__ += f"_{digest:08x}"
-    compiled = numba.njit(function, nogil=True, **options)
-    with suppress(RuntimeError):
-        compiled._cache = _Cache(function)  # type: ignore[no-untyped-call]
-    return cast(Function, compiled)
+    try:
+        return cast(Function, numba.njit(function, nogil=True, cache=True, **options))
+    except RuntimeError:
+        return cast(Function, numba.njit(function, nogil=True, **options))
 
 
 def lean_kernel(function: Function) -> Function:
