@@ -87,6 +87,12 @@ def _reanalyzed(share: float, least: float) -> Callable[[Task], float]:
     return lambda t: min(0.5, max(least, round(share * (100_000 / t.steps) ** 0.4, 2)))
 
 
+def _lengthening(task: Task) -> float:
+    """A discount that looks 20 steps ahead on a short budget, and up to 333 on longer ones."""
+    horizon = 20 * max(1, task.steps / _SHORT_RUN_STEPS) ** 0.6
+    return round(min(0.997, 1 - 1 / horizon), 3)
+
+
 def _keys(section: str, **values: Any) -> dict[str, Any]:
     return {f"{section}.{name}": value for name, value in values.items()}
 
@@ -206,18 +212,22 @@ RULES = (
          | _keys("reanalyzer", ratio=_reanalyzed(0.1, least=0.05))
          | _keys("evaluator", episodes=40)),
     Rule("true rules, chance", lambda t: t.rules_and_chance,
-         _keys("search", simulations=lambda t: 16 if t.sampled else min(16, max(4, t.actions)))
-         | _keys("targets", gae_lambda=0.5, td_steps=4)
-         | _keys("actor", environments=lambda t: min(128, max(32, t.steps // 1000)))),
+         _keys("search", c_scale=0.5, uniform_prior=0.2,
+               simulations=lambda t: 16 if t.sampled else min(16, max(4, t.actions)))
+         | _keys("targets", gae_lambda=0.5, td_steps=2) | _keys("loss", policy_weight=0.1)
+         | _keys("actor", environments=lambda t: min(128, max(32, t.steps // 1000)))
+         | _keys("learner", decay_factor=0.02)),
     Rule("true rules, chance, no picture", lambda t: t.rules_and_chance and not t.pictures,
          _keys("model", hidden_size=_growing(256, 1_000_000, 0.3, range(128, 513, 64)),
                head_size=128)),
+    Rule("true rules, chance, one player", lambda t: t.rules_and_chance and not t.game,
+         _keys("targets", discount=_lengthening) | _keys("actor", exploration=0.1)
+         | _keys("reanalyzer", ratio=_reanalyzed(0.04, least=0.02))),
     Rule("true rules, chance, one player, large",
          lambda t: t.rules_and_chance and not t.game and t.steps > _SMALL_CHANCE_STEPS,
          _keys("budget",
                updates_per_step=lambda t: round(0.03 * (1_000_000 / t.steps) ** 0.3, 3))
-         | _keys("search", c_scale=0.5)
-         | _keys("targets", discount=0.997, returns="n_step", td_steps=5, cut_returns=False)
+         | _keys("targets", returns="n_step", td_steps=5, cut_returns=False)
          | _keys("actor", exploration=0.0) | _keys("reanalyzer", ratio=0.0)
          | _keys("learner", batch_size=512)),
 
