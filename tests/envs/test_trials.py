@@ -64,7 +64,7 @@ def test_a_counted_instance_is_not_tried_and_a_slow_one_not_for_long():
     Walk.steps = 0
     describe(walk("np_random", instances=1))
     assert Walk.steps == 0
-    describe(walk("np_random", pause=0.3))
+    describe(walk("np_random", pause=0.01))
     assert 0 < Walk.steps < 4
 
 

@@ -1,8 +1,9 @@
 """Short trials of what no space declares, such as whether the same moves can end differently."""
 
 import time
+from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, islice, takewhile
 from typing import TYPE_CHECKING
 
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
     from mullzero.envs.environment import Environment, Observation, Transition
 
 _STEPS, _LONGEST_EPISODE, _MOST_SEEDS = 400, 50, 24
-_SPARE_SECONDS, _SECONDS_A_STEP = 0.25, 0.002
-"""The trial of an environment that falls behind this pace is given up."""
+_SLOW_STEP, _SLOW_RESET = 0.003, 0.03
+"""Seconds, at which the trial is given up."""
+_FEWEST_TIMED, _LATEST_TIMED = 2, 8
 _DWARFING = 8
 _OTHER_SEED = 1 << 20
 
@@ -64,9 +66,25 @@ def view_of(seen: "Observation") -> bytes:
     return seen.frame.tobytes() + np.asarray(seen.legal, bool).tobytes()
 
 
+class _Pace:
+    """Judges by the fastest of the latest calls, which a busy machine leaves as it is."""
+
+    def __init__(self, slow: float) -> None:
+        self._slow, self._times = slow, deque[float](maxlen=_LATEST_TIMED)
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        if len(self._times) >= _FEWEST_TIMED and min(self._times) > self._slow:
+            raise TimeoutError
+        start = time.perf_counter()
+        yield
+        self._times.append(time.perf_counter() - start)
+
+
 class _Trial:
     def __init__(self, env: "Environment") -> None:
-        self._env, self._steps, self._start = env, 0, time.monotonic()
+        self._env, self._steps = env, 0
+        self._stepping, self._resetting = _Pace(_SLOW_STEP), _Pace(_SLOW_RESET)
 
     def differences(self) -> Iterator[str | None]:
         """Each episode is played again with other draws after its start.
@@ -107,18 +125,14 @@ class _Trial:
             seen = step.observation
 
     def _reset(self, seed: int) -> "Observation":
-        self._keep_pace()
         self._env.reseed(seed)  # for one that ignores the seed of its reset
-        return self._env.reset(seed=seed)
+        with self._resetting.kept():
+            return self._env.reset(seed=seed)
 
     def _step(self, action: Array) -> "Transition":
-        self._keep_pace()
         self._steps += 1
-        return self._env.step(action)
-
-    def _keep_pace(self) -> None:
-        if time.monotonic() - self._start > _SPARE_SECONDS + _SECONDS_A_STEP * self._steps:
-            raise TimeoutError
+        with self._stepping.kept():
+            return self._env.step(action)
 
 
 def _is_close(first: Array, second: Array) -> bool:
