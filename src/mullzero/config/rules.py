@@ -16,7 +16,6 @@ from mullzero.spec import ArraySpec, EnvSpec
 
 _SHORT_RUN_STEPS = 30_000
 _SMALL_GAME_STEPS = 300_000
-_SMALL_CHANCE_STEPS = 300_000
 _FEW_ACTIONS = 8
 _MOST_WIDE_COUNTS = 128
 _EVALUATIONS = 20
@@ -38,6 +37,7 @@ class Task:
         self.game = spec.is_game
         self.sampled = spec.continuous  # The search samples candidates, as an action is a vector.
         self.continuous = spec.continuous and not spec.choices
+        self.actions = spec.action_size
         self.many_actions = spec.action_size > (1 if spec.continuous else _FEW_ACTIONS)
         self.long_discrete = self.long and not (self.sampled or self.game)
         self.wide_counts = spec.has_wide_counts and spec.input_shape[0] <= _MOST_WIDE_COUNTS
@@ -85,6 +85,11 @@ def _growing(size: int, steps: int, power: float, within: range) -> Callable[[Ta
 def _reanalyzed(share: float, least: float) -> Callable[[Task], float]:
     """`share` at 100,000 steps. It falls so slowly that a larger budget still has more searches."""
     return lambda t: min(0.5, max(least, round(share * (100_000 / t.steps) ** 0.4, 2)))
+
+
+def _falling(share: float, power: float, most: float) -> Callable[[Task], float]:
+    """`share` at the budget of a short run, and a falling power of the budget."""
+    return lambda t: min(most, float(f"{share * (_SHORT_RUN_STEPS / t.steps) ** power:.2g}"))
 
 
 def _lengthening(task: Task) -> float:
@@ -221,15 +226,12 @@ RULES = (
          _keys("model", hidden_size=_growing(256, 1_000_000, 0.3, range(128, 513, 64)),
                head_size=128)),
     Rule("true rules, chance, one player", lambda t: t.rules_and_chance and not t.game,
-         _keys("targets", discount=_lengthening) | _keys("actor", exploration=0.1)
-         | _keys("reanalyzer", ratio=_reanalyzed(0.04, least=0.02))),
-    Rule("true rules, chance, one player, large",
-         lambda t: t.rules_and_chance and not t.game and t.steps > _SMALL_CHANCE_STEPS,
-         _keys("budget",
-               updates_per_step=lambda t: round(0.03 * (1_000_000 / t.steps) ** 0.3, 3))
-         | _keys("targets", returns="n_step", td_steps=5, cut_returns=False)
-         | _keys("actor", exploration=0.0) | _keys("reanalyzer", ratio=0.0)
-         | _keys("learner", batch_size=512)),
+         _keys("budget", updates_per_step=_falling(0.14, 0.43, most=0.25))
+         | _keys("targets", discount=_lengthening, returns="n_step", cut_returns=False,
+                 td_steps=_growing(1, _SHORT_RUN_STEPS, 0.4, range(1, 9)))
+         | _keys("actor", exploration=_falling(0.1, 1, most=0.1))
+         | _keys("reanalyzer", ratio=_falling(0.06, 1, most=0.25))
+         | _keys("learner", batch_size=_growing(128, _SHORT_RUN_STEPS, 0.33, range(128, 513, 64)))),
 
     Rule("predicted flags", lambda t: t.predicts_flags,
          _keys("model", consistency="observation", normalize_observations=False, dynamics_layers=2)

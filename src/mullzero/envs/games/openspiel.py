@@ -143,7 +143,7 @@ class OpenSpielEnv(gymnasium.Env[Any, Any]):
         kind = self._game.get_type()
         is_open = kind.information.name == "PERFECT_INFORMATION"
         if kind.chance_mode.name == "SAMPLED_STOCHASTIC" or not is_open:
-            return kind.chance_mode.name != "DETERMINISTIC"
+            return bool(kind.chance_mode.name != "DETERMINISTIC")
         starts: dict[bytes, str] = {}
         for state in self._random_states():
             if not (state.is_chance_node() or decisions(state)):

@@ -142,7 +142,8 @@ def _episode(spec: EnvSpec, real: Instance, seed: int, rng: np.random.Generator)
 
 def _random_action(spec: EnvSpec, seen: Observation, rng: np.random.Generator) -> Array:
     legal = np.ones(spec.action_size, bool) if seen.legal is None else seen.legal
-    return random_actions(spec, legal[None], rng)[0]
+    action: Array = random_actions(spec, legal[None], rng)[0]
+    return action
 
 
 def _replay(config: EnvConfig, spec: EnvSpec, moves: list[_Move], real: Instance) -> bool:

@@ -82,7 +82,7 @@ class OpenSpielSimulator(Simulator):
         sampling = sampling or usual_sampling(len(states))
         most = sum(map(itemgetter(1), sampling)) if self.may_draw else len(states)
         frames, size = np.empty((most, self._size), np.float32), tensor.size
-        children, rewards, turns, chances = [], [], [], {}
+        children, rewards, turns, chances = list[State](), [], [], {}
         rows, moves, ended, cut = list[int](), list[int](), [], []
         for number, (given, action) in enumerate(zip(states, actions.tolist(), strict=True)):
             state = _played_out(given)
@@ -145,7 +145,7 @@ def _played_out(state: State) -> Any:
 
 def _outcomes(state: Any, seed: int, most: int) -> list[_Outcome]:
     """Of a chance node and of those that follow it."""
-    found, drawn = [], thinned(state.chance_outcomes(), most, seed / 2**63)
+    found, drawn = list[_Outcome](), thinned(state.chance_outcomes(), most, seed / 2**63)
     for move, probability in drawn:
         if (child := state.child(move)).current_player() != _CHANCE:
             found.append((child, (move,), probability))
@@ -162,7 +162,8 @@ def thinned(outcomes: list[tuple[int, float]], most: int, offset: float) -> list
     """
     if len(outcomes) <= most:
         return outcomes
-    ordered, left, kept = sorted(outcomes, key=itemgetter(1), reverse=True), 1.0, []
+    ordered = sorted(outcomes, key=itemgetter(1), reverse=True)
+    left, kept = 1.0, list[tuple[int, float]]()
     for outcome in ordered[: most - 1]:
         if outcome[1] * (most - len(kept)) < left:
             break

@@ -102,7 +102,7 @@ def _number(path: Path) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _stratified(seed: int, path: Path, samples: int) -> list[dict[str, Any]]:
+def _stratified(seed: int, path: Path, samples: int) -> list[Any]:
     """States of Gymnasium's kind of generator, whose first draws spread evenly over their range.
 
     Each alone is as random as any, yet of 12 coins 6 fall heads. A float takes the high half of
