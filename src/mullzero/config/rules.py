@@ -219,7 +219,7 @@ RULES = (
     Rule("true rules, chance", lambda t: t.rules_and_chance,
          _keys("search", c_scale=0.5, uniform_prior=0.2,
                simulations=lambda t: 16 if t.sampled else min(16, max(4, t.actions)))
-         | _keys("targets", gae_lambda=0.5, td_steps=2) | _keys("loss", policy_weight=0.1)
+         | _keys("targets", gae_lambda=0.5, td_steps=2) | _keys("loss", policy_weight=0.25)
          | _keys("actor", environments=lambda t: min(128, max(32, t.steps // 1000)))
          | _keys("learner", decay_factor=0.02)),
     Rule("true rules, chance, no picture", lambda t: t.rules_and_chance and not t.pictures,
@@ -227,10 +227,10 @@ RULES = (
                head_size=128)),
     Rule("true rules, chance, one player", lambda t: t.rules_and_chance and not t.game,
          _keys("budget", updates_per_step=_falling(0.14, 0.43, most=0.25))
-         | _keys("targets", discount=_lengthening, returns="n_step", cut_returns=False,
-                 td_steps=_growing(1, _SHORT_RUN_STEPS, 0.4, range(1, 9)))
+         | _keys("targets", discount=_lengthening,
+                 gae_lambda=lambda t: round(1 - _falling(0.5, 0.4, most=0.5)(t), 2))
          | _keys("actor", exploration=_falling(0.1, 1, most=0.1))
-         | _keys("reanalyzer", ratio=_falling(0.06, 1, most=0.25))
+         | _keys("reanalyzer", ratio=_falling(0.06, 1, most=0.25), weights_interval=20)
          | _keys("learner", batch_size=_growing(128, _SHORT_RUN_STEPS, 0.33, range(128, 513, 64)))),
 
     Rule("predicted flags", lambda t: t.predicts_flags,
