@@ -18,6 +18,7 @@ PREDATED: dict[str, dict[str, Any]] = {
         "kwargs": {},
         "standardizer": "damped",
         "outcomes": 0,
+        "caution": 0.0,
         "octaves": 0,
     },
     "env": {

@@ -2,7 +2,15 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from mullzero.base.section import ImportPath, Section
 from mullzero.spec import ArraySpec, EnvSpec
@@ -113,6 +121,10 @@ class ModelConfig(Section):
     """The value prefix and its LSTM are reset after this many steps."""
     lstm_size: PositiveInt = 64
     """The width of the value prefix's LSTM."""
+
+    caution: NonNegativeFloat = 0.0
+    """In play, a range of Q values counts as at least so many times the value's usual error in
+    training, so that the search overrules the policy only for a clear gain. 0 turns this off."""
 
     scalar_head: Literal["categorical", "logarithmic", "symlog"] = "logarithmic"
     """Predict a value or reward as a distribution over bins (atoms), spaced by square roots

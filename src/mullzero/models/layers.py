@@ -109,6 +109,19 @@ class UnitScale(nn.Module):
         return torch.layer_norm(x, x.shape[1:])
 
 
+class RunningMean(nn.Module):
+    """Of about the last hundred numbers that it was shown."""
+
+    mean: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(()))
+
+    def forward(self, x: Tensor) -> None:
+        self.mean.lerp_(x, 0.01)
+
+
 def relu() -> nn.Module:
     return nn.ReLU(inplace=True)
 

@@ -18,7 +18,7 @@ from mullzero.models.encoders.inputs import Inputs
 from mullzero.models.encoders.joint import array_features, joint_encoder
 from mullzero.models.encoders.named import Stacks, blank_stacks
 from mullzero.models.heads import Consistency, Heads
-from mullzero.models.layers import MinMaxScale, UnitScale
+from mullzero.models.layers import MinMaxScale, RunningMean, UnitScale
 from mullzero.models.observation_model import observation_dynamics
 from mullzero.models.reconstruction import Reconstruction
 from mullzero.models.vector import vector_body
@@ -86,6 +86,7 @@ class Network(nn.Module):
         has_chance = dynamics and config.outcomes
         self.chance = Chance(config, latent) if has_chance else None
         self.posterior = Posterior(config, latent) if has_chance else None
+        self.error = RunningMean() if config.caution else None  # of the value, in training
         projects = dynamics and config.consistency == "projected"
         self.consistency = Consistency(config, self.state_shape) if projects else None
         cameras = [

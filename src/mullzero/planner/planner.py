@@ -20,6 +20,7 @@ from mullzero.envs.simulators import USUAL_OUTCOMES, Simulator, State
 from mullzero.models.inference import Start
 from mullzero.models.precision import Precision, inference_dtype
 from mullzero.planner.batches import mini_batches
+from mullzero.planner.caution import cautious
 from mullzero.planner.evaluations import Evaluations
 from mullzero.planner.rules import KeptTree, Rules, RulesModel, root_outcomes
 from mullzero.planner.thinking import think
@@ -81,6 +82,7 @@ class Planner:
         self.dtype = inference_dtype(precision, network, device)
         self._model = algorithm.model(network, self.dtype, device, compiles=compiles)
         self._search, self._discount = algorithm.search, config.targets.discount
+        self._caution, self._margin = config.model.caution, 0.0
         self._imagines = False  # whether a network value is that of one step of the policy
         self._spec, self._input_shape = spec, spec.input_shape
         self._frame_dtype = np.dtype(spec.frame_dtype)
@@ -120,6 +122,7 @@ class Planner:
     def load(self, weights: Mapping[str, Array]) -> None:
         """Take a trainer's `weights()`, in place, so that a captured CUDA graph stays valid."""
         self._model.load(weights)
+        self._margin = self._caution and self._caution * float(weights["error.mean"])
         self._kept = []
         if self._rules:
             self._rules.evaluations.clear()
@@ -212,6 +215,7 @@ class Planner:
         """
         search = self.algorithm.policy_alone if simulations == 0 else self._search
         searches = seconds is not None or search is not self.algorithm.policy_alone
+        simulations = simulations if searches else 0
         if keep is True:
             if len(self._kept) != len(inputs):
                 self._kept = [None] * len(inputs)
@@ -234,10 +238,10 @@ class Planner:
             if keep and isinstance(model, RulesModel):
                 kept = [model.inherit(tree, row) for row, tree in enumerate(keep)]
             if seconds is None:
-                found = self._run(run, simulations, kept)
+                found = self._run(run, explore, simulations, kept)
             else:
                 most_nodes = self._most_nodes // max(1, len(inputs))
-                found = think(partial(self._run, run), kept, seconds, most_nodes)
+                found = think(partial(self._run, run, explore), kept, seconds, most_nodes)
             if keep and isinstance(model, RulesModel):
                 keep[:] = [model.keep(found, row) for row in range(len(keep))]
         return found, value
@@ -260,11 +264,19 @@ class Planner:
         return self._model.begin(frames, rng)
 
     def _run(
-        self, search: Search, simulations: int | None, subtrees: Sequence[Subtree | None]
+        self,
+        search: Search,
+        explore: bool,
+        simulations: int | None,
+        subtrees: Sequence[Subtree | None],
     ) -> SearchResult:
         """A user's search takes no subtrees, and leaves none."""
-        if simulations not in (None, self._config.simulations):
-            config = self._config.model_copy(update={"simulations": simulations})
+        config = self._config
+        if simulations not in (None, config.simulations):
+            config = config.model_copy(update={"simulations": simulations})
+        if self._margin and not explore and config.simulations:
+            config = cautious(config, self._margin)
+        if config is not self._config:
             search = partial(search, config=config)
         return search(subtrees=subtrees) if any(subtrees) else search()
 

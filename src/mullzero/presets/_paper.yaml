@@ -8,6 +8,7 @@ budget:
   offline_updates: 20_000
 model:
   outcomes: 0
+  caution: 0
   normalization: batch
   head_blocks: 1
   consistency: projected

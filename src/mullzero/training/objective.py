@@ -55,7 +55,10 @@ class Objective:
                 hindsight=hindsight,
                 value_trains_dynamics=self.loss.config.value_trains_dynamics,
             )
-        return self.loss(outputs, batch, self.network, noise), each(self._first_stack, batch.frames)
+        found = self.loss(outputs, batch, self.network, noise)
+        if self.network.error:
+            self.network.error(found.metrics["value_error"])
+        return found, each(self._first_stack, batch.frames)
 
     def _stacks(self, frames: Stacks, noise: Noise) -> tuple[Stacks, Stacks | None, Named]:
         """The inputs at the sampled step, those at the K later ones, and those to reconstruct."""
