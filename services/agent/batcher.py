@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 
 from mullzero.agent.episodes import Position
 from mullzero.agent.searcher import Searcher, simulations_of
@@ -13,9 +14,11 @@ from mullzero.data.versions import update_of
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.telemetry import Meter
 
-_LONG_THREADS = 3
+_LONG_THREADS = 4
 _MOST_ROWS, _MOST_SIMULATIONS = 256, 1 << 16  # of a batch, unless one request has more
 _MOST_QUICK_ROWS = 16  # of a request
+_MODEST_SECONDS, _MODEST_SIMULATIONS = 1, 1024  # of a request, in all
+_QUARANTINE_SECONDS = 600
 _QUIET_TURNS = 3  # of the event loop, in which a message gets from gRPC to `decide`
 
 
@@ -29,11 +32,13 @@ class Job:
     connection: str
     arrived: float
     done: asyncio.Future[int] = field(default_factory=asyncio.Future)
+    is_alone: bool = False  # whether it may be what makes a search fail
 
     @property
     def kind(self) -> object:
         """Jobs of one kind can share a search."""
-        return self.simulations, self.seconds, self.positions[0].env is None
+        kind = self.simulations, self.seconds, self.positions[0].env is None
+        return self if self.is_alone else kind
 
 
 class _Lane:
@@ -44,10 +49,9 @@ class _Lane:
         self.searcher: Searcher | None = None
         self.jobs: list[Job] = []
 
-    def search(self, stored: StoredAgent, jobs: list[Job], usual: int) -> dict[Job, Exception]:
-        """The errors. A batch that fails is halved, until they are with those that caused them."""
-        first = jobs[0]
-        positions = [position for job in jobs for position in job.positions]
+    def search(self, stored: StoredAgent, usual: int) -> Exception | None:
+        first = self.jobs[0]
+        positions = [position for job in self.jobs for position in job.positions]
         try:
             self.searcher = self.searcher or self._build(stored)
             if self.searcher.stored is not stored:
@@ -56,28 +60,30 @@ class _Lane:
             simulations = usual if first.simulations is None else first.simulations
             self.searcher.decide(positions, simulations, left)
         except Exception as error:
-            if not (half := len(jobs) // 2):
-                return {first: error}
-        else:
-            return {}
-        return self.search(stored, jobs[:half], usual) | self.search(stored, jobs[half:], usual)
+            return error
+        return None
 
 
 class Batcher:
     """One thread takes the requests for the usual search or less, and a few take all others.
 
-    A connection holds up only one of those few at a time. Use it on the event loop.
+    A connection holds up only one of those few at a time, and the last is kept for modest requests.
+    The jobs of a search that fails are tried again alone, and so are the next ones of a connection
+    whose job fails then. Use it on the event loop.
     """
 
     def __init__(
         self,
         stored: StoredAgent,
         simulations: int | None,
-        build: Callable[[StoredAgent], Searcher],
+        build: Callable[[bool, StoredAgent], Searcher],
         meter: Meter,
     ) -> None:
+        """`build` is also told whether it is for the thread of the usual search."""
         self._simulations, self._meter, self._loop = simulations, meter, asyncio.get_running_loop()
-        self._quick, *self._long = (_Lane(build) for _ in range(1 + _LONG_THREADS))
+        self._quick = _Lane(partial(build, True))
+        self._long = [_Lane(partial(build, False)) for _ in range(_LONG_THREADS)]
+        self._quarantined: set[str] = set()
         self._quick_jobs: dict[Job, None] = {}  # ordered sets
         self._long_jobs: dict[Job, None] = {}
         self._is_gathering = False
@@ -91,7 +97,8 @@ class Batcher:
     async def decide(self, job: Job) -> int:
         """Returns the version of the weights that did."""
         is_brief = not job.seconds and (job.simulations or 0) <= self.usual
-        is_quick = is_brief and len(job.positions) <= _MOST_QUICK_ROWS
+        job.is_alone = job.connection in self._quarantined
+        is_quick = is_brief and len(job.positions) <= _MOST_QUICK_ROWS and not job.is_alone
         (self._quick_jobs if is_quick else self._long_jobs)[job] = None
         timer = self._loop.call_later(job.seconds / 2, self._hurry, job) if job.seconds else None
         self._gather()
@@ -111,7 +118,7 @@ class Batcher:
 
     def _hurry(self, job: Job) -> None:
         """A deadline is kept even while others hold the threads for long searches."""
-        if job in self._long_jobs and len(job.positions) <= _MOST_QUICK_ROWS:
+        if job in self._long_jobs and len(job.positions) <= _MOST_QUICK_ROWS and not job.is_alone:
             job.simulations = job.seconds = None
             self._quick_jobs[job] = self._long_jobs.pop(job)
             self._gather()
@@ -134,14 +141,25 @@ class Batcher:
         for lane in self._long if self._long_jobs else ():
             served = {job.connection for each in self._long for job in each.jobs}
             fair = [job for job in self._long_jobs if job.connection not in served]
+            if lane is self._long[-1]:
+                fair = [*filter(self._is_modest, fair)]
             if fair and not lane.jobs:
                 self._run(lane, self._long_jobs, fair)
+
+    def _is_modest(self, job: Job) -> bool:
+        if job.connection in self._quarantined:
+            return False
+        if job.seconds:
+            return job.seconds <= _MODEST_SECONDS
+        return len(job.positions) * self._count(job) <= max(_MODEST_SIMULATIONS, self.usual)
+
+    def _count(self, job: Job) -> int:
+        return self.usual if job.simulations is None else job.simulations
 
     def _run(self, lane: _Lane, queue: dict[Job, None], candidates: list[Job]) -> None:
         """The oldest job, and those that can go with it."""
         kind, rows = candidates[0].kind, 0
-        each = self.usual if candidates[0].simulations is None else candidates[0].simulations
-        room = min(_MOST_ROWS, 1 + _MOST_SIMULATIONS // (1 + each))
+        room = min(_MOST_ROWS, 1 + _MOST_SIMULATIONS // (1 + self._count(candidates[0])))
         for job in candidates:
             if rows < room and job.kind == kind:
                 del queue[job]
@@ -152,18 +170,16 @@ class Batcher:
     def _search(self, lane: _Lane, stored: StoredAgent, usual: int) -> None:
         """On the lane's thread."""
         with self._meter.timing("busy_seconds_total") if lane is self._quick else nullcontext():
-            errors = lane.search(stored, lane.jobs, usual)
-        self._loop.call_soon_threadsafe(self._finish, lane, stored.version, errors)
+            error = lane.search(stored, usual)
+        self._loop.call_soon_threadsafe(self._finish, lane, stored.version, error)
 
-    def _finish(self, lane: _Lane, version: int, errors: dict[Job, Exception]) -> None:
+    def _finish(self, lane: _Lane, version: int, error: Exception | None) -> None:
         jobs, lane.jobs = lane.jobs, []
         now, rows, seconds = time.monotonic(), 0, 0.0
         for job in jobs:
-            if job.done.cancelled():
-                continue
-            if job in errors:
-                job.done.set_exception(errors[job])
-            else:
+            if error:
+                self._fail(job, error, is_its_own=len(jobs) == 1 and lane is not self._quick)
+            elif not job.done.cancelled():
                 job.done.set_result(version)
                 rows += len(job.positions)
                 seconds += len(job.positions) * (now - job.arrived)
@@ -175,3 +191,14 @@ class Batcher:
         self._meter.record(counts)
         if self._quick_jobs or self._long_jobs:
             self._gather()
+
+    def _fail(self, job: Job, error: Exception, *, is_its_own: bool) -> None:
+        if is_its_own and job.connection not in self._quarantined:
+            self._quarantined.add(job.connection)
+            self._loop.call_later(_QUARANTINE_SECONDS, self._quarantined.remove, job.connection)
+        if job.done.cancelled():
+            return
+        if is_its_own:
+            job.done.set_exception(error)
+        else:
+            job.is_alone, self._long_jobs[job] = True, None

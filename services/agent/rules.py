@@ -22,6 +22,7 @@ from mullzero.runs.stored_agent import StoredAgent
 from mullzero.v1 import agent_pb2 as pb
 
 _LEAST_STATE_LIMIT, _STATE_GROWTH = 1 << 16, 16
+_LEAST_PATIENCE, _SLOWDOWN = 0.5, 20
 
 
 class SpielStates:
@@ -97,11 +98,15 @@ class Snapshots:
 class IsolatedSimulator(Simulator):
     """Steps in a process of its own, which is replaced after any error and killed if it hangs."""
 
-    def __init__(self, stored: StoredAgent, snapshots: Snapshots, seconds: float) -> None:
+    def __init__(
+        self, stored: StoredAgent, snapshots: Snapshots, seconds: float, *, is_impatient: bool
+    ) -> None:
+        """One that `is_impatient` gives up before the `seconds`, on steps far slower than usual."""
         config = stored.config.env.model_copy(update={"subprocesses": True, "crash_rate": 0})
         self._example = snapshots.example
         self._inner = open_simulator(config, stored.spec, training=False)
-        self._seconds, self._has_started = seconds, False
+        self._seconds, self._is_impatient, self._has_started = seconds, is_impatient, False
+        self._usual_seconds = 0.0  # of one move
 
     def decode(self, states: Sequence[bytes], inputs: Array) -> list[State]:
         return self._inner.decode(states, inputs)
@@ -117,17 +122,19 @@ class IsolatedSimulator(Simulator):
         self, states: Sequence[State], actions: Array, sampling: Sequence[Sampling] = ()
     ) -> Positions:
         self.start()
-        deadline = time.monotonic() + self._seconds
-        (watchdog := Timer(self._seconds, self._inner.close)).start()
+        seconds = self._seconds
+        if self._is_impatient:
+            seconds = min(seconds, _LEAST_PATIENCE + _SLOWDOWN * self._usual_seconds * len(states))
+        deadline = time.monotonic() + seconds
+        (watchdog := Timer(seconds, self._inner.close)).start()
         try:
             return self._inner.step(states, actions, sampling)
         except Exception:
             is_late = time.monotonic() >= deadline
             watchdog.cancel()
-            watchdog.join()
             self.close()
             if is_late:
-                raise EnvError(f"The environment hung for {self._seconds:g} s.") from None
+                raise EnvError(f"The environment hung for {seconds:g} s.") from None
             raise
         finally:
             watchdog.cancel()
@@ -136,7 +143,10 @@ class IsolatedSimulator(Simulator):
         """By a step that is known to work, since starting may take any time."""
         if not self._has_started:
             frames, snapshot, actions = self._example
-            self._inner.step(self._inner.decode([snapshot], frames), actions)
+            for _ in range(2):
+                begun = time.monotonic()
+                self._inner.step(self._inner.decode([snapshot], frames), actions)
+                self._usual_seconds = time.monotonic() - begun
             self._has_started = True
 
     def close(self) -> None:

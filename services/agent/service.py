@@ -68,12 +68,13 @@ async def serve_agent(
     guard, stored = Guard(Access(_token(options, own)), meter), await anext(versions)
     tls, reader = _tls(options, own, stored), Reader(stored, own)
 
-    def build(stored: StoredAgent) -> Searcher:
+    def build(is_quick: bool, stored: StoredAgent) -> Searcher:
         """On the thread that is to use it."""
         threads = useful_threads(stored.config, stored.spec, stored.config.evaluator)
         torch.set_num_threads(min(threads, torch.get_num_threads()))
-        snapshots = reader.snapshots
-        rules = IsolatedSimulator(stored, snapshots, own.max_seconds) if snapshots else None
+        rules = None
+        if snapshots := reader.snapshots:
+            rules = IsolatedSimulator(stored, snapshots, own.max_seconds, is_impatient=is_quick)
         return Searcher(stored, options.device or "cpu", rules)
 
     batcher = Batcher(stored, own.simulations, build, meter)

@@ -139,18 +139,23 @@ def test_long_searches_hold_up_neither_the_usual_ones_nor_a_deadline(cartpole, m
     monkeypatch.setattr(Searcher, "decide", held_if_long)
     with served(cartpole, "--simulations=4") as server, ThreadPoolExecutor(4) as threads:
         try:
-            long = [threads.submit(server.client(simulations=n).explain, SIGHT) for n in (101, 102)]
+            counts = [1101, 1102, 1103, 101]
+            ask = (threads.submit(server.client(simulations=n).explain, SIGHT) for n in counts)
+            long = [next(ask), next(ask)]
             with server.stub() as (stub, token):
-                steps = [pb.ActRequest(packed=pack((SIGHT, None)), simulations=n) for n in (7, 200)]
-                assert stub.Act(steps[0], **token).packed
-                abandoned = stub.Act.future(steps[1], **token)
+                step = pb.ActRequest(packed=pack((SIGHT, None)), simulations=2000)
+                abandoned = stub.Act.future(step, **token)
                 assert all(begun.acquire(timeout=60) for _ in range(3))
                 abandoned.cancel()
+            long.append(next(ask))
+            assert server.client(simulations=7).explain(SIGHT).visits.sum() == 7
+            long.append(next(ask))
+            assert begun.acquire(timeout=60)
             assert server.client().explain(SIGHT).visits.sum() == 4
             assert server.client().explain(SIGHT, seconds=0.1).visits.sum() == 4
         finally:
             release.set()
-        assert [each.result().visits.sum() for each in long] == [101, 102]
+        assert [each.result().visits.sum() for each in long] == counts
         assert server.client().explain(SIGHT, seconds=1).visits.sum() >= 16
 
 
@@ -181,6 +186,29 @@ def test_those_who_wait_share_a_search_and_one_that_fails_it_fails_alone(cartpol
             asked.pop(5).result()
         assert [each.result().value for each in asked] == pytest.approx(values[:5] + values[6:])
     assert max(sizes) > 1
+
+
+def test_a_client_whose_search_failed_is_kept_out_of_the_others_way(cartpole, monkeypatch):
+    hung, release, decide = threading.Event(), threading.Event(), Searcher.decide
+
+    def brittle_search(self, positions, *options):
+        if positions[0].frames[0, 0] == 5:
+            raise RuntimeError("a bad state")
+        if positions[0].frames[0, 0] == 6:
+            hung.set()
+            release.wait(60)
+        decide(self, positions, *options)
+
+    monkeypatch.setattr(Searcher, "decide", brittle_search)
+    with served(cartpole) as server, ThreadPoolExecutor(1) as thread:
+        with pytest.raises(mullzero.MullZeroError, match="a bad state"):
+            (careless := server.client()).act([5, 0, 0, 0])
+        hanging = thread.submit(careless.act, [6, 0, 0, 0])
+        assert hung.wait(60)
+        assert server.client().act(SIGHT) in (0, 1)
+        assert not hanging.done()
+        release.set()
+        assert hanging.result() in (0, 1)
 
 
 def variant(stored, number):
