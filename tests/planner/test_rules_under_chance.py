@@ -59,6 +59,23 @@ class Coin(gymnasium.Env):
         return (random if self.source == "global" else self.np_random).random() < 0.5
 
 
+class Streams(Coin):
+    """With a generator for each purpose, as simulations have."""
+
+    def reset(self, *, seed=None, options=None):
+        self.streams = {"coins": [np.random.default_rng(seed)]}
+        return super().reset(seed=seed)
+
+    def get_state(self):
+        return self.time, self.streams["coins"][0].bit_generator.state
+
+    def set_state(self, state):
+        self.time, self.streams["coins"][0].bit_generator.state = state
+
+    def _toss(self):
+        return self.streams["coins"][0].integers(2)
+
+
 def planner_of(config, spec, simulations, like=None):
     search = SearchSection(model="rules", simulations=simulations)
     model = ModelConfig(hidden_size=16, latent_size=16)
@@ -67,11 +84,11 @@ def planner_of(config, spec, simulations, like=None):
     return planner
 
 
-def call_coins(count, simulations=16, is_known=True, **kwargs):
+def call_coins(count, simulations=16, is_known=True, kind=Coin, **kwargs):
     """What the search finds in each of a user's environments, and what they then pay."""
-    config, envs = EnvConfig(id=f"{__name__}:Coin", kwargs=kwargs), []
+    config, envs = EnvConfig(id=f"{__name__}:{kind.__name__}", kwargs=kwargs), []
     for seed in range(count):
-        envs.append(Coin(**kwargs))
+        envs.append(kind(**kwargs))
         envs[-1].reset(seed=seed)
     spec = describe(config).model_copy(update={"has_chance": is_known})
     planner, seen = planner_of(config, spec, simulations, envs[0]), np.zeros((count, 1), np.float32)
@@ -103,6 +120,11 @@ def test_a_coin_deep_in_the_tree_or_from_a_global_generator_is_not_foreseen_eith
     np.testing.assert_allclose(
         found.q_values.sum(1), 1, atol=1e-6
     )  # Both calls met the same coins.
+
+
+def test_a_generator_in_a_container_does_not_tell_the_future():
+    found, _ = call_coins(4, kind=Streams)
+    np.testing.assert_allclose(found.q_values, 0.5, atol=1e-6)
 
 
 def test_the_check_accepts_chance_even_with_a_generator_in_the_state():

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 Path = tuple[Any, ...]
-"""A layer's number and then the names of attributes, or the name of a global generator."""
+"""A layer's number and then attributes, keys and indices, or the name of a global generator."""
 
 _GLOBAL: dict[Path, Any] = {("numpy",): np.random, ("python",): random}
-_DEPTH = 3
+_DEPTH, _MOST_ITEMS = 4, 64
 _KINDS = (np.random.Generator, np.random.RandomState, random.Random)
 _PCG_INVERSE = pow(0x2360ED051FC65DA44385DF649FCCF645, -1, 2**128)  # of PCG64's multiplier
 
@@ -52,7 +52,7 @@ class Generators:
         for path in paths:
             found = _GLOBAL.get(path) or self._layers[path[0]]
             for name in path[1:]:
-                found = getattr(found, "__dict__", {}).get(name)
+                found = _held(found).get(name)
             if path in _GLOBAL or isinstance(found, _KINDS):
                 yield path, found
 
@@ -63,7 +63,7 @@ class Generators:
         for _ in range(_DEPTH):
             holders, level = level, []
             for path, holder in holders:
-                for name, value in getattr(holder, "__dict__", {}).items():
+                for name, value in _held(holder).items():
                     is_generator = isinstance(value, _KINDS)
                     if id(value) not in seen and (is_generator or _may_hold(value)):
                         seen.add(id(value))
@@ -83,8 +83,24 @@ def global_generators_kept() -> Iterator[None]:
         random.setstate(pythons)
 
 
-def _may_hold(value: Any) -> bool:
-    return hasattr(value, "__dict__") and not (callable(value) or ismodule(value))
+def _held(holder: Any) -> dict[Any, Any]:
+    if isinstance(holder, list | tuple):
+        return dict(enumerate(holder))
+    return holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
+
+
+def _may_hold(value: Any, depth: int = _DEPTH) -> bool:
+    """This is asked at each batch of moves, so a list or a table is judged by its first item."""
+    if not isinstance(value, list | tuple | dict):
+        return hasattr(value, "__dict__") and not (callable(value) or ismodule(value))
+    if not (depth and 0 < len(value) <= _MOST_ITEMS):
+        return False
+    items = [*(held := _held(value)).values()]
+    is_mixed = isinstance(value, tuple) or isinstance(next(iter(held)), str)
+    return any(
+        isinstance(item, _KINDS) or _may_hold(item, depth - 1)
+        for item in (items if is_mixed else items[:1])
+    )
 
 
 def _position(generator: Any) -> object:
