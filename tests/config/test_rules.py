@@ -109,6 +109,10 @@ def test_a_key_changes_only_itself(kind, steps, monkeypatch):
         ("vector", "model.projector_size=32", "model.consistency=projected"),
         ("vector", "targets.aging_steps=100", "targets.returns=n_step"),
         ("vector", "model.value_prefix=true", "targets.unroll_steps=5"),
+        ("flags", "model.outcomes=16", "model.consistency=projected"),
+        ("flags", "loss.consistency_weight=0", "model.consistency=projected"),
+        ("flags", "model.action_embedding=8", "model.consistency=projected"),
+        ("flags", "model.projector_size=32", "model.consistency=projected"),
         ("camera", "model.conv_blocks=2", "model.image_state=grid"),
         ("grid", "model.channels=32", "model.pair_reach=0"),
     ],
@@ -312,6 +316,12 @@ def test_a_key_changes_only_itself_in_the_network_of_the_start_weights(untrained
     keys = [f"start.weights={untrained('cartpole')}", "budget.env_steps=100000"]
     asked = training_config("cartpole", [*keys, "model.latent_size=8"]).model
     assert asked == training_config("cartpole").model.model_copy(update={"latent_size": 8})
+
+
+def test_start_weights_of_the_rules_leave_a_learned_model_its_chance(untrained):
+    path = untrained("openspiel/pig", "search.model=rules")
+    keys = {"start.weights": str(path), "search.model": "learned"}
+    assert training_config("openspiel/pig", keys).model.outcomes
 
 
 def test_start_weights_bring_no_reconstruction(untrained):

@@ -30,6 +30,12 @@ def refuse_conflicts(
             "model.consistency=direct compares states of a fixed scale, which "
             "model.state_norm=false does not give. Set model.consistency=projected, or a norm."
         )
+    learns_flags = model.predicts_observations and not config.search.uses_rules
+    if learns_flags and not config.loss.consistency_weight:
+        raise UsageError(
+            "model.consistency=observation would learn no observation with "
+            "loss.consistency_weight=0. Raise that, or set model.consistency=projected."
+        )
     for name in ("value", "reward") if model.scalar_head == "logarithmic" else ():
         atoms, limit = getattr(model, f"{name}_atoms"), getattr(model, f"{name}_limit")
         # With less than one for each doubling, the outermost are so large that they drown the mean.
@@ -49,7 +55,7 @@ def _unread(config: Config, spec: EnvSpec | None) -> Iterator[tuple[str, str, st
     model, targets = config.model, config.targets
     if config.search.uses_rules:
         dynamics = "dynamics_layers gated_dynamics action_planes action_embedding sketch_waves"
-        others = "outcomes consistency prefix_horizon lstm_size reward_atoms"
+        others = "outcomes caution consistency prefix_horizon lstm_size reward_atoms"
         terms = "reward_weight consistency_weight sketch_weight value_trains_dynamics"
         yield "model", f"{dynamics} {others}", "search.model=learned"
         yield "loss", terms, "search.model=learned"
@@ -59,7 +65,13 @@ def _unread(config: Config, spec: EnvSpec | None) -> Iterator[tuple[str, str, st
         yield "targets", "gae_lambda", "targets.returns=q_lambda"
     if targets.returns == "q_lambda":
         yield "targets", "aging_steps", "targets.returns=n_step"
-    if model.consistency == "direct":
+    if model.predicts_observations:
+        yield (
+            "model",
+            "gated_dynamics action_planes action_embedding",
+            "model.consistency=projected",
+        )
+    if model.consistency != "projected":
         projector = "projector_layers projector_size projection_size predictor_size"
         yield "model", projector, "model.consistency=projected"
     if spec and spec.has_pictures and not model.factory:

@@ -121,6 +121,8 @@ def _started_network(keys: Keys, started: Config | None) -> Keys:
         return {}
     # Reconstruction is no part of the weights.
     network = started.model.model_dump(exclude={"factory", "sketch_waves"})
+    if started.search.uses_rules:  # They have no dynamics that these would describe.
+        del network["outcomes"], network["caution"]
     if "kwargs" in asked or started.model.factory != asked.get("factory"):
         del network["kwargs"]
     check_code({"model": network})
@@ -262,6 +264,8 @@ def _explain(error: ErrorDetails, section: tuple[str, ...]) -> str:
         return f"{key}={error['input']!r:.80} will not do. Name your own as module:function."
     if not key:
         return error["msg"].removeprefix("Value error, ")
+    if key in _SECTIONS and error["type"] == "value_error":  # of several keys, which it names
+        return f"{error['msg'].removeprefix('Value error, ')}."
     return (
         f"{key}={error['input']!r:.80} will not do. {error['msg'].removeprefix('Value error, ')}."
     )

@@ -139,12 +139,18 @@ class ModelConfig(Section):
     """The bins of a reward."""
 
     @model_validator(mode="after")
-    def _check_kwargs(self) -> Self:
+    def _check_parts(self) -> Self:
         if self.kwargs and not self.factory:
             raise ValueError("model.kwargs are for a model.factory, and there is none")
-        if self.outcomes and (self.value_prefix or self.predicts_observations):
-            other = "value_prefix" if self.value_prefix else "consistency=observation"
-            raise ValueError(f"model.{other} cannot serve a model of chance: set model.outcomes=0")
+        if self.outcomes and self.value_prefix:
+            raise ValueError(
+                "model.value_prefix cannot serve a model of chance: set model.outcomes=0"
+            )
+        if self.outcomes and self.predicts_observations:
+            raise ValueError(
+                "model.consistency=observation cannot serve a model of chance: set "
+                "model.consistency=projected, or model.outcomes=0"
+            )
         return self
 
     @property

@@ -35,7 +35,7 @@ def shows_chance(env: "Environment") -> bool:
 def shows_flags(env: "Environment") -> bool:
     """Whether each number of the first frames is 0 or 1; in a picture of bytes, 255."""
     with global_generators_kept(), suppress(EnvError, TimeoutError):
-        frames = np.array([*_Trial(env).frames(_LONGEST_EPISODE)])
+        frames = np.array([*_Trial(env).frames(_STEPS)])
         return bool(np.isin(frames, (0, 255 if frames.dtype == np.uint8 else 1)).all())
     return False
 

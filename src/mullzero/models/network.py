@@ -194,7 +194,7 @@ def _flag_shape(inputs: Inputs, spec: EnvSpec, latent: tuple[int, ...]) -> tuple
     if not shape or inputs.moments_shape[1] or latent[1:] not in ((), shape[1:]):
         raise UsageError(
             "model.consistency=observation needs one array of flags, with "
-            "model.normalize_observations=false and model.downsample=0. Or set it to direct."
+            "model.normalize_observations=false and model.downsample=0. Or set it to projected."
         )
     return shape
 

@@ -82,7 +82,7 @@ class Planner:
         self.dtype = inference_dtype(precision, network, device)
         self._model = algorithm.model(network, self.dtype, device, compiles=compiles)
         self._search, self._discount = algorithm.search, config.targets.discount
-        self._caution, self._margin = config.model.caution, 0.0
+        self._caution, self._margin = config.model.caution * network.has_dynamics, 0.0
         self._imagines = False  # whether a network value is that of one step of the policy
         self._spec, self._input_shape = spec, spec.input_shape
         self._frame_dtype = np.dtype(spec.frame_dtype)
