@@ -133,6 +133,24 @@ def test_a_preset_fits_a_small_machine_and_the_allowance(monkeypatch, preset):
     check(preset)
 
 
+@pytest.mark.parametrize("preset", ["cartpole", "minatar", "atari"])
+def test_chance_adds_its_edges_and_a_second_dynamics(preset):
+    spec = SPECS.get(preset, EnvSpec(frame_shape=(4,), action_size=2))
+    plain, chance, many = (
+        load_config(preset, ["model.value_prefix=false", f"model.outcomes={count}"])
+        for count in (0, 16, 1000)
+    )
+    without, size = (cost.measure_size(spec, each.model) for each in (plain, chance))
+    assert without[0] < size[0]
+    assert without[3] < size[3]
+    assert all(
+        x <= most for x, most in zip(size, sizing._allowance(spec, chance.model), strict=True)
+    )
+    trees, larger = (sizing._needs(each, spec, size)[1].on_host for each in (chance, many))
+    nodes = min(many.actor.environments, many.actor.batch_limit) * (many.search.simulations + 1)
+    assert larger - trees >= 4 * (1000 - 18) * nodes
+
+
 def wide(spec, config, width):
     encoder = torch.nn.Sequential(torch.nn.Linear(24, width), torch.nn.Linear(width, 8))
     return Body(encoder=encoder, dynamics=_Still())

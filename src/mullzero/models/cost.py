@@ -106,6 +106,9 @@ def _layer_outputs(network: Network) -> dict[nn.Module, torch.Size]:
     if network.has_dynamics:
         network.advance(state, network.action_encoder(torch.eye(2, network.spec.action_size)))
         network.reward.opening(network.latent(state))
+    if network.rules:
+        network.predict_rules(state)
     if network.chance:
+        network.predict_outcomes(state)
         network.resolve(state, network.encode_outcome(torch.zeros(2, dtype=torch.int64)))
     return outputs

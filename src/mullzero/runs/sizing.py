@@ -74,10 +74,11 @@ def check_memory(config: Config, spec: EnvSpec) -> None:
         raise UsageError(refusal)
 
 
-def _allowance(spec: EnvSpec, _: ModelConfig) -> Size:
-    """More than any preset's network takes."""
+def _allowance(spec: EnvSpec, model: ModelConfig) -> Size:
+    """More than any preset's network takes. With chance, a step runs two dynamics."""
     inputs = sum(map(math.prod, spec.input_shapes.values())) + spec.action_size
-    return 2 * 10**7 + 256 * inputs, 4096, 10**4 + 16 * inputs, 10**5 + 4 * spec.action_size
+    stepped = (2 if model.outcomes else 1) * 10**5 + 4 * (spec.action_size + model.outcomes)
+    return 2 * 10**7 + 256 * inputs, 4096, 10**4 + 16 * inputs, stepped
 
 
 def _measured_refusal(config: Config, spec: EnvSpec, machine: _Machine) -> str:
@@ -197,6 +198,7 @@ def _needs(config: Config, spec: EnvSpec, size: Size) -> tuple[_Need, _Need, _Ne
         min(batch * int(100 * config.reanalyzer.ratio) // 100, config.reanalyzer.batch_limit),
     )
     edges = max(search.candidates, search.inner_candidates) if spec.continuous else spec.action_size
+    edges = max(edges, 0 if search.uses_rules else config.model.outcomes)
     nodes = roots * (search.simulations + 1)
     stack = spec.frame_stack * frame_bytes(spec)
     confirms = config.budget.target_return is not None
