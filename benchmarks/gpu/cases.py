@@ -46,6 +46,14 @@ CASES = {
             *("search.algorithm=puct", "search.batch_rounds=false", "loss.consistency_weight=0"),
         ),
     ),
+    "chance": Case("cartpole", (4,), 3, overrides=("model.outcomes=4",), masked=True),
+    "flags": Case(
+        "cartpole",
+        (12,),
+        3,
+        overrides=("model.consistency=observation", "model.normalize_observations=false"),
+        masked=True,
+    ),
 }
 
 _WIDTHS = ("latent", "hidden", "projector", "projection", "predictor", "lstm")
@@ -66,14 +74,15 @@ SMALL = (
 def settings(name: str, device: torch.device, *overrides: str) -> tuple[Config, EnvSpec]:
     """A case at its preset's sizes, or at small ones if the device is the CPU."""
     small = SMALL if device == CPU else ()
-    config = training_config(CASES[name].preset, [*stand_in(name), *small, *overrides])
+    config = training_config(CASES[name].preset, [*small, *stand_in(name), *overrides])
     return config, describe(config.env)
 
 
 def stand_in(name: str) -> list[str]:
     """The overrides that give a case's preset its `StandIn`."""
     env = ("env.family=null", f"env.id={__name__}:StandIn", f"env.kwargs.case={name}")
-    return [*env, *CASES[name].overrides]
+    # Its random observations would otherwise give every case a model of chance.
+    return [*env, "model.outcomes=0", *CASES[name].overrides]
 
 
 class StandIn(gymnasium.Env[Array, Any]):

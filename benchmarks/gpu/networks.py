@@ -65,11 +65,23 @@ def _outputs(network: Network, inputs: Tensor, actions: Tensor) -> list[Tensor]:
     state, memory, reward = network.encode(inputs), None, network.reward
     outputs = [*network.predict(state)]
     for action in actions.unbind(1):
-        state = network.advance(state, network.encode_action(action))
-        features = reward.opening(state)
+        if network.predicts_observations:
+            # No gradient passes through predicted flags, so the heads stay at the real ones.
+            flags = state[:, network.latent(state).shape[1] :]
+            outputs += network.dynamics(flags, network.encode_action(action))
+        else:
+            state = network.advance(state, network.encode_action(action))
+        if network.chance and network.posterior:
+            after, outcome = state, torch.arange(len(state)).to(action) % network.config.outcomes
+            state = network.resolve(after, network.encode_outcome(outcome))
+            told = outcome.to(state)
+            outputs += [network.chance.prior(after), network.posterior(after, state, told, told)]
+        features = reward.opening(network.latent(state))
         if reward.lstm is not None:
             features, _ = memory = reward.lstm(features, memory)
         outputs += [*network.predict(state), reward.ending(features)]
+        if network.rules:
+            outputs.append(network.rules(network.latent(state)))
         if consistency := network.consistency:
             outputs.append(consistency.predictor(consistency.projector(state)))
     return outputs

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -93,7 +94,17 @@ def random_batch(config: Config, spec: EnvSpec, seed: int) -> Batch:
     size, steps = config.learner.batch_size, config.targets.unroll_steps
     frames = random_frames(spec, (size, spec.frame_stack + steps, *spec.frame_shape), seed)
     weight = np.random.default_rng(seed).uniform(0.5, 1, size).astype(np.float32)
-    return frames, random_targets(spec, size, steps, seed), weight
+    targets, rng = random_targets(spec, size, steps, seed), np.random.default_rng(seed)
+    if config.model.learns_rules(spec):
+        targets = replace(
+            targets,
+            turn=rng.integers(2, size=(size, steps), dtype=np.int32),
+            legal=None if spec.continuous else rng.random((size, steps, spec.action_size)) < 0.7,
+            afterstate_value=targets.value[:, 1:] if config.model.outcomes else None,
+        )
+    if config.model.predicts_observations:
+        frames = (frames > 0).astype(frames.dtype)
+    return frames, targets, weight
 
 
 def _step(trainer: Trainer) -> list[Array]:
