@@ -77,3 +77,20 @@ class Teller(Counter):
     def info(self):
         self.told.update(super().info(), is_success=np.bool_(self.time == 5), time=self.time)
         return self.told
+
+
+class Gusts(gymnasium.Env):
+    """Continuous steering towards the middle, in a wind that blows either way. Six steps long."""
+
+    observation_space = spaces.Box(-12, 12, (1,))
+    action_space = spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.place = 0, 0.0
+        return np.float32([self.place]), {}
+
+    def step(self, action):
+        self.time += 1
+        self.place += action.mean() + self.np_random.choice([-1, 1])
+        return np.float32([self.place]), -abs(self.place), self.time == 6, False, {}

@@ -31,6 +31,7 @@ IMAGES = (
     "model.scalar_head=symlog",
     "model.state_norm=true",
 )
+FLAGS = ("FrozenLake-v1", "model.consistency=observation", "model.normalize_observations=false")
 
 
 def run(path, **inputs):
@@ -46,22 +47,30 @@ def assert_same(outputs, prediction):
     np.testing.assert_allclose(policy, prediction.policy, atol=1e-3)
     for name in {"value", "reward"} & outputs.keys():
         np.testing.assert_allclose(outputs[name], 2 * getattr(prediction, name), 1e-3, 1e-3)
+    for name, expected in (("turn", prediction.discount), ("legal", prediction.legal)):
+        assert (name in outputs) == (expected is not None)
+        if name in outputs:
+            np.testing.assert_allclose(outputs[name], expected, atol=1e-3)
+
+
+def searched_model(path):
+    stored, cpu = StoredAgent.load(path), torch.device("cpu")
+    network = build_network(stored.spec, stored.config.model, device=cpu, seed=0)
+    model = search_model(network, torch.float32, cpu)
+    model.load(stored.weights)
+    return model
 
 
 @pytest.mark.parametrize(
     "words",
-    [("cartpole",), IMAGES, ("minatar",), ("atari-small", "model.camera_waves=3")],
-    ids=["vectors", "images", "grids", "waves"],
+    [("cartpole",), FLAGS, IMAGES, ("minatar",), ("atari-small", "model.camera_waves=3")],
+    ids=["vectors", "flags", "images", "grids", "waves"],
 )
 def test_the_graphs_predict_what_the_search_sees(untrained, command, words):
     command("export", path := untrained(*words, reward_scale=0.5), "-o", "a.onnx")
     assert str(ROOT).encode() not in Path("a.onnx").read_bytes()
-    stored, cpu, rng = StoredAgent.load(path), torch.device("cpu"), np.random.default_rng(1)
-    spec = stored.spec
-    model = search_model(
-        build_network(spec, stored.config.model, device=cpu, seed=0), torch.float32, cpu
-    )
-    model.load(stored.weights)
+    model, rng = searched_model(path), np.random.default_rng(1)
+    spec = model.network.spec
     for batch in (1, 3):
         inputs = rng.uniform(0, 255 if spec.is_image else 1, (batch, *spec.input_shape))
         inputs = inputs.astype(spec.frame_dtype)
@@ -73,6 +82,21 @@ def test_the_graphs_predict_what_the_search_sees(untrained, command, words):
             )
             stepped = run("a.step.onnx", state=outputs["state"], action=action, **memory)
             assert_same(stepped, model(root.state, torch.from_numpy(action)))
+
+
+def test_a_model_of_chance_has_a_third_graph_for_any_outcome(untrained, command):
+    path = untrained("cartpole", "model.outcomes=4", reward_scale=0.5)
+    command("export", path, "-o", "a.onnx")
+    model, rng = searched_model(path), np.random.default_rng(1)
+    inputs, action = rng.normal(size=(4, 4)).astype(np.float32), np.arange(4) % 2
+    assert_same(outputs := run("a.onnx", observation=inputs), root := model.root(inputs, rng))
+    stepped = run("a.step.onnx", state=outputs["state"], action=action)
+    after = model.afterstate(root.state[0], torch.from_numpy(action))
+    np.testing.assert_allclose(stepped["action_value"], 2 * after.value, 1e-3, 1e-3)
+    np.testing.assert_allclose(stepped["outcomes"], after.outcomes, atol=1e-3)
+    assert_same(stepped, model.outcome(after.state[0], after.outcomes.argmax(1)))
+    resolved = run("a.outcome.onnx", afterstate=stepped["afterstate"], outcome=np.arange(4))
+    assert_same(resolved, model.outcome(after.state[0], torch.arange(4)))
 
 
 def test_each_array_of_a_record_is_an_input_under_its_name(untrained, command):

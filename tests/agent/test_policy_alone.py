@@ -35,7 +35,8 @@ def test_the_choice_goes_into_eval_export_and_a_resumed_run(train_tiny, command)
         report = json.loads(command("eval", *words, "--json", "--episodes", 2))
         return report["simulations"], report["mean_return"]
 
-    result = train_tiny(source := f"{__name__}:Steady")
+    source = f"{__name__}:Steady", "model.caution=0"  # or the search would keep the mode too
+    result = train_tiny(*source)
     command("export", run := result.run_dir)
     assert result.eval_return == 5
     assert evaluated(run, "--weights", "latest") == evaluated("agent.safetensors") == (0, 5)
@@ -43,7 +44,7 @@ def test_the_choice_goes_into_eval_export_and_a_resumed_run(train_tiny, command)
     explanation = mullzero.load_agent("agent.safetensors").explain(np.zeros(1))
     assert not explanation.visits.any()
     assert "with no search" in str(explanation)
-    assert train_tiny(source, "budget.env_steps=260", run_dir=run).eval_return == 5
+    assert train_tiny(*source, "budget.env_steps=260", run_dir=run).eval_return == 5
     assert "did better alone" in command("eval", run)
 
 
