@@ -86,7 +86,8 @@ class Network(nn.Module):
         has_chance = dynamics and config.outcomes
         self.chance = Chance(config, latent) if has_chance else None
         self.posterior = Posterior(config, latent) if has_chance else None
-        self.error = RunningMean() if config.caution else None  # of the value, in training
+        is_cautious = dynamics and config.caution
+        self.error = RunningMean() if is_cautious else None  # of the value, in training
         projects = dynamics and config.consistency == "projected"
         self.consistency = Consistency(config, self.state_shape) if projects else None
         cameras = [
