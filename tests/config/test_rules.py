@@ -111,6 +111,7 @@ def test_a_key_changes_only_itself(kind, steps, monkeypatch):
         ("vector", "model.value_prefix=true", "targets.unroll_steps=5"),
         ("flags", "model.outcomes=16", "model.consistency=projected"),
         ("flags", "loss.consistency_weight=0", "model.consistency=projected"),
+        ("flags", "model.normalize_observations=true", "model.consistency=projected"),
         ("flags", "model.action_embedding=8", "model.consistency=projected"),
         ("flags", "model.projector_size=32", "model.consistency=projected"),
         ("camera", "model.conv_blocks=2", "model.image_state=grid"),

@@ -103,5 +103,9 @@ def test_the_fast_and_the_plain_model_give_the_same_search(spec, model, monkeypa
 def test_what_cannot_work_is_refused_by_name():
     with pytest.raises(ValueError, match="value_prefix cannot serve a model of chance"):
         ModelConfig(outcomes=4, value_prefix=True)
+    model = SearchModel(make_trainer(VECTOR, CHANCE).network, CPU)
+    root = model.root(random_inputs(VECTOR, 1), np.random.default_rng(0))
+    with pytest.raises(UsageError, match=r"model\.outcomes=0"):
+        model(root.state, torch.tensor([0]))
     with pytest.raises(UsageError, match="normalize_observations=false"):
         make_trainer(VECTOR, OBSERVED | {"normalize_observations": True})

@@ -30,12 +30,15 @@ def refuse_conflicts(
             "model.consistency=direct compares states of a fixed scale, which "
             "model.state_norm=false does not give. Set model.consistency=projected, or a norm."
         )
-    learns_flags = model.predicts_observations and not config.search.uses_rules
-    if learns_flags and not config.loss.consistency_weight:
-        raise UsageError(
-            "model.consistency=observation would learn no observation with "
-            "loss.consistency_weight=0. Raise that, or set model.consistency=projected."
-        )
+    if model.predicts_observations and not config.search.uses_rules:
+        unfit = [] if config.loss.consistency_weight else ["loss.consistency_weight=0"]
+        unfit += changed("model", "normalize_observations") * model.normalize_observations
+        unfit += changed("model", "downsample") * bool(model.downsample)
+        if unfit:
+            raise UsageError(
+                f"model.consistency=observation cannot learn the next flags with {unfit[0]}. "
+                "Set model.consistency=projected too, or leave it out."
+            )
     for name in ("value", "reward") if model.scalar_head == "logarithmic" else ():
         atoms, limit = getattr(model, f"{name}_atoms"), getattr(model, f"{name}_limit")
         # With less than one for each doubling, the outermost are so large that they drown the mean.

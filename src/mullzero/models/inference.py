@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mullzero.data.frame_cache import Frames
 from mullzero.data.records import Array
+from mullzero.errors import UsageError
 from mullzero.models.arrays import import_arrays, to_tensor
 from mullzero.models.distributions.gaussian import SquashedGaussian
 from mullzero.models.encoders.named import Stacks, to_stacks
@@ -76,6 +77,11 @@ class SearchModel:
         network = self.network
         latent = network.advance(parent[0], network.encode_action(action))
         if outcome is None:
+            if network.chance:
+                raise UsageError(
+                    "This model has chance, so a search must call model(state, action, outcome), "
+                    "as docs/search.md describes. Or set model.outcomes=0."
+                )
             return self._reach(latent, parent, action)
         # Each row takes both steps and keeps one, so that a CUDA graph can replay any mix.
         acts = outcome < 0
