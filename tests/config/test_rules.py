@@ -162,7 +162,9 @@ def test_the_class_and_the_loader_agree_and_build_no_environment(name, budget):
 
 
 def test_the_fields_defaults_are_a_runs_and_the_search_alone_has_the_published_ones():
-    config = load_config("Task-v0", spec=SPECS["vector"])
+    """But for caution, with which a bare `ModelConfig` would want the error among its weights."""
+    assert load_config("Task-v0", spec=SPECS["vector"]).model.caution > 0
+    config = load_config("Task-v0", ["model.caution=0"], spec=SPECS["vector"])
     for name, field in Config.model_fields.items():
         assert field.is_required() or getattr(config, name) == field.default
     alone = SearchConfig()
