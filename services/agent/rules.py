@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from mullzero.data.actions import random_actions
 from mullzero.data.records import Array
 from mullzero.envs import Environment
 from mullzero.envs.games import openspiel
@@ -17,6 +16,7 @@ from mullzero.envs.simulators.simulator import Sampling
 from mullzero.envs.spaces.masks import mask_rows
 from mullzero.envs.states.layers import CORE
 from mullzero.envs.states.snapshot import Snapshot
+from mullzero.envs.trials import random_action
 from mullzero.errors import EnvError
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.v1 import agent_pb2 as pb
@@ -71,8 +71,7 @@ class Snapshots:
         with Environment(stored.config.env, seed=0, training=False) as env:
             stored.check_spec(env.spec)
             seen, first = env.reset(), env.state()
-            legal = np.ones(env.spec.action_size, bool) if seen.legal is None else seen.legal
-            actions = random_actions(env.spec, legal[None], np.random.default_rng(0))
+            actions = np.array([random_action(env.spec, seen, np.random.default_rng(0))])
             env.step(actions[0])
             samples = first, env.state()
         self.legal, self._attributes = seen.legal, dict[str, set[Any]]()

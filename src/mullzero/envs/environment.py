@@ -1,12 +1,10 @@
 """One environment under a config's protocol: repeats, limits, lives and checks."""
 
 import math
-import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +12,10 @@ from gymnasium.spaces import Box
 
 from mullzero.base.slow import told_while_slow
 from mullzero.config.env import EnvConfig, atari_game
-from mullzero.data.actions import are_legal, random_actions
+from mullzero.data.actions import are_legal
 from mullzero.data.records import Array
-from mullzero.envs.contract import ContractError, checked_reset, checked_step
+from mullzero.envs.blame import blame, simulated
+from mullzero.envs.contract import checked_reset, checked_step
 from mullzero.envs.families.loading import copy_of, has_time_limit, load, load_function
 from mullzero.envs.games.game import Game, check_game
 from mullzero.envs.games.openspiel import OpenSpielEnv
@@ -31,13 +30,12 @@ from mullzero.envs.states.layers import Layers, generators_of, offers_rules
 from mullzero.envs.states.sampling import Move, Sampler
 from mullzero.envs.states.snapshot import Snapshot
 from mullzero.envs.states.taking import as_users_have_it
-from mullzero.envs.trials import shows_chance, shows_flags, shows_wide_counts
-from mullzero.errors import CrashError, EnvError, MullZeroError, UsageError
+from mullzero.envs.trials import short_episode, shows_chance, shows_flags, shows_wide_counts
+from mullzero.errors import MullZeroError, UsageError
 from mullzero.spec import EnvSpec
 
 DEFAULT_EVAL_STEPS = 10_000
 _ATARI_NOOP = 0
-_SHORT_EPISODE = 8
 
 
 @dataclass(slots=True)
@@ -63,22 +61,6 @@ class Transition:
     steps_left: float = math.inf  # until it is cut; inf if it has a time limit of its own
 
 
-class _RaisedError(Exception):
-    """Holds what the simulator's own code raised, as against what is wrong with its results."""
-
-
-def _simulated(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    try:
-        return call(*arguments, **keywords)
-    except (MullZeroError, ContractError):
-        raise
-    except Exception as error:
-        raise _RaisedError(error) from error
-    except SystemExit as exited:
-        stop = RuntimeError(f"it called sys.exit({exited.code!r})")
-        raise _RaisedError(stop.with_traceback(exited.__traceback__)) from None
-
-
 class Environment:
     """Gives frames and takes the agent's actions. It neither resets itself nor stacks frames."""
 
@@ -96,12 +78,12 @@ class Environment:
         try:
             with told_while_slow(f"Building the environment {config.id}"):
                 self._simulator = (
-                    _simulated(load, config, render=render or config.pixels)
+                    simulated(load, config, render=render or config.pixels)
                     if like is None
-                    else _simulated(copy_of, like, config.id)
+                    else simulated(copy_of, like, config.id)
                 )
         except Exception as error:
-            raise self._blame(error, "while being built") from error
+            raise blame(self._config.id, error, "while being built") from error
         self.game = self._simulator if isinstance(self._simulator, Game) else None
         try:
             self.recast(config, seed=seed, training=training)
@@ -129,7 +111,7 @@ class Environment:
             self.spec = self._with_rules(self._as_game(self.spec))
             self._env = masks_in_info(self._env, self.spec.mask_source)
         except Exception as error:
-            raise self._blame(error, "while being built") from error
+            raise blame(self._config.id, error, "while being built") from error
         self._translator = Translator(self.spec, config.replace_non_finite)
         self._latest: Array | None = None  # a frame, kept if its readings may be needed again
         limit = (config.max_episode_steps or math.inf) if training else self._eval_limit()
@@ -144,11 +126,11 @@ class Environment:
             if seed is None and resume_from and (observation := self._resume(resume_from)):
                 return self._with_state(observation)
             seed = None if seed is None else int(seed)
-            raw, info = checked_reset(_simulated(self._env.reset, seed=seed))
+            raw, info = checked_reset(simulated(self._env.reset, seed=seed))
             self._steps, self._lives, self._shown = 0, info.get("lives", 0), (raw, info)
             return self._with_state(self._observe(raw, info.get("action_mask")))
         except Exception as error:
-            raise self._blame(error, "at reset") from error
+            raise blame(self._config.id, error, "at reset") from error
 
     def step(self, action: int | Array | OwnAction) -> Transition:
         action, own = action if isinstance(action, OwnAction) else (action, None)
@@ -166,7 +148,7 @@ class Environment:
             lives_before, self._lives = self._lives, info.get("lives", 0)
             self._with_state(observation)
         except Exception as error:
-            raise self._blame(error, f"at step {self._steps} of an episode") from error
+            raise blame(self._config.id, error, f"at step {self._steps} of an episode") from error
         # Some games show no lives for a few frames before they end by themselves.
         if self._ends_on_life_loss and 0 < self._lives < lives_before:
             terminated = True
@@ -188,10 +170,10 @@ class Environment:
     def state(self) -> bytes:
         try:
             lives = self._lives if self._config.end_on_life_loss else 0
-            saved = _simulated(self._layers.save)
+            saved = simulated(self._layers.save)
             return Snapshot(saved, self._steps, self._mover(), lives).encode()
         except Exception as error:
-            raise self._blame(error, "while giving its state") from error
+            raise blame(self._config.id, error, "while giving its state") from error
 
     def simulate(self, moves: Sequence[Move]) -> list[list[Transition]]:
         """The samples of each move, or only one if it draws nothing. Reset it once before.
@@ -230,7 +212,7 @@ class Environment:
 
     def check(self, *, for_training: bool) -> None:
         """Refuse what would be scored wrongly, or learned wrongly. It may play, so reset after."""
-        refuse_running_statistics(self._config.id, self._simulator, self._short_episode)
+        refuse_running_statistics(self._config.id, self._simulator, partial(short_episode, self))
         if self.game:
             check_by_play(self, for_training=for_training)
 
@@ -249,9 +231,9 @@ class Environment:
     def render(self) -> Array:
         """uint8 [H, W, 3]. The environment must have been built with `render=True`."""
         try:
-            picture: Any = _simulated(self._env.render)
+            picture: Any = simulated(self._env.render)
         except Exception as error:
-            raise self._blame(error, "while rendering") from error
+            raise blame(self._config.id, error, "while rendering") from error
         if np.ndim(picture) != 3:
             raise UsageError(
                 f"Environment {self._config.id} gives no picture. It must accept "
@@ -269,18 +251,6 @@ class Environment:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _short_episode(self) -> object:
-        """What the same seed and the same few actions give."""
-        seen, rng = self.reset(seed=0), np.random.default_rng(0)
-        results: list[object] = [seen.frame.tobytes()]
-        for _ in range(_SHORT_EPISODE):
-            legal = np.ones(self.spec.action_size, bool) if seen.legal is None else seen.legal
-            step = self.step(random_actions(self.spec, legal[None], rng)[0])
-            results += [(seen := step.observation).frame.tobytes(), step.raw_reward]
-            if step.game_over:
-                break
-        return tuple(results)
-
     @cached_property
     def _layers(self) -> Layers:
         return Layers(self._simulator)
@@ -295,9 +265,9 @@ class Environment:
         try:
             if self.game:
                 self.game.rewind(mover)
-            _simulated(self._layers.restore, layers, self._steps * self._repeat)
+            simulated(self._layers.restore, layers, self._steps * self._repeat)
         except Exception as error:
-            raise self._blame(error, "while restoring a state") from error
+            raise blame(self._config.id, error, "while restoring a state") from error
 
     def _bare_step(self, action: int | Array) -> Transition:
         step = self.step(action)
@@ -336,7 +306,7 @@ class Environment:
     def _observation_space(self) -> Any:
         if not self._config.pixels:
             return self._env.observation_space
-        _simulated(self._env.reset, seed=self._seed)
+        simulated(self._env.reset, seed=self._seed)
         return Box(0, 255, self.render().shape, np.uint8)
 
     def _eval_limit(self) -> float | None:
@@ -353,7 +323,7 @@ class Environment:
         total = 0.0
         for remaining in reversed(range(self._repeat)):
             played = self._translator.action(action) if own is None else own
-            result = _simulated(self._env.step, played)
+            result = simulated(self._env.step, played)
             raw, reward, terminated, truncated, info = checked_step(result)
             total += reward
             if terminated or truncated or not remaining:
@@ -380,14 +350,3 @@ class Environment:
             self._latest = frame.copy()
         replaced = translator.replaced - before
         return Observation(frame, translator.legal(mask), replaced, self._mover())
-
-    def _blame(self, error: Exception, when: str) -> MullZeroError:
-        """The traceback goes in the message, since only that reaches the user from a service."""
-        if isinstance(error, MullZeroError):
-            return copy(error)  # so that it is not raised from itself
-        if isinstance(error, ContractError):  # whose traceback would show none of the user's code
-            return EnvError(f"Environment {self._config.id} failed {when}: {error}.")
-        is_crash = type(error) is _RaisedError
-        kind, error = (CrashError, error.args[0]) if is_crash else (EnvError, error)
-        trace = "".join(traceback.format_exception(error)).rstrip()
-        return kind(f"Environment {self._config.id} failed {when}: {error}\n\n{trace}")

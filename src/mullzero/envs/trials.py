@@ -13,6 +13,7 @@ from mullzero.data.actions import random_actions
 from mullzero.data.records import Array
 from mullzero.envs.states.generators import global_generators_kept
 from mullzero.errors import EnvError
+from mullzero.spec import EnvSpec
 
 if TYPE_CHECKING:
     from mullzero.envs.environment import Environment, Observation, Transition
@@ -21,7 +22,7 @@ _STEPS, _LONGEST_EPISODE, _MOST_SEEDS = 400, 50, 24
 _SLOW_STEP, _SLOW_RESET = 0.003, 0.03
 """Seconds, at which the trial is given up."""
 _FEWEST_TIMED, _LATEST_TIMED = 2, 8
-_DWARFING = 8
+_DWARFING, _SHORT_EPISODE = 8, 8
 _OTHER_SEED = 1 << 20
 
 
@@ -60,6 +61,24 @@ def shows_wide_counts(env: "Environment") -> bool:
         if len(sizes) == _STEPS and sizes.max() > 1:
             return bool(sizes.max() > _DWARFING * np.median(sizes[sizes > 1]))
     return False
+
+
+def short_episode(env: "Environment") -> object:
+    """What the same seed and the same few actions give."""
+    seen, rng = env.reset(seed=0), np.random.default_rng(0)
+    results: list[object] = [seen.frame.tobytes()]
+    for _ in range(_SHORT_EPISODE):
+        step = env.step(random_action(env.spec, seen, rng))
+        results += [(seen := step.observation).frame.tobytes(), step.raw_reward]
+        if step.game_over:
+            break
+    return tuple(results)
+
+
+def random_action(spec: EnvSpec, seen: "Observation", rng: np.random.Generator) -> Array:
+    legal = np.ones(spec.action_size, bool) if seen.legal is None else seen.legal
+    action: Array = random_actions(spec, legal[None], rng)[0]
+    return action
 
 
 def view_of(seen: "Observation") -> bytes:
@@ -115,10 +134,8 @@ class _Trial:
     def _play(
         self, seen: "Observation", rng: np.random.Generator, most: int = _LONGEST_EPISODE
     ) -> Iterator[tuple[Array, "Transition"]]:
-        spec = self._env.spec
         for _ in range(most):
-            legal = np.ones(spec.action_size, bool) if seen.legal is None else seen.legal
-            action = random_actions(spec, legal[None], rng)[0]
+            action = random_action(self._env.spec, seen, rng)
             yield action, (step := self._step(action))
             if step.game_over:
                 return
