@@ -105,3 +105,10 @@ def untrained(tmp_path):
 @pytest.fixture
 def tiny_pictures_cached(monkeypatch):
     monkeypatch.setattr("mullzero.data.frames._MOST_UNCACHED_BYTES", 0)
+
+
+@pytest.fixture
+def no_trials(monkeypatch):
+    """So that in this process, an environment's first step is one of the run's."""
+    for trial in ("shows_chance", "shows_wide_counts"):
+        monkeypatch.setattr(f"mullzero.envs.environment.{trial}", lambda _: False)

@@ -80,6 +80,7 @@ def test_a_class_of_the_script_itself_trains_in_this_process(monkeypatch):
         mullzero.train(lambda: mine())
 
 
+@pytest.mark.usefixtures("no_trials")
 def test_ctrl_c_stops_the_script_and_the_same_call_resumes(train_tiny, monkeypatch):
     with monkeypatch.context() as patch:
         step = Counter.step
@@ -90,6 +91,7 @@ def test_ctrl_c_stops_the_script_and_the_same_call_resumes(train_tiny, monkeypat
     assert train_tiny("toys:Counter", run_dir="run").status == "completed"
 
 
+@pytest.mark.usefixtures("no_trials")
 def test_a_late_second_ctrl_c_breaks_off_an_environment_that_hangs(train_tiny, monkeypatch):
     def hang(*_):
         while True:
@@ -150,6 +152,7 @@ def test_a_size_that_cannot_fit_leaves_no_folder(command, setting):
     assert not Path("runs").exists()
 
 
+@pytest.mark.usefixtures("no_trials")
 def test_a_closed_terminal_saves_the_run(train_tiny, monkeypatch):
     step = Counter.step
     monkeypatch.setattr(Counter, "step", lambda *a: os.kill(os.getpid(), signal.SIGHUP) or step(*a))
@@ -159,6 +162,7 @@ def test_a_closed_terminal_saves_the_run(train_tiny, monkeypatch):
 
 
 @pytest.mark.parametrize("replaced", [False, True])
+@pytest.mark.usefixtures("no_trials")
 def test_a_run_that_is_moved_stops_and_resumes_in_its_new_place(train_tiny, monkeypatch, replaced):
     def move_then_step(*arguments, step=Counter.step):
         if not Path("moved").exists():

@@ -165,7 +165,7 @@ def test_a_run_starts_from_anothers_weights_and_reward_scale(train_tiny, untrain
     before, after = StoredAgent.find(source), StoredAgent.find(result.run_dir)
     assert after.reward_scale == 0.5
     for name in before.weights:
-        if not name.startswith("inputs."):  # those follow the observations
+        if not name.startswith(("inputs.", "error.")):  # running statistics
             np.testing.assert_allclose(after.weights[name], before.weights[name], atol=1e-5)
 
 
