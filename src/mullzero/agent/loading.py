@@ -35,10 +35,12 @@ def load_agent(
     if isinstance(path, str) and path.startswith(SCHEME):
         _import_grpc_for_forks()
         from mullzero.agent.remote import RemoteAgent
-        from mullzero.rpc.access import client_access
+        from mullzero.rpc.access import TOKEN_VARIABLE, client_access, read_token
 
         if (weights, device) != ("best", "cpu"):
             raise UsageError("A served agent's weights and device are chosen by `mullzero serve`.")
+        if not (token_file or read_token(None)):
+            raise UsageError(f"Give the server's token, as token_file= or in {TOKEN_VARIABLE}.")
         files = (Path(each).expanduser() if each else None for each in (token_file, tls_authority))
         address = path.removeprefix(SCHEME).rstrip("/")
         return RemoteAgent(address, client_access(*files), simulations)

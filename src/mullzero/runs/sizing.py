@@ -199,7 +199,7 @@ def _needs(config: Config, spec: EnvSpec, size: Size) -> tuple[_Need, _Need, _Ne
     )
     edges = max(search.candidates, search.inner_candidates) if spec.continuous else spec.action_size
     edges = max(edges, 0 if search.uses_rules else config.model.outcomes)
-    nodes = roots * (search.simulations + 1)
+    edges, nodes = max(edges, config.model.outcomes), roots * (search.simulations + 1)
     stack = spec.frame_stack * frame_bytes(spec)
     confirms = config.budget.target_return is not None
     episodes = max(config.evaluator.episodes, confirms * config.evaluator.confirm_episodes)
@@ -207,7 +207,7 @@ def _needs(config: Config, spec: EnvSpec, size: Size) -> tuple[_Need, _Need, _Ne
 
     # A weight has its gradient and the optimiser's momentum. All else may be bfloat16.
     training = 8 * weights + 2 * batch * outputs + 8 * draws * batch * unroll * spec.action_size
-    trees = _OBJECT * (search.simulations + episodes) + nodes * (40 + 4 * edges)
+    trees = _OBJECT * (search.simulations + episodes) + nodes * (52 + 4 * edges)
     others = config.actor.replicas + config.reanalyzer.first_replicas - 1
     return (
         _Need(4 * weights + batch * stack, training),

@@ -77,6 +77,10 @@ class StoredAgent:
     def _find(cls, place: Path | str, slot: str) -> "StoredAgent":
         if slot not in ("best", "latest"):
             raise UsageError(f"There are no weights called {slot!r}. Ask for best or latest.")
+        if str(place).startswith("grpc:/"):
+            raise UsageError(
+                "Only load_agent calls a served agent. Give the folder or file it serves."
+            )
         if is_url(place):
             with borrowed(str(place)) as folder:
                 return cls.load(folder.stored_weights(slot))

@@ -141,6 +141,14 @@ def test_a_local_agent_is_pickled_with_its_history(untrained):
     assert twin.act(now).tolist() == agent.act(now).tolist() != fresh.act(now).tolist()
 
 
+def test_a_client_is_told_what_it_lacks_in_its_own_terms(monkeypatch):
+    monkeypatch.delenv("MULLZERO_TOKEN", raising=False)
+    with pytest.raises(mullzero.UsageError, match="token_file="):
+        mullzero.load_agent("grpc://127.0.0.1:0")
+    with pytest.raises(mullzero.UsageError, match="Only load_agent"):
+        mullzero.evaluate("grpc://127.0.0.1:0")
+
+
 def test_tls_and_the_token_are_needed(cartpole):
     tls = self_signed(Path("tls"))
     Path("other").write_text("another token")
