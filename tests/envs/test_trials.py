@@ -27,7 +27,8 @@ class Walk(gymnasium.Env):
         return np.array([self.place], np.float32), {}
 
     def step(self, action):
-        time.sleep(self.pause)
+        if self.pause:  # Even a sleep of 0 gives the core away.
+            time.sleep(self.pause)
         Walk.steps, self.time = Walk.steps + 1, self.time + 1
         draw = {
             "np_random": self.np_random.random,
@@ -64,7 +65,7 @@ def test_a_counted_instance_is_not_tried_and_a_slow_one_not_for_long():
     Walk.steps = 0
     describe(walk("np_random", instances=1))
     assert Walk.steps == 0
-    describe(walk("np_random", pause=0.01))
+    describe(walk("np_random", pause=0.02))
     assert 0 < Walk.steps < 4
 
 

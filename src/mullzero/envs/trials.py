@@ -93,7 +93,9 @@ class _Pace:
 
     @contextmanager
     def kept(self) -> Iterator[None]:
-        if len(self._times) >= _FEWEST_TIMED and min(self._times) > self._slow:
+        # The fewer the calls, the slower they must be, since each may have waited for a core.
+        count = len(self._times)
+        if count >= _FEWEST_TIMED and count * min(self._times) > _LATEST_TIMED * self._slow:
             raise TimeoutError
         start = time.perf_counter()
         yield
