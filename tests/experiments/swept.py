@@ -1,5 +1,6 @@
 """An environment for real sweeps."""
 
+import itertools
 import json
 import os
 import time
@@ -8,6 +9,9 @@ from pathlib import Path
 from toys import Lottery
 
 from mullzero.base.machine import available_cores
+
+_SLOW_STEPS = itertools.count(1)
+_TRIED_STEPS = 4  # before a run starts
 
 
 class Moody(Lottery):
@@ -20,6 +24,7 @@ class Moody(Lottery):
         if self._mood == "broken":
             raise RuntimeError("the simulator is on fire")
         if self._mood == "slow" and Path("hold").exists():
-            Path("held").touch()
+            if next(_SLOW_STEPS) > _TRIED_STEPS:
+                Path("held").touch()
             time.sleep(0.2)
         return super().step(action)

@@ -16,6 +16,7 @@ from mullzero.data.records import Targets
 from mullzero.envs import Environment, describe
 from mullzero.envs.games.openspiel import read_state, view
 from mullzero.errors import UsageError
+from mullzero.spec import EnvSpec
 from mullzero.training.symmetry import Symmetries
 
 TIC_TAC_TOE = "openspiel/tic_tac_toe"
@@ -68,7 +69,7 @@ def test_worked_returns_are_the_movers(keys, values, trace_coefficient, expected
         bootstraps=np.array([values], np.float32),
         update=0,
         config=config,
-        look_ahead=LookAhead.of(config, SimpleNamespace(is_game=True, has_turns=True)),
+        look_ahead=LookAhead.of(config, EnvSpec(frame_shape=(1,), action_size=2, is_game=True)),
     ).returns
     assert found[0] == pytest.approx(expected)
 
