@@ -12,9 +12,9 @@ from queue import SimpleQueue
 import grpc
 import numpy as np
 import pytest
+from brittle import brittle
 from harness import wait_for
 from rpc.rig import eventually, in_loop, param_server
-from services.agent.brittle import brittle
 from services.agent.serving import Served, at_once, options_of, served
 
 import mullzero
@@ -283,7 +283,7 @@ async def test_it_follows_a_parameter_server_and_outlasts_it(untrained, tmp_path
 
 def test_a_state_that_kills_or_hangs_the_environment_fails_alone(untrained, monkeypatch):
     monkeypatch.setattr("mullzero.envs.subprocesses._CLOSE_SECONDS", 0.1)
-    path = untrained("services.agent.brittle:brittle", "search.model=rules", "env.frame_stack=2")
+    path = untrained("brittle:brittle", "search.model=rules", "env.frame_stack=2")
 
     def play(agent):
         (observation, _), visits = (env := brittle()).reset(), []
