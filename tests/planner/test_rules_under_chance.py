@@ -155,7 +155,8 @@ def test_a_die_is_weighed_exactly_and_for_the_one_who_rolls_it():
         assert exact[0] > 0.3
         found = search(position)
         np.testing.assert_allclose(found.q_values[0], exact, atol=1e-5)
-    assert found.visits.sum() == search(state.child(0).child(0)).visits.sum() > 0
+    kept, planner = found.visits.sum(), planner_of(config, spec, 300)
+    assert kept == search(position).visits.sum()  # No subtree with chance in it was kept.
 
 
 @pytest.mark.parametrize("game", ["2048", "pig(winscore=20)", "backgammon"])
@@ -198,5 +199,8 @@ def test_a_board_with_a_random_start_and_random_tiles_has_its_symmetries_found()
     up, right, down, left = range(4)
     mirror = tuple(np.arange(16).reshape(4, 4)[:, ::-1].ravel().tolist())
     assert {each.cells: each.actions for each in symmetries}[mirror] == (up, left, down, right)
-    config = EnvConfig(id="openspiel/pig(winscore=8)")
-    assert not checked_rules(config, describe(config)).symmetries
+    for config in (
+        EnvConfig(id="openspiel/pig(winscore=8)"),
+        EnvConfig(id=config.id, frame_stack=2),
+    ):
+        assert not checked_rules(config, describe(config)).symmetries

@@ -30,7 +30,7 @@ from mullzero.envs.states.layers import Layers, generators_of, offers_rules
 from mullzero.envs.states.sampling import Move, Sampler
 from mullzero.envs.states.snapshot import Snapshot
 from mullzero.envs.states.taking import as_users_have_it
-from mullzero.envs.trials import short_episode, shows_chance, shows_flags, shows_wide_counts
+from mullzero.envs.trials import find_traits, short_episode
 from mullzero.errors import MullZeroError, UsageError
 from mullzero.spec import EnvSpec
 
@@ -190,22 +190,8 @@ class Environment:
         generators_of(self._simulator).reseed(seed)
 
     def traits(self) -> dict[str, bool]:
-        """The fields of a spec that only play can tell, so reset after.
-
-        An instance that is counted may be a real machine, and is not played.
-        """
-        spec, may_play = self.spec, not self._config.instances
-        if isinstance(self._simulator, OpenSpielEnv):
-            has_chance = spec.has_chance
-        elif self._is_atari:
-            has_chance = bool(self._config.kwargs.get("repeat_action_probability"))
-        else:
-            has_chance = may_play and shows_chance(self)
-        return {
-            "has_chance": has_chance,
-            "has_flags": may_play and spec.is_game and not spec.is_record and shows_flags(self),
-            "has_wide_counts": may_play and len(spec.frame_shape) == 1 and shows_wide_counts(self),
-        }
+        """It may play, so reset after."""
+        return find_traits(self, self._config)
 
     def unsaved(self) -> list[str]:
         return self._layers.unsaved()

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mullzero.config.env import EnvConfig, atari_game
 from mullzero.data.actions import random_actions
 from mullzero.data.records import Array
+from mullzero.envs.games import openspiel
 from mullzero.envs.states.generators import global_generators_kept
 from mullzero.errors import EnvError
 from mullzero.spec import EnvSpec
@@ -26,18 +28,44 @@ _DWARFING, _SHORT_EPISODE = 8, 8
 _OTHER_SEED = 1 << 20
 
 
-def shows_chance(env: "Environment") -> bool:
+def find_traits(env: "Environment", config: EnvConfig) -> dict[str, bool]:
+    """Fields of its spec. An instance that is counted may be a real machine, and is not played."""
+    spec, may_play = env.spec, not config.instances
+    if config.id.startswith(openspiel.PREFIX):
+        has_chance = spec.has_chance
+    elif atari_game(config.id):
+        has_chance = bool(config.kwargs.get("repeat_action_probability"))
+    else:
+        has_chance = may_play and _shows_chance(env)
+    return {
+        "has_chance": has_chance,
+        "has_flags": may_play and spec.is_game and not spec.is_record and _shows_flags(env),
+        "has_wide_counts": may_play and len(spec.frame_shape) == 1 and _shows_wide_counts(env),
+    }
+
+
+def _shows_chance(env: "Environment") -> bool:
     """False also if it is too slow to tell, or fails, which the run will then report."""
     with global_generators_kept(), suppress(EnvError, TimeoutError):
         return any(_Trial(env).differences())
     return False
 
 
-def shows_flags(env: "Environment") -> bool:
+def _shows_flags(env: "Environment") -> bool:
     """Whether each number of the first frames is 0 or 1; in a picture of bytes, 255."""
     with global_generators_kept(), suppress(EnvError, TimeoutError):
         frames = np.array([*_Trial(env).frames(_STEPS)])
         return bool(np.isin(frames, (0, 255 if frames.dtype == np.uint8 else 1)).all())
+    return False
+
+
+def _shows_wide_counts(env: "Environment") -> bool:
+    """Whether a vector holds whole numbers, of which the largest dwarf the usual ones."""
+    with global_generators_kept(), suppress(EnvError, TimeoutError):
+        frames = _Trial(env).frames(_STEPS)
+        sizes = np.abs([*takewhile(lambda frame: not (frame % 1).any(), frames)])
+        if len(sizes) == _STEPS and sizes.max() > 1:
+            return bool(sizes.max() > _DWARFING * np.median(sizes[sizes > 1]))
     return False
 
 
@@ -51,16 +79,6 @@ def difference(found: "Transition", wanted: "Transition") -> str | None:
         "action mask": not np.array_equal(np.asarray(seen.legal), np.asarray(real.legal)),
     }
     return next((name for name, differs in differences.items() if differs), None)
-
-
-def shows_wide_counts(env: "Environment") -> bool:
-    """Whether a vector holds whole numbers, of which the largest dwarf the usual ones."""
-    with global_generators_kept(), suppress(EnvError, TimeoutError):
-        frames = _Trial(env).frames(_STEPS)
-        sizes = np.abs([*takewhile(lambda frame: not (frame % 1).any(), frames)])
-        if len(sizes) == _STEPS and sizes.max() > 1:
-            return bool(sizes.max() > _DWARFING * np.median(sizes[sizes > 1]))
-    return False
 
 
 def short_episode(env: "Environment") -> object:

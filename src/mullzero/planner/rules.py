@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mullzero.data.records import Array
 from mullzero.envs.simulators import USUAL_OUTCOMES, Positions, Simulator, State
+from mullzero.envs.simulators.simulator import next_seed
 from mullzero.planner.evaluations import Evaluations
 from mullzero.search import Prediction, SearchResult
 from mullzero.search.model import RULED_OUT
@@ -55,7 +56,7 @@ class KeptTree:
     subtree: Subtree  # a node's state is its number
     states: list[State]
     hashes: list[int | None]  # of what the network sees in each; None at a chance node
-    outcomes: int  # the most that its chance nodes can have
+    outcomes: int  # which the width of its nodes follows
 
 
 class RulesModel:
@@ -109,13 +110,16 @@ class RulesModel:
         indices = subtree.state[0].tolist()
         return KeptTree(
             replace(subtree, state=(torch.arange(len(indices)),)),
-            [self._states[i] for i in indices],
+            [None if self._hashes[i] is None else self._states[i] for i in indices],
             [self._hashes[i] for i in indices],
             self._outcomes,
         )
 
     def inherit(self, kept: KeptTree | None, row: int) -> Subtree | None:
-        """The part of it below a root's position. Never all, so one question has one answer."""
+        """The part of it below a root's position. Never all, so one question has one answer.
+
+        And none with chance in it, whose moves would not meet the same luck as the new ones.
+        """
         if kept is None or kept.outcomes != self._outcomes:
             return None
         are_same, wanted = self._simulator.are_same, self._hashes[row]
@@ -123,11 +127,12 @@ class RulesModel:
             if node and each == wanted and are_same(kept.states[node], self._states[row]):
                 subtree = kept.subtree.below(node)
                 start, indices = len(self._states), subtree.state[0].tolist()
+                if any(kept.hashes[i] is None for i in indices):
+                    return None
                 self._states += [kept.states[i] for i in indices]
                 self._hashes += [kept.hashes[i] for i in indices]
-                self._seeds += [
-                    _next_seed(seed, i) for seed in self._seeds[row : row + 1] for i in indices
-                ]
+                if self._seeds:
+                    self._seeds += [next_seed(self._seeds[row], i) for i in indices]
                 return replace(subtree, state=(torch.arange(start, len(self._states)),))
         return None
 
@@ -160,7 +165,7 @@ class RulesModel:
             rows[i] = source.rows[at]
             states.append(source.states[at])
             hashes.append(hash(source.keys[at]))
-            seeds.append(_next_seed(seeds[node], at))
+            seeds.append(next_seed(seeds[node], at))
         return self._prediction(rows, chances)
 
     def _rows(self, reached: Positions, keys: list[bytes]) -> Array:
@@ -191,7 +196,3 @@ class RulesModel:
             truncated=cut,
             outcomes=None if chances is None else torch.from_numpy(chances),
         )
-
-
-def _next_seed(seed: int, outcome: int) -> int:
-    return hash((seed, outcome)) % 2**63

@@ -9,7 +9,14 @@ from mullzero.config.env import EnvConfig
 from mullzero.data.records import Array
 from mullzero.envs.environment import Transition
 from mullzero.envs.instance import Instance
-from mullzero.envs.simulators.simulator import Positions, Sampling, Simulator, State, usual_sampling
+from mullzero.envs.simulators.simulator import (
+    Positions,
+    Sampling,
+    Simulator,
+    State,
+    next_seed,
+    usual_sampling,
+)
 from mullzero.envs.states.generators import global_generators_kept
 from mullzero.envs.states.sampling import Move
 from mullzero.envs.states.snapshot import Snapshot
@@ -118,7 +125,7 @@ class RestoringSimulator(Simulator):
         """A flaky environment may never get through a whole batch, nor all samples of a move."""
         if not self._has_chance or move.samples == 1:
             return self._simulate([move], attempt)[0]
-        seeds = (hash((move.seed, sample)) % 2**63 for sample in range(move.samples))
+        seeds = (next_seed(move.seed, sample) for sample in range(move.samples))
         singles = (move._replace(seed=seed, samples=1) for seed in seeds)
         return [self._simulate([single], attempt)[0][0] for single in singles]
 

@@ -18,6 +18,10 @@ USUAL_OUTCOMES = 12
 """Stratified samples of so many are exact for halves, thirds, quarters and sixths."""
 
 
+def next_seed(seed: int, outcome: int) -> int:
+    return hash((seed, outcome)) % 2**63
+
+
 def usual_sampling(count: int) -> list[Sampling]:
     return [(0, USUAL_OUTCOMES)] * count
 

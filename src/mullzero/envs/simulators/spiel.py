@@ -12,7 +12,14 @@ from mullzero.data.records import Array
 from mullzero.envs.environment import DEFAULT_EVAL_STEPS
 from mullzero.envs.games import openspiel
 from mullzero.envs.games.colours import plane_order
-from mullzero.envs.simulators.simulator import Positions, Sampling, Simulator, State, usual_sampling
+from mullzero.envs.simulators.simulator import (
+    Positions,
+    Sampling,
+    Simulator,
+    State,
+    next_seed,
+    usual_sampling,
+)
 from mullzero.envs.states.layers import CORE
 from mullzero.envs.states.snapshot import Snapshot
 from mullzero.envs.states.taking import state_of
@@ -145,12 +152,13 @@ def _played_out(state: State) -> Any:
 
 def _outcomes(state: Any, seed: int, most: int) -> list[_Outcome]:
     """Of a chance node and of those that follow it."""
-    found, drawn = list[_Outcome](), thinned(state.chance_outcomes(), most, seed / 2**63)
+    found = list[_Outcome]()
+    drawn = thinned(state.chance_outcomes(), most, next_seed(seed, -1) / 2**63)
     for move, probability in drawn:
         if (child := state.child(move)).current_player() != _CHANCE:
             found.append((child, (move,), probability))
             continue
-        below = _outcomes(child, hash((seed, move)) % 2**63, most // len(drawn))
+        below = _outcomes(child, next_seed(seed, move), most // len(drawn))
         found += [(end, (move, *moves), probability * p) for end, moves, p in below]
     return found
 

@@ -47,7 +47,7 @@ def find_symmetries(
         and (side := math.isqrt(board.size)) ** 2 == board.size
     ):
         board = board.reshape(side, side)
-    if board is None or board.ndim not in (2, 3):
+    if board is None or board.ndim not in (2, 3) or spec.frame_stack > 1:
         return ()
     distinct = {start.frame.tobytes(): start for start in starts}
     games, found = cache(lambda key: _random_games(simulator, spec, distinct[key])), set()
