@@ -50,6 +50,7 @@ class Task:
         self.oversized = any(map(_is_oversized, cameras))
         space = spec.observation_space
         self.chance = spec.has_chance and not self.rules
+        self.only_flags = spec.has_flags
         self.rules_and_chance = spec.has_chance and self.rules
         is_stacked = spec.is_record or spec.frame_stack > 1
         is_plain = not (self.rules or self.chance or self.sampled or is_stacked or is_own)
@@ -225,6 +226,11 @@ RULES = (
     Rule("true rules, chance, no picture", lambda t: t.rules_and_chance and not t.pictures,
          _keys("model", hidden_size=_growing(256, 1_000_000, 0.3, range(128, 513, 64)),
                head_size=128)),
+    Rule("true rules, chance, game", lambda t: t.rules_and_chance and t.game,
+         _keys("search", q_range_floor=0.1) | _keys("actor", exploration=0.15)
+         | _keys("reanalyzer", ratio=_reanalyzed(0.3, least=0.1), weights_interval=20)),
+    Rule("true rules, chance, flags", lambda t: t.rules_and_chance and t.only_flags,
+         _keys("model", normalize_observations=False)),
     Rule("true rules, chance, one player", lambda t: t.rules_and_chance and not t.game,
          _keys("budget", updates_per_step=_falling(0.14, 0.43, most=0.25))
          | _keys("targets", discount=_lengthening,

@@ -25,7 +25,7 @@ class LookAhead:
     has_traces: bool  # whether it has a trace coefficient, as in Retrace
     has_states: bool  # whether a position is searched from its state, with the true rules
     values_are_searched: bool  # a position's value is then its search's
-    values_last: bool  # and serves at any age
+    values_last: bool  # and serves at any age. Not where short returns lean on it, under chance
     values_are_imagined: bool  # without a search, it is then that of one step of the policy
 
     @classmethod
@@ -52,7 +52,7 @@ class LookAhead:
             has_traces=spec.is_game or (targets.cut_returns and not spec.continuous),
             has_states=rules,
             values_are_searched=spec.is_game or rules,
-            values_last=spec.is_game,
+            values_last=spec.is_game and not (rules and spec.has_chance),
             values_are_imagined=targets.returns == "q_lambda" and not rules,
         )
 
