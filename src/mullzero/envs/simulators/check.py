@@ -10,7 +10,6 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from mullzero.config.env import EnvConfig
-from mullzero.data.actions import random_actions
 from mullzero.data.records import Array
 from mullzero.envs.environment import Observation, Transition
 from mullzero.envs.games import openspiel
@@ -21,7 +20,7 @@ from mullzero.envs.states.generators import global_generators_kept
 from mullzero.envs.states.layers import CORE
 from mullzero.envs.states.sampling import Move
 from mullzero.envs.states.snapshot import Snapshot
-from mullzero.envs.trials import difference, view_of
+from mullzero.envs.trials import difference, random_action, view_of
 from mullzero.errors import CrashError, EnvError, UsageError
 from mullzero.spec import EnvSpec
 
@@ -131,19 +130,13 @@ def _play(config: EnvConfig, spec: EnvSpec, real: Instance) -> list[_Move]:
 def _episode(spec: EnvSpec, real: Instance, seed: int, rng: np.random.Generator) -> Iterator[_Move]:
     seen: Observation = real.begin("reset", seed=seed)()
     for number in range(1, _LONGEST_EPISODE + 1):
-        action, luck = _random_action(spec, seen, rng), int(rng.integers(2**63))
+        action, luck = random_action(spec, seen, rng), int(rng.integers(2**63))
         real.begin("reseed", luck)()
         step: Transition = real.begin("step", action)()
         yield _Move(seen, action, step, number, luck)
         if step.terminated or step.truncated:
             return
         seen = step.observation
-
-
-def _random_action(spec: EnvSpec, seen: Observation, rng: np.random.Generator) -> Array:
-    legal = np.ones(spec.action_size, bool) if seen.legal is None else seen.legal
-    action: Array = random_actions(spec, legal[None], rng)[0]
-    return action
 
 
 def _replay(config: EnvConfig, spec: EnvSpec, moves: list[_Move], real: Instance) -> bool:
@@ -208,7 +201,7 @@ def _refuse_a_hidden_draw(
     """Go on from both with the same actions and the same luck."""
     rng = np.random.default_rng(seed)
     for _ in range(_STEPS_TO_SHOW):
-        action, luck = _random_action(spec, pair[0].observation, rng), int(rng.integers(2**63))
+        action, luck = random_action(spec, pair[0].observation, rng), int(rng.integers(2**63))
         moves = [_Move(each.observation, action, each, 0, luck).again(luck) for each in pair]
         pair = [step for (step,) in _simulate(config, spare, moves)]
         if unlike := difference(*pair):
