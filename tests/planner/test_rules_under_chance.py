@@ -199,8 +199,6 @@ def test_a_board_with_a_random_start_and_random_tiles_has_its_symmetries_found()
     up, right, down, left = range(4)
     mirror = tuple(np.arange(16).reshape(4, 4)[:, ::-1].ravel().tolist())
     assert {each.cells: each.actions for each in symmetries}[mirror] == (up, left, down, right)
-    for config in (
-        EnvConfig(id="openspiel/pig(winscore=8)"),
-        EnvConfig(id=config.id, frame_stack=2),
-    ):
+    stacked = config.model_copy(update={"frame_stack": 2})
+    for config in (EnvConfig(id="openspiel/pig(winscore=8)"), stacked):
         assert not checked_rules(config, describe(config)).symmetries
