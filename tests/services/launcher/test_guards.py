@@ -39,6 +39,7 @@ def hang():
             continue
 
 
+@pytest.mark.usefixtures("no_trials")
 def test_a_nan_and_a_hang_cost_a_restart_each(train_tiny, monkeypatch, caplog):
     nan = np.float32([np.nan, 0]), 0.0, False, False, {}
     at_steps(monkeypatch, {150: lambda: nan, 300: hang})
@@ -56,6 +57,7 @@ def test_an_exit_in_the_users_code_is_a_failure(command, monkeypatch, where):
     assert summary("run")["status"] == "failed"
 
 
+@pytest.mark.usefixtures("no_trials")
 def test_a_refusal_in_mid_run_does_not_say_that_nothing_was_changed(train_tiny, monkeypatch):
     def refuse():
         raise mullzero.UsageError("It is not zero-sum.")
@@ -66,6 +68,7 @@ def test_a_refusal_in_mid_run_does_not_say_that_nothing_was_changed(train_tiny, 
     assert summary("run")["env_steps"] > 0
 
 
+@pytest.mark.usefixtures("no_trials")
 def test_status_is_answered_in_the_middle_of_a_long_step(train_tiny, command, monkeypatch):
     answers = []
 
