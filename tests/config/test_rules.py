@@ -52,11 +52,14 @@ OTHERS = {
     "store.url": "file:store",
     "tls": dict.fromkeys(("certificate", "key", "authority"), "a"),
 }
+RULED = {key for rule in RULES for key in rule.keys if not key.startswith("env.")}
 DERIVED = {
     "env.family": {"env.id"},
-    "budget.env_steps": {key for rule in RULES for key in rule.keys if not key.startswith("env.")},
-    "search.model": {key for rule in RULES for key in rule.keys if not key.startswith("env.")},
-    "model.factory": {key for rule in RULES for key in rule.keys if not key.startswith("env.")},
+    "budget.env_steps": RULED,
+    "search.model": RULED,
+    "model.factory": RULED,
+    "model.outcomes": RULED,
+    "model.consistency": RULED,
     "budget.updates_per_step": {"evaluator.weights_interval"},
     "budget.offline_updates": {"evaluator.weights_interval"},
     "budget.target_return": {"evaluator.weights_interval"},
@@ -263,7 +266,7 @@ def test_evaluations_follow_the_updates_that_the_run_will_make(budget, interval)
 
 @pytest.mark.parametrize(
     ("source", "is_cut"),
-    [("MinAtar/Breakout-v1", True), ("MiniGrid-DoorKey-5x5-v0", False), ("FrozenLake-v1", True)],
+    [("MinAtar/Breakout-v1", True), ("MiniGrid-DoorKey-5x5-v0", False), ("LunarLander-v3", False)],
 )
 def test_returns_are_cut_only_where_that_helped(source, is_cut):
     assert training_config(source).targets.cut_returns == is_cut

@@ -20,6 +20,7 @@ _FEW_ACTIONS = 8
 _MOST_WIDE_COUNTS = 128
 _EVALUATIONS = 20
 _LONGEST_BOARD_SIDE = 26
+_MOST_FLAGS = 1024
 
 Given = Callable[[str, str], object]
 """From a section and a name to the user's value of that key, or None."""
@@ -49,13 +50,17 @@ class Task:
         self.camera = bool(cameras) and all(map(_may_shift, cameras))
         self.oversized = any(map(_is_oversized, cameras))
         space = spec.observation_space
-        self.chance = spec.has_chance and not self.rules
+        outcomes, consistency = given("model", "outcomes"), given("model", "consistency")
+        self.chance = bool(spec.has_chance if outcomes is None else outcomes) and not self.rules
         self.only_flags = spec.has_flags
         self.rules_and_chance = spec.has_chance and self.rules
         is_stacked = spec.is_record or spec.frame_stack > 1
         is_plain = not (self.rules or self.chance or self.sampled or is_stacked or is_own)
         is_choices = space.get("type") == "Choices"
-        self.predicts_flags = is_plain and (is_choices or (spec.has_flags and self.board))
+        has_flags = (is_choices and spec.frame_shape[:1] <= (_MOST_FLAGS,)) or (
+            spec.has_flags and self.board
+        )
+        self.predicts_flags = is_plain and has_flags and consistency in (None, "observation")
         self.real_positions = self.rules or self.predicts_flags  # are all that the network values
 
 
@@ -245,7 +250,7 @@ RULES = (
          | _keys("learner", batch_size=128)),
     Rule("chance", lambda t: t.chance, _keys("model", outcomes=16)),
     Rule("chance, discrete actions", lambda t: t.chance and not t.sampled,
-         _keys("targets", gae_lambda=0.9, final_lambda=0.6, td_steps=3, cut_returns=True)
+         _keys("targets", gae_lambda=0.9, final_lambda=0.6, td_steps=3)
          | _keys("search", q_range_floor=0.05)),
     Rule("latent model", lambda t: not t.real_positions, _keys("model", caution=20.0)),
 

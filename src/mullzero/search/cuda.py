@@ -4,6 +4,7 @@ They are not cached on disk, as that cache would miss edits in those files.
 """
 # mypy: disable-error-code="untyped-decorator"
 
+import warnings
 from functools import partial
 from typing import Any
 
@@ -26,7 +27,8 @@ _TYPES = {
     torch.float64: "<f8",
 }
 
-cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = False  # few trees need few threads
+# Few trees need few threads. Numba's own switch for this does not last.
+warnings.filterwarnings("ignore", ".*Grid size .* low occupancy")
 
 
 @cuda.jit
