@@ -266,7 +266,7 @@ def test_evaluations_follow_the_updates_that_the_run_will_make(budget, interval)
 
 @pytest.mark.parametrize(
     ("source", "is_cut"),
-    [("MinAtar/Breakout-v1", True), ("MiniGrid-DoorKey-5x5-v0", False), ("LunarLander-v3", False)],
+    [("MinAtar/Breakout-v1", True), ("MiniGrid-DoorKey-5x5-v0", False), ("FrozenLake-v1", True)],
 )
 def test_returns_are_cut_only_where_that_helped(source, is_cut):
     assert training_config(source).targets.cut_returns == is_cut

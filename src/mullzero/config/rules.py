@@ -250,7 +250,7 @@ RULES = (
          | _keys("learner", batch_size=128)),
     Rule("chance", lambda t: t.chance, _keys("model", outcomes=16)),
     Rule("chance, discrete actions", lambda t: t.chance and not t.sampled,
-         _keys("targets", gae_lambda=0.9, final_lambda=0.6, td_steps=3)
+         _keys("targets", gae_lambda=0.9, final_lambda=0.6, td_steps=3, cut_returns=True)
          | _keys("search", q_range_floor=0.05)),
     Rule("latent model", lambda t: not t.real_positions, _keys("model", caution=20.0)),
 
