@@ -42,12 +42,12 @@ def counted(target, mask):
 @pytest.mark.parametrize(
     ("ending", "turns", "turn", "afterstate_value"),
     [
-        # 1 + 20/2, 2 + 40/2, and 4 with nothing after it.
-        ("terminated", None, [[1, 1], [1, 0], [0]], [[11, 22], [22, 4], [4]]),
+        # 20/2, 40/2, and nothing after the end.
+        ("terminated", None, [[1, 1], [1, 0], [0]], [[10, 20], [20, 0], [0]]),
         # A time limit is no end, and what would have followed is not known.
-        ("truncated", None, [[1, 1], [1, 1], [1]], [[11, 22], [22], []]),
-        # One player moves twice and the other ends the game: 1 + 20/2, 2 - 40/2, 4.
-        ("terminated", [1, -1, 0], [[1, -1], [-1, 0], [0]], [[11, -18], [-18, 4], [4]]),
+        ("truncated", None, [[1, 1], [1, 1], [1]], [[10, 20], [20], []]),
+        # One player moves twice and the other ends the game: 20/2, -40/2, 0.
+        ("terminated", [1, -1, 0], [[1, -1], [-1, 0], [0]], [[10, -20], [-20, 0], [0]]),
     ],
     ids=["termination", "truncation", "game"],
 )

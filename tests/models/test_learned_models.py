@@ -45,7 +45,7 @@ def learn(model, step):
         cells, actions = rng.integers(6, size=128), rng.integers(2, size=128)
         after, reward = step(cells, actions, rng)
         reward = reward[:, None].astype(np.float32)
-        own = {"afterstate_value": reward} if "outcomes" in model else {}
+        own = {"afterstate_value": 0 * reward} if "outcomes" in model else {}
         targets = replace(blank, action=actions[:, None], reward=reward, **own)
         trainer.update(CELLS[np.stack([cells, after % 6], 1)], targets, np.ones(128, np.float32))
     return SearchModel(trainer.network, CPU)

@@ -118,7 +118,8 @@ class _Step(_Graph):
             return self.reach(state, memory)
         outcomes = network.predict_outcomes(state)
         likeliest = network.resolve(state, network.encode_outcome(outcomes.argmax(1)))
-        before = {"afterstate": state, "action_value": self.predict(state)["value"]}
+        expected = self.reach(state)
+        before = {"afterstate": state, "action_value": expected["reward"] + expected["value"]}
         return self.reach(likeliest) | before | {"outcomes": outcomes}
 
     def reach(self, state: Tensor, memory: Tensor | None = None) -> Tensors:

@@ -163,7 +163,7 @@ def build_targets(
     elif look_ahead.learns_rules:
         turn = (acted[:, 1:] | ~terminated).astype(np.int32)
     if look_ahead.has_afterstates and turn is not None:
-        afterstate_value = (reward + config.discount * turn * value[:, 1:]).astype(np.float32)
+        afterstate_value = (config.discount * turn * value[:, 1:]).astype(np.float32)
     return Targets(
         action=drawn.action,
         reward=value_prefixes(reward, reward_horizon),

@@ -12,9 +12,15 @@ from mullzero.models.encoders.named import Named, Stacks
 
 
 class Afterstates(NamedTuple):
-    """What a model of chance says between each action and its outcome."""
+    """What a model of chance says between each action and its outcome.
+
+    An afterstate learns as the next state does without chance, and so comes to be their mean.
+    Left free, it would gain nothing from what the heads know of real states.
+    """
 
     value: Tensor  # [V, K, B, size]
+    reward: Tensor  # [K, B, size]
+    mismatch: Tensor  # [K, B]
     prior: Tensor  # [K, B, C] the logarithm of each outcome's chance
     posterior: Tensor  # [K, B, C] the same in hindsight
 
@@ -78,13 +84,11 @@ def unroll(
         else:
             state = network.advance(states[-1], encoded)
         if hindsight and real is not None:
-            afterstates.append(state)
+            afterstates.append(_halving(state))
             known = (each[step] for each in hindsight)
             state, posterior = _take_outcome(network, state, real.chunk(steps)[step], *known)
             posteriors.append(posterior)
-        states.append(state)
-        if state.requires_grad:
-            state.register_hook(_halve)  # type: ignore[no-untyped-call]
+        states.append(_halving(state))
     imagined = torch.cat(states[1:])
     judged = imagined if value_trains_dynamics else imagined.detach()
     value, policy = network.predict(torch.cat([states[0], judged]))
@@ -101,7 +105,9 @@ def unroll(
         reconstruction = network.sketch(torch.cat([states[0], imagined]), seen).view(
             steps + 1, batch
         )
-    rules = network.rules
+    rules, chance = network.rules, None
+    if afterstates and real is not None:
+        chance = _afterstates(network, afterstates, real, posteriors, value_trains_dynamics)
     return Unrolled(
         value=value.float().view(len(value), steps + 1, batch, -1),
         policy=policy.float().view(steps + 1, batch, -1),
@@ -111,7 +117,7 @@ def unroll(
         variance=_variance(real if flags and real is not None else states[0]),
         rules=None if rules is None else rules(latent).float().view(steps, batch, -1),
         reconstruction=reconstruction,
-        chance=_afterstates(network, afterstates, posteriors) if afterstates else None,
+        chance=chance,
         latents=tuple(states),
     )
 
@@ -133,13 +139,22 @@ def _take_outcome(
     return network.resolve(afterstate, network.chance.outcome_encoder(outcome)), posterior
 
 
-def _afterstates(network: Network, states: list[Tensor], posteriors: list[Tensor]) -> Afterstates:
+def _afterstates(
+    network: Network, states: list[Tensor], real: Tensor, posteriors: list[Tensor], by_value: bool
+) -> Afterstates:
     assert network.chance is not None
     joined, posterior = torch.cat(states), torch.stack(posteriors)
-    shared = network.torso(joined)
+    shared = network.torso(joined if by_value else joined.detach())
     value = torch.stack([head(shared) for head in network.values]).float()
     prior = network.chance.prior(joined).log_softmax(-1).view_as(posterior)
-    return Afterstates(value.view(len(value), *posterior.shape[:2], -1), prior, posterior)
+    steps, batch = posterior.shape[:2]
+    return Afterstates(
+        value=value.view(len(value), steps, batch, -1),
+        reward=_reward(network, joined, steps).float().view(steps, batch, -1),
+        mismatch=_compare(network, joined, real)[0].view(steps, batch),
+        prior=prior,
+        posterior=posterior,
+    )
 
 
 def _one_position(network: Network, state: Tensor) -> Unrolled:
@@ -163,9 +178,11 @@ def _variance(state: Tensor) -> Tensor:
     return (centred * centred).mean(0)
 
 
-def _halve(gradient: Tensor) -> Tensor:
+def _halving(state: Tensor) -> Tensor:
     """Keeps the gradient that reaches the encoder from growing with the length of the unroll."""
-    return gradient * 0.5
+    if state.requires_grad:
+        state.register_hook(lambda gradient: gradient * 0.5)  # type: ignore[no-untyped-call]
+    return state
 
 
 def _reward(network: Network, states: Tensor, steps: int) -> Tensor:

@@ -209,7 +209,7 @@ class Targets(Record):
     policy_mask: Array = shaped("bool", "B K+1")
     turn: Array | None = optional("with_rules", "int32", "B K", _TURN)  # under `reward_mask`
     legal: Array | None = optional("with_masks", "bool", "B K A")  # after each step
-    # Of each action to its player, under the `value_mask` of where it leads.
+    # What each action is worth to its player beyond its reward, under the next `value_mask`.
     afterstate_value: Array | None = optional("with_afterstates", "float32", "B K")
 
 

@@ -91,6 +91,7 @@ class SearchModel:
         assert reached.discount is not None
         return replace(
             reached,
+            value=reached.value + reached.reward * acts,
             reward=torch.where(acts, 0, reached.reward),
             discount=torch.where(acts, 1, reached.discount),
             outcomes=network.predict_outcomes(latent) * acts.unsqueeze(1),
@@ -99,8 +100,14 @@ class SearchModel:
     def afterstate(self, latent: Tensor, action: Tensor) -> Prediction:
         """A step of a model of chance, in which every row acts."""
         latent = self.network.advance(latent, self.network.encode_action(action))
-        prediction = self._predict((latent,), torch.zeros(len(latent), device=self._device))
-        return replace(prediction, outcomes=self.network.predict_outcomes(latent))
+        reached = self._reach(latent, (latent,), action)
+        return Prediction(
+            state=reached.state,
+            value=reached.value + reached.reward,
+            policy=reached.policy,
+            reward=torch.zeros(len(latent), device=self._device),
+            outcomes=self.network.predict_outcomes(latent),
+        )
 
     def outcome(self, afterstate: Tensor, outcome: Tensor) -> Prediction:
         """One in which chance moves in every row."""

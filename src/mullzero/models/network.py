@@ -35,7 +35,7 @@ class Network(nn.Module):
     """Heads give raw outputs, which `value_scalar`, `reward_scalar` and the policy interpret.
 
     Without `dynamics` it can only `encode` and `predict`, and lacks all that imagined steps need.
-    With `chance`, `advance` gives an afterstate, whose value is that of the action to its player.
+    With `chance`, `advance` gives an afterstate, whose reward and value add up to the action's.
     If it predicts observations, a state is the latent and then, on the same axis, the flags.
     """
 
