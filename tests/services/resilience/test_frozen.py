@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 
+import pytest
 from rpc.rig import eventually, in_loop, param_server
 
 from mullzero.envs import Environment
@@ -12,6 +13,7 @@ from mullzero.services.learner.service import LearnerService
 from mullzero.services.replay.service import ReplayService
 
 
+@pytest.mark.usefixtures("no_trials")
 @in_loop
 async def test_an_environment_that_blocks_all_threads_beyond_a_lease_is_named(
     tmp_path, monkeypatch, caplog
