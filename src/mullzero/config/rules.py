@@ -30,7 +30,7 @@ class Task:
     """All that a rule may ask."""
 
     def __init__(self, env_id: str, spec: EnvSpec, budget: BudgetConfig, given: Given) -> None:
-        model, is_own = given("search", "model"), given("model", "factory")
+        model, has_prefix = given("search", "model"), given("model", "value_prefix")
         self.brings_rules = spec.rules == "openspiel"
         self.rules = model == "rules" if model else self.brings_rules
         self.env_id, self.budget, self.steps = env_id, budget, max(budget.env_steps, 1)
@@ -51,16 +51,18 @@ class Task:
         self.oversized = any(map(_is_oversized, cameras))
         space = spec.observation_space
         outcomes, consistency = given("model", "outcomes"), given("model", "consistency")
-        self.chance = bool(spec.has_chance if outcomes is None else outcomes) and not self.rules
+        finds_chance = spec.has_chance and not has_prefix
+        self.chance = bool(finds_chance if outcomes is None else outcomes) and not self.rules
         self.only_flags = spec.has_flags
         self.rules_and_chance = spec.has_chance and self.rules
-        is_stacked = spec.is_record or spec.frame_stack > 1
-        is_plain = not (self.rules or self.chance or self.sampled or is_stacked or is_own)
-        is_choices = space.get("type") == "Choices"
-        has_flags = (is_choices and spec.frame_shape[:1] <= (_MOST_FLAGS,)) or (
-            spec.has_flags and self.board
+        is_latent = (
+            has_prefix or given("model", "factory") or consistency not in (None, "observation")
         )
-        self.predicts_flags = is_plain and has_flags and consistency in (None, "observation")
+        is_stacked = spec.is_record or spec.frame_stack > 1
+        is_plain = not (self.rules or spec.has_chance or self.chance or self.sampled or is_stacked)
+        is_choices = space.get("type") == "Choices" and spec.frame_shape[:1] <= (_MOST_FLAGS,)
+        has_flags = is_choices or (spec.has_flags and self.board)
+        self.predicts_flags = is_plain and has_flags and not is_latent
         self.real_positions = self.rules or self.predicts_flags  # are all that the network values
 
 
@@ -190,7 +192,7 @@ RULES = (
          _keys("model", latent_size=128, hidden_size=256, channels=48)),
 
     Rule("OpenSpiel", lambda t: t.brings_rules, _keys("search", model="rules")),
-    Rule("true rules", lambda t: t.real_positions,
+    Rule("real positions", lambda t: t.real_positions,
          _keys("budget", warmup_steps=lambda t: min(2000, max(100, t.steps // 20)))
          | _keys("pace", slack=64)
          | _keys("model", encoder_layers=1, head_layers=1, sketch_waves=0)
@@ -200,15 +202,15 @@ RULES = (
          | _keys("loss", consistency_weight=0.0)
          | _keys("actor", environments=lambda t: min(128, max(16, t.steps // 1000)))
          | _keys("learner", learning_rate=2e-3)),
-    Rule("true rules, no picture", lambda t: t.real_positions and not t.pictures,
+    Rule("real positions, no picture", lambda t: t.real_positions and not t.pictures,
          _keys("model", latent_size=128, blocks=_growing(1, 100_000, 0.3, range(1, 5)),
                hidden_size=_growing(256, 100_000, 0.3, range(64, 513, 64)))),
-    Rule("true rules, board", lambda t: t.real_positions and t.board,
+    Rule("real positions, board", lambda t: t.real_positions and t.board,
          _keys("model", image_state="grid", downsample=0, state_norm=False, pair_reach=0,
                crowd_gain=1.0, head_channels=8, head_size=128,
                channels=_growing(32, 500_000, 0.5, range(32, 129, 16)),
                conv_blocks=_growing(4, 500_000, 0.2, range(1, 11)))),
-    Rule("true rules, one player", lambda t: t.real_positions and not t.game,
+    Rule("real positions, one player", lambda t: t.real_positions and not t.game,
          _keys("budget",
                updates_per_step=lambda t: min(0.25, round(0.1 * (100_000 / t.steps) ** 0.3, 3)))
          | _keys("search", q_range_floor=0.1)
@@ -216,7 +218,7 @@ RULES = (
                  cut_returns=lambda t: not t.sampled)
          | _keys("actor", exploration=0.05) | _keys("learner", batch_size=128)
          | _keys("reanalyzer", ratio=_reanalyzed(0.2, least=0.15))),
-    Rule("true rules, game", lambda t: t.real_positions and t.game,
+    Rule("real positions, game", lambda t: t.real_positions and t.game,
          _keys("targets", gae_lambda=0.9, td_steps=16) | _keys("loss", value_weight=3.0)
          | _keys("actor", exploration=0.05,
                  weights_interval=_growing(50, 500_000, 0.3, range(10, 51)))
