@@ -97,12 +97,10 @@ class Loss:
         loss, further = config.value_weight * value, {}
         if len(targets.reward):
             reward = total(rewards.loss(outputs.reward, targets.reward), targets.reward_mask)
-            mismatch = outputs.mismatch
             if outputs.chance:
                 expected = rewards.loss(outputs.chance.reward, targets.reward)
                 reward = reward + total(expected, targets.reward_mask)
-                mismatch = (mismatch + outputs.chance.mismatch) / 2
-            consistency = total(mismatch, targets.consistency_mask)
+            consistency = total(outputs.mismatch, targets.consistency_mask)
             if self.compares_directly:
                 consistency = _direct_consistency(consistency, outputs.variance)
             loss = (

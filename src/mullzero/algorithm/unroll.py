@@ -14,13 +14,11 @@ from mullzero.models.encoders.named import Named, Stacks
 class Afterstates(NamedTuple):
     """What a model of chance says between each action and its outcome.
 
-    An afterstate learns as the next state does without chance, and so comes to be their mean.
-    Left free, it would gain nothing from what the heads know of real states.
+    The expected reward is apart from the value, whose luck would drown it.
     """
 
     value: Tensor  # [V, K, B, size]
     reward: Tensor  # [K, B, size]
-    mismatch: Tensor  # [K, B]
     prior: Tensor  # [K, B, C] the logarithm of each outcome's chance
     posterior: Tensor  # [K, B, C] the same in hindsight
 
@@ -84,7 +82,7 @@ def unroll(
         else:
             state = network.advance(states[-1], encoded)
         if hindsight and real is not None:
-            afterstates.append(_halving(state))
+            afterstates.append(state)
             known = (each[step] for each in hindsight)
             state, posterior = _take_outcome(network, state, real.chunk(steps)[step], *known)
             posteriors.append(posterior)
@@ -106,8 +104,8 @@ def unroll(
             steps + 1, batch
         )
     rules, chance = network.rules, None
-    if afterstates and real is not None:
-        chance = _afterstates(network, afterstates, real, posteriors, value_trains_dynamics)
+    if afterstates:
+        chance = _afterstates(network, afterstates, posteriors, value_trains_dynamics)
     return Unrolled(
         value=value.float().view(len(value), steps + 1, batch, -1),
         policy=policy.float().view(steps + 1, batch, -1),
@@ -140,7 +138,7 @@ def _take_outcome(
 
 
 def _afterstates(
-    network: Network, states: list[Tensor], real: Tensor, posteriors: list[Tensor], by_value: bool
+    network: Network, states: list[Tensor], posteriors: list[Tensor], by_value: bool
 ) -> Afterstates:
     assert network.chance is not None
     joined, posterior = torch.cat(states), torch.stack(posteriors)
@@ -151,7 +149,6 @@ def _afterstates(
     return Afterstates(
         value=value.view(len(value), steps, batch, -1),
         reward=_reward(network, joined, steps).float().view(steps, batch, -1),
-        mismatch=_compare(network, joined, real)[0].view(steps, batch),
         prior=prior,
         posterior=posterior,
     )
