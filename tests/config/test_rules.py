@@ -292,6 +292,7 @@ def test_the_kind_of_model_follows_from_what_a_trial_finds():
     slippery = training_config("FrozenLake-v1").model
     firm = training_config("FrozenLake-v1", ["env.kwargs.is_slippery=false"]).model
     plain = training_config("CartPole-v1").model
+    assert not training_config("MinAtar/Breakout-v1").model.outcomes  # It has chance, and pictures.
     assert [bool(model.outcomes) for model in (slippery, firm, plain)] == [True, False, False]
     assert [model.predicts_observations for model in (slippery, firm, plain)] == [
         False,

@@ -51,7 +51,8 @@ class Task:
         self.oversized = any(map(_is_oversized, cameras))
         space = spec.observation_space
         outcomes, consistency = given("model", "outcomes"), given("model", "consistency")
-        finds_chance = spec.has_chance and not has_prefix
+        is_scene = self.pictures and not self.game
+        finds_chance = spec.has_chance and not (has_prefix or is_scene)
         self.chance = bool(finds_chance if outcomes is None else outcomes) and not self.rules
         self.only_flags = spec.has_flags
         self.rules_and_chance = spec.has_chance and self.rules
