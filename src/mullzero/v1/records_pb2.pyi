@@ -527,7 +527,7 @@ class Targets(_message.Message):
     def legal(self) -> Global___Tensor: ...
     @_builtins.property
     def afterstate_value(self) -> Global___Tensor:
-        """For a model of chance: the value of each action to its player."""
+        """For a model of chance: what each action is worth to its player beyond its reward."""
 
     def __init__(
         self,
