@@ -255,6 +255,8 @@ RULES = (
     Rule("chance, discrete actions", lambda t: t.chance and not t.sampled,
          _keys("targets", gae_lambda=0.9, final_lambda=0.6, td_steps=3, cut_returns=True)
          | _keys("search", q_range_floor=0.05)),
+    Rule("chance, discrete actions, one player", lambda t: t.chance and not (t.sampled or t.game),
+         _keys("learner", learning_rate=lambda t: min(2e-3, max(1e-3, round(20 / t.steps, 4))))),
     Rule("latent model", lambda t: not t.real_positions, _keys("model", caution=20.0)),
 
     Rule("evaluations", lambda _: True,
