@@ -56,7 +56,8 @@ def short_runs(monkeypatch):
     def launch_briefly(config, folder, origin, callbacks, **_):
         keys = config.model_dump()
         budget = keys["budget"]
-        budget["env_steps"] = min(budget["env_steps"], budget["warmup_steps"] + 20)
+        steps = max(20, round(1.5 / (budget["updates_per_step"] or 1)))
+        budget["env_steps"] = min(budget["env_steps"], budget["warmup_steps"] + steps)
         budget["offline_updates"] = min(budget["offline_updates"], 5)
         keys["evaluator"]["episodes"] = 2
         return launch(Config(**keys), folder, origin, callbacks=callbacks)
