@@ -73,7 +73,7 @@ SMALL = (
 
 def settings(name: str, device: torch.device, *overrides: str) -> tuple[Config, EnvSpec]:
     """A case at its preset's sizes, or at small ones if the device is the CPU."""
-    small = SMALL if device == CPU else ()
+    small = SMALL if device == CPU and name != "flags" else ()  # which refuses a projector
     config = training_config(CASES[name].preset, [*small, *stand_in(name), *overrides])
     return config, describe(config.env)
 
