@@ -251,8 +251,18 @@ def test_the_policys_step_to_an_afterstate_is_not_discounted():
 
 def test_trust_shrinks_each_correction():
     chain = {"value": 1, "next": [{"value": 2, "next": [pays(10)]}]}
-    found = Dice({"next": [chain]}).search(3, {"trust": 0.5})
+    model = Dice({"next": [chain]})
     returns = 1, 1 + 0.5 * (2 - 1), 1 + 0.5 * (2 + 0.5 * (10 - 2) - 1)
+    assert model.search(3, {"trust": 0.5}).q_values[0, 0] == returns[-1]
+
+    def without_chance(state, action):
+        return replace(model(state, action, action - 1), outcomes=None)
+
+    root, config = (
+        replace(model.predict([0]), outcomes=None),
+        SearchConfig(simulations=3, trust=0.5),
+    )
+    found = search(without_chance, root, config, discount=1)
     assert found.q_values[0, 0] == pytest.approx(np.mean(returns))
     roll = {"next": [lottery((1, 2), (1, 6), value=1)]}
     assert Dice(roll).search(9, {"trust": 0.5}).q_values[0, 0] == 1 + 0.5 * (4 - 1)
@@ -318,3 +328,17 @@ def look_up(program, states, ask, new, answer):
             answer[2][i, a] = policies[s, a]
         for a in range(outcomes.shape[1]):
             answer[4][i, a] = outcomes[s, a]
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_blunder_that_was_only_tried_does_not_count_as_played(exact):
+    """Rolling leads to a choice between 1 and -1, which beats a sure 0.9 at any depth."""
+
+    def worth(value, depth):
+        return {"p": [1], "next": [{"next": [worth(value, depth - 1)]} if depth else pays(value)]}
+
+    again = {"next": [worth(1, 20), worth(-1, 20)]}
+    model = Dice({"next": [{"p": [1], "next": [again]}, worth(0.9, 20)]}, exact=exact)
+    for simulations in (12, 24, 48):
+        found = model.search(simulations, {"c_scale": 0.5})
+        assert found.q_values[0] == pytest.approx([1, 0.9], abs=1e-4)

@@ -4,7 +4,15 @@ import math
 
 from mullzero.base.compiled import helper
 from mullzero.data.records import Array
-from mullzero.search.selection import best_untried, first_open, next_open, q_value
+from mullzero.search.selection import (
+    ROOT,
+    best_untried,
+    first_open,
+    gumbel_scale,
+    next_open,
+    q_boost,
+    q_value,
+)
 from mullzero.search.tree import SearchParams, Tree
 
 # Stochastic MuZero's is 1. With less, a rare outcome is first tried sooner, in the same shares.
@@ -59,3 +67,27 @@ def expectation(tree: Tree, params: SearchParams, b: int, node: int) -> float:
     share = max(0.0, 1 - untried / _RARE)
     change: float = learned / (tried + untried) + share * (first / tried - own)
     return own + params.trust * change
+
+
+@helper
+def is_valued_by_policy(params: SearchParams, node: int) -> bool:
+    """Whether a decision is worth its `policy_value`, and not the mean of its returns.
+
+    Chance spreads a search so thin that a decision has few visits, of which the forced ones would
+    count as if they were played: a player who moves again would seem to blunder.
+    """
+    return bool(params.outcomes and params.gumbel and node != ROOT)
+
+
+@helper
+def policy_value(tree: Tree, params: SearchParams, b: int, node: int) -> float:
+    """The mean Q of a decision's open edges, under its improved policy."""
+    scale = gumbel_scale(tree, params, b, node)
+    total = best_untried(tree, params, b, node)[2] * q_boost(scale, scale.mixed)
+    weighted, child = total * scale.mixed, first_open(tree, b, node)
+    while child:
+        q = q_value(tree, b, child)
+        weight = tree.prior[b, child] * q_boost(scale, q)
+        total, weighted = total + weight, weighted + weight * q
+        child = next_open(tree, b, child)
+    return float(weighted / total) if total else scale.mixed

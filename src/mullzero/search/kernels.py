@@ -12,7 +12,13 @@ from typing import Any
 
 from mullzero.base.compiled import helper, lean_kernel
 from mullzero.data.records import Array
-from mullzero.search.chance import chance_step, expectation, store_outcomes
+from mullzero.search.chance import (
+    chance_step,
+    expectation,
+    is_valued_by_policy,
+    policy_value,
+    store_outcomes,
+)
 from mullzero.search.roots import ACTION_LIMIT
 from mullzero.search.selection import (
     ROOT,
@@ -141,8 +147,12 @@ def _back_up(tree: Tree, params: SearchParams, b: int, leaf: int) -> None:
             break
         node = tree.parent[b, node]
         tree.visits[b, node] += 1
-        if tree.chance[b, node]:
-            before, after = tree.mean[b, node], expectation(tree, params, b, node)
+        if tree.chance[b, node] or is_valued_by_policy(params, node):
+            before, own = tree.mean[b, node], tree.value[b, node]
+            if tree.chance[b, node]:
+                after = expectation(tree, params, b, node)
+            else:
+                after = own + params.trust * (policy_value(tree, params, b, node) - own)
             value, is_return = before + tree.visits[b, node] * (after - before), False
             tree.mean[b, node] = after
             continue

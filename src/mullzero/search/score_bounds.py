@@ -3,7 +3,7 @@
 import math
 
 from mullzero.base.compiled import helper
-from mullzero.search.chance import expectation
+from mullzero.search.chance import expectation, is_valued_by_policy, policy_value
 from mullzero.search.proofs import Proofs
 from mullzero.search.selection import ROOT, best_untried, q_value
 from mullzero.search.tree import SearchParams, Tree
@@ -49,7 +49,9 @@ def revalue(tree: Tree, params: SearchParams, proofs: Proofs, b: int, node: int)
             proof, pace, length = child, -plies if low > 0 else plies, 1 + plies
         proofs.lead[b, child] = 1
         child = tree.next_sibling[b, child]
-    mean = max(settled, total / count) if is_open else settled
+    by_policy = is_valued_by_policy(params, node)
+    mean = policy_value(tree, params, b, node) if by_policy else total / count
+    mean = max(settled, mean) if is_open else settled
     tree.mean[b, node] = mean = min(max(mean, low), high)
     tree.closed[b, node] = low >= high or not is_open
     proofs.plies[b, node] = length
