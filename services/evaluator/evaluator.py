@@ -100,8 +100,8 @@ class Evaluator:
             config.env, spec, states=states, most=config.evaluator_instances, first=shared
         )
         self._champion = ServicePlanner(config, spec, config.evaluator) if spec.is_game else None
-        # A game's true rules cannot mislead the search, and the choice would cost one more match.
-        self._chooses = not (spec.is_game and config.search.uses_rules)
+        # True rules cannot mislead the search. The choice would cost a match, or go by luck.
+        self._chooses = not (config.search.uses_rules and (spec.is_game or spec.has_chance))
         self._bars: dict[int, float] = {}  # by the champion's version
         self._told: dict[str, int] = {}
         self._spec, self._baseline_steps = spec, 0

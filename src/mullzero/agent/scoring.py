@@ -111,7 +111,7 @@ class Scorer:
             scores[count] = score
         report = self._described(score) | {
             "simulations": count,
-            "policy_alone": simulations is None and stored.policy_alone,
+            "policy_alone": simulations is None and not count,
             "updates": update_of(stored.version),
         }
         if other and to_beat:

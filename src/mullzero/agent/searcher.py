@@ -21,12 +21,18 @@ from mullzero.models.placement import choose_device
 from mullzero.planner import Planner
 from mullzero.runs.stored_agent import StoredAgent
 
+_LEAST_UNDER_CHANCE = 100
+"""With the rules. Training makes do with so few simulations that they reach no second move."""
+
 
 def simulations_of(stored: StoredAgent, asked: int | None) -> int:
     """Unless others are asked for: the run's, or none if evaluation chose the policy alone."""
-    if asked is None:
-        return 0 if stored.policy_alone else stored.config.search.simulations
-    return checked_simulations(asked)
+    if asked is not None:
+        return checked_simulations(asked)
+    search = stored.config.search
+    if search.uses_rules and stored.spec.has_chance:
+        return max(search.simulations, _LEAST_UNDER_CHANCE)
+    return 0 if stored.policy_alone else search.simulations
 
 
 def load_planner(
