@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from typing import Any
 
 PREDATED: dict[str, dict[str, Any]] = {
+    "budget": {"compute": 1.0},
     "store": {"url": None, "seconds": 30.0},
     "tracking": {"wandb": False, "mlflow": False, "project": "mullzero", "wait_seconds": 30.0},
     "model": {
@@ -20,6 +21,7 @@ PREDATED: dict[str, dict[str, Any]] = {
         "outcomes": 0,
         "caution": 0.0,
         "octaves": 0,
+        "predicts_ends": False,
     },
     "env": {
         "history": None,

@@ -101,6 +101,8 @@ class EnvSpec(Section):
     """Whether it is a game whose frames were found to hold nothing but flags."""
     has_wide_counts: bool = False
     """Whether its vector was found to hold whole numbers, of which some dwarf the usual ones."""
+    time_limit: int = 0
+    """The decisions after which Gymnasium's `TimeLimit` cuts an episode. 0 if it has none."""
     state_bytes: int = 0
     """The usual size of a position's state, in a run that keeps those."""
 
@@ -109,7 +111,7 @@ class EnvSpec(Section):
 
         The rules have no say, nor the symmetries that they gave.
         """
-        tried = "rules", "has_chance", "has_flags", "has_wide_counts", "state_bytes"
+        tried = "rules", "has_chance", "has_flags", "has_wide_counts", "time_limit", "state_bytes"
         aside = {name: getattr(self, name) for name in tried}
         symmetries = found.symmetries or self.symmetries
         return found.model_copy(update={**aside, "symmetries": symmetries}) == self

@@ -195,7 +195,7 @@ def _turn(logits: Tensor, targets: BatchTensors) -> Tensor:
 
 
 def _legal(logits: Tensor, legal: Tensor) -> Tensor:
-    errors = functional.softplus(logits) - logits * legal
+    errors = functional.binary_cross_entropy_with_logits(logits, legal.float(), reduction="none")
     # Summed they would drown all else in a game of many moves, and averaged each would vanish.
     return errors.sum(-1) / float(logits.shape[-1] ** 0.5)
 

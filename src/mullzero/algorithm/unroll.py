@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from mullzero.models import Network
 from mullzero.models.encoders.named import Named, Stacks
+from mullzero.models.network import one_hot
 
 
 class Afterstates(NamedTuple):
@@ -128,12 +129,9 @@ def _take_outcome(
     assert network.posterior is not None
     posterior = network.posterior(afterstate.detach(), real, reward, turn.float()).log_softmax(-1)
     gumbel = -(-torch.special.log_ndtr(noise)).clamp_min(1e-20).log()
-    drawn = (posterior.detach() + gumbel).argmax(-1, keepdim=True)
-    chances = posterior.exp()
+    drawn, chances = (posterior.detach() + gumbel).argmax(-1), posterior.exp()
     # The gradient passes straight through the draw.
-    outcome = (
-        (drawn == torch.arange(noise.shape[1], device=noise.device)) + chances - chances.detach()
-    )
+    outcome = one_hot(drawn, noise.shape[1]) + chances - chances.detach()
     return network.resolve(afterstate, network.chance.outcome_encoder(outcome)), posterior
 
 
@@ -142,8 +140,7 @@ def _afterstates(
 ) -> Afterstates:
     assert network.chance is not None
     joined, posterior = torch.cat(states), torch.stack(posteriors)
-    shared = network.torso(joined if by_value else joined.detach())
-    value = torch.stack([head(shared) for head in network.values]).float()
+    value = network.predict_values(network.torso(joined if by_value else joined.detach())).float()
     prior = network.chance.prior(joined).log_softmax(-1).view_as(posterior)
     steps, batch = posterior.shape[:2]
     return Afterstates(
@@ -200,7 +197,8 @@ def _compare_flags(logits: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
     """The mismatch and the distance of each predicted observation."""
     logits, real = logits.float().flatten(1), real.flatten(1)
     difference = logits.detach().sigmoid() - real
-    return (functional.softplus(logits) - logits * real).sum(1), (difference * difference).mean(1)
+    errors = functional.binary_cross_entropy_with_logits(logits, real.float(), reduction="none")
+    return errors.sum(1), (difference * difference).mean(1)
 
 
 def _compare(network: Network, imagined: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:

@@ -80,6 +80,9 @@ class ModelConfig(Section):
     outcomes: Annotated[int, Field(ge=0, le=1024)] = 0
     """Stochastic MuZero: an action leads to an afterstate, from which chance picks one of so many
     learned outcomes. 0: an action has one result."""
+    predicts_ends: bool = True
+    """Each step predicts whether the episode goes on, and which actions are then legal, as it
+    always does in a game or a model of chance or of flags. Otherwise an end is a value of 0."""
     action_embedding: PositiveInt | None = None
     """The width, or the channels, of an encoded action. `null`: half a state's."""
     normalization: Literal["layer", "batch"] = "layer"
@@ -158,10 +161,11 @@ class ModelConfig(Section):
         return self.consistency == "observation"
 
     def learns_rules(self, spec: EnvSpec) -> bool:
-        """Whether a step predicts who moves next, if anybody, and which actions are then legal.
+        """Whether a step predicts who moves next, if anybody, and which actions are then legal."""
+        return self.predicts_ends or self.tells_ends_apart(spec)
 
-        A single agent's other models learn that an end is followed by rewards and values of 0.
-        """
+    def tells_ends_apart(self, spec: EnvSpec) -> bool:
+        """A single agent's latent state may instead stand for outcomes of which only some end."""
         return spec.has_turns or self.predicts_observations or bool(self.outcomes)
 
     @property

@@ -19,6 +19,9 @@ class BudgetConfig(Section):
     """Steps to play. A step is one decision of the agent, whatever the action repeat."""
     target_return: float | None = None
     """Stop once evaluation confirms this mean return. `null`: no early stop."""
+    compute: Annotated[float, Field(ge=0.1, le=1000)] = 1.0
+    """How much arithmetic to spend on each step, as a multiple of the usual. It buys more updates
+    and a wider network, where no key or preset sets those."""
     updates_per_step: Annotated[float, Field(ge=1e-6)] = 0.25
     """Gradient updates for each step after the warm-up."""
     warmup_steps: Count = 1000

@@ -3,6 +3,7 @@
 The fields' own defaults serve a long run on vectors, with a few discrete actions.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -11,70 +12,13 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from mullzero.config.env import ATARI_100K, EnvConfig, atari_game
+from mullzero.config.model import ModelConfig
 from mullzero.config.pace import MOST_COUNTED, BudgetConfig
-from mullzero.spec import ArraySpec, EnvSpec
+from mullzero.config.task import FEW_ACTIONS, Task
+from mullzero.spec import EnvSpec
 
-_SHORT_RUN_STEPS = 30_000
-_SMALL_GAME_STEPS = 300_000
-_FEW_ACTIONS = 8
-_MOST_WIDE_COUNTS = 128
 _EVALUATIONS = 20
-_LONGEST_BOARD_SIDE = 26
-_MOST_FLAGS = 1024
-
-Given = Callable[[str, str], object]
-"""From a section and a name to the user's value of that key, or None."""
-
-
-class Task:
-    """All that a rule may ask."""
-
-    def __init__(self, env_id: str, spec: EnvSpec, budget: BudgetConfig, given: Given) -> None:
-        model, has_prefix = given("search", "model"), given("model", "value_prefix")
-        self.brings_rules = spec.rules == "openspiel"
-        self.rules = model == "rules" if model else self.brings_rules
-        self.env_id, self.budget, self.steps = env_id, budget, max(budget.env_steps, 1)
-        self.long = self.steps > _SHORT_RUN_STEPS
-        self.game = spec.is_game
-        self.sampled = spec.continuous  # The search samples candidates, as an action is a vector.
-        self.continuous = spec.continuous and not spec.choices
-        self.actions = spec.action_size
-        self.many_actions = spec.action_size > (1 if spec.continuous else _FEW_ACTIONS)
-        self.long_discrete = self.long and not (self.sampled or self.game)
-        self.wide_counts = spec.has_wide_counts and spec.input_shape[0] <= _MOST_WIDE_COUNTS
-        self.pictures = spec.has_pictures
-        self.flags = any(part.kind == "grid" and part.levels == 2 for part in spec.parts)
-        is_small = max(spec.frame_shape[1:], default=0) <= _LONGEST_BOARD_SIDE
-        self.board = spec.is_image and is_small and not spec.parts[0].is_camera
-        cameras = [part for part in spec.parts if part.is_camera]
-        self.camera = bool(cameras) and all(map(_may_shift, cameras))
-        self.oversized = any(map(_is_oversized, cameras))
-        space = spec.observation_space
-        outcomes, consistency = given("model", "outcomes"), given("model", "consistency")
-        is_scene = self.pictures and not self.game
-        finds_chance = spec.has_chance and not (has_prefix or is_scene)
-        self.chance = bool(finds_chance if outcomes is None else outcomes) and not self.rules
-        self.only_flags = spec.has_flags
-        self.rules_and_chance = spec.has_chance and self.rules
-        is_latent = (
-            has_prefix or given("model", "factory") or consistency not in (None, "observation")
-        )
-        is_stacked = spec.is_record or spec.frame_stack > 1
-        is_plain = not (self.rules or spec.has_chance or self.chance or self.sampled or is_stacked)
-        is_choices = space.get("type") == "Choices" and spec.frame_shape[:1] <= (_MOST_FLAGS,)
-        has_flags = is_choices or (spec.has_flags and self.board)
-        self.predicts_flags = is_plain and has_flags and not is_latent
-        self.real_positions = self.rules or self.predicts_flags  # are all that the network values
-
-
-def _is_oversized(camera: ArraySpec) -> bool:
-    """A long table of floats is no picture, and would lose its rows."""
-    return (max if camera.kind == "image" else min)(camera.shape[1:]) > 96
-
-
-def _may_shift(camera: ArraySpec) -> bool:
-    """Floats have no least variance, so a thing shifted into a still cell would be magnified."""
-    return camera.kind == "image" and (min(camera.shape[1:]) >= 48 or _is_oversized(camera))
+_GAME_BUDGETS = 200_000, 600_000
 
 
 def _updates_between_evaluations(task: Task) -> int:
@@ -91,20 +35,55 @@ def _growing(size: int, steps: int, power: float, within: range) -> Callable[[Ta
     return lambda t: min(within, key=lambda n: abs(n - size * (t.steps / steps) ** power))
 
 
-def _reanalyzed(share: float, least: float) -> Callable[[Task], float]:
-    """`share` at 100,000 steps. It falls so slowly that a larger budget still has more searches."""
-    return lambda t: min(0.5, max(least, round(share * (100_000 / t.steps) ** 0.4, 2)))
+def _falling(
+    share: float, steps: int, power: float, least: float = 0.0, most: float = 1.0
+) -> Callable[[Task], float]:
+    """`share` at a budget of `steps`, and a falling power of the budget."""
+    return lambda t: min(most, max(least, float(f"{share * (steps / t.steps) ** power:.2g}")))
 
 
-def _falling(share: float, power: float, most: float) -> Callable[[Task], float]:
-    """`share` at the budget of a short run, and a falling power of the budget."""
-    return lambda t: min(most, float(f"{share * (_SHORT_RUN_STEPS / t.steps) ** power:.2g}"))
+def _between(
+    short: float, long: float, step: float = 0.01, within: tuple[int, int] = (10_000, 50_000)
+) -> Callable[[Task], float]:
+    """From one value to the other by equal ratios, as the budget goes through `within`."""
+
+    def value(task: Task) -> float:
+        share = math.log(task.steps / within[0], within[1] / within[0])
+        return round(round(short * (long / short) ** min(1, max(0, share)) / step) * step, 3)
+
+    return value
+
+
+def _layers(second_from: int) -> Callable[[Task], int]:
+    """Each part deepens at a budget of its own, so that the network grows by small steps."""
+    return lambda t: 1 + (t.steps >= second_from)
 
 
 def _lengthening(task: Task) -> float:
     """A discount that looks 20 steps ahead on a short budget, and up to 333 on longer ones."""
-    horizon = 20 * max(1, task.steps / _SHORT_RUN_STEPS) ** 0.6
+    horizon = 20 * max(1, task.steps / 30_000) ** 0.6
     return round(min(0.997, 1 - 1 / horizon), 3)
+
+
+def _fifth_of_an_episode(task: Task) -> float:
+    """TD-MPC2's discount, but for the least."""
+    return round(1 - 1 / min(200, max(100, task.time_limit / 5)), 4)
+
+
+def _wider(name: str) -> Callable[[Task], int]:
+    """A layer's cost is the square of its width, and gets the square root of the compute."""
+
+    def width(task: Task) -> int:
+        usual = task.derived.get(f"model.{name}", ModelConfig.model_fields[name].default)
+        return int(8 * max(1, round(usual * task.budget.compute**0.25 / 8)))
+
+    return width
+
+
+def _more_updates(task: Task) -> float:
+    usual = BudgetConfig.model_fields["updates_per_step"].default
+    usual = task.derived.get("budget.updates_per_step", usual)
+    return float(f"{usual * task.budget.compute**0.5:.2g}")
 
 
 def _keys(section: str, **values: Any) -> dict[str, Any]:
@@ -137,44 +116,48 @@ RULES = (
     Rule("factored actions", lambda t: t.sampled and not t.continuous,
          _keys("loss", value_trains_dynamics=False)),
 
-    Rule("short", lambda t: not t.long,
-         _keys("budget", warmup_steps=400) | _keys("search", q_range_floor=0.3)
-         | _keys("model", hidden_size=64, gated_dynamics=False) | _ONE_LAYER
-         | _keys("targets", td_steps=10, final_lambda=None)
-         | _keys("reanalyzer", weights_interval=20) | _keys("learner", average_updates=10)),
-    Rule("short, few actions", lambda t: not (t.long or t.many_actions),
-         _keys("reanalyzer", ratio=1.0)),
-    Rule("short, pictures", lambda t: not t.long and t.pictures, _keys("model", hidden_size=128)),
-    Rule("short, vectors, discrete actions",
-         lambda t: not (t.long or t.sampled or t.pictures or t.game)
-         and not (t.chance or t.real_positions),
-         _keys("targets", returns="n_step", td_steps=30, value="max", discount=0.997)
-         | _keys("search", q_range_floor=1.0) | _keys("actor", exploration=0.02)
-         | _keys("learner", learning_rate=2e-3)),
+    Rule("budget", lambda _: True,
+         _keys("budget", warmup_steps=_between(400, 1000, step=200))
+         | _keys("model", hidden_size=_between(64, 128, step=16),
+                 dynamics_layers=_layers(18_000), encoder_layers=_layers(24_000),
+                 head_layers=_layers(36_000))
+         | _keys("targets", td_steps=_between(10, 6, step=1))
+         | _keys("reanalyzer", weights_interval=_between(20, 50, step=1))
+         | _keys("learner", average_updates=_between(10, 20, step=1))),
+    Rule("few actions", lambda t: not t.many_actions,
+         _keys("reanalyzer", ratio=_between(1.0, 0.34))),
+    Rule("discrete actions", lambda t: not t.sampled,
+         _keys("search", q_range_floor=_between(0.3, 0.05))),
     Rule("many sampled actions", lambda t: t.sampled and t.many_actions,
          _keys("model", hidden_size=128) | _keys("learner", batch_size=128)),
+    Rule("continuous actions", lambda t: t.continuous,
+         _keys("targets", discount=_fifth_of_an_episode, gae_lambda=_between(0.9, 0.8),
+               td_steps=_between(10, 3, step=1))),
+    Rule("continuous actions, no picture", lambda t: t.continuous and not t.pictures,
+         _keys("loss", consistency_weight=_between(20, 200, step=5, within=(5000, 20_000)))),
+    Rule("many continuous actions", lambda t: t.continuous and t.many_actions,
+         _keys("search", candidate_noise=0.3) | _keys("model", value_heads=2)
+         | _keys("reanalyzer", ratio=0.15)),
+    Rule("many continuous actions, no chance",
+         lambda t: t.continuous and t.many_actions and not t.has_chance,
+         _keys("replay", alpha=0.6, min_weight=1.0)),
 
-    Rule("long, continuous actions", lambda t: t.long and t.continuous,
-         _keys("targets", gae_lambda=0.8, td_steps=3)),
-    Rule("long, continuous actions, no picture",
-         lambda t: t.long and t.continuous and not t.pictures,
-         _keys("loss", consistency_weight=200.0)),
-    Rule("long, many continuous actions", lambda t: t.long and t.continuous and t.many_actions,
-         _keys("search", candidate_noise=0.3)),
-    Rule("long, pictures", lambda t: t.long and t.pictures and not t.game,
-         _keys("model", pair_reach=3, crowd_gain=1 / 32)),
-    Rule("long, pictures, discrete actions", lambda t: t.long_discrete and t.pictures, _ONE_LAYER),
-    Rule("long, flags, discrete actions", lambda t: t.long_discrete and t.flags,
-         _keys("targets", cut_returns=True, td_steps=3)),
-    Rule("long, camera, discrete actions", lambda t: t.long_discrete and t.camera,
+    Rule("pictures", lambda t: t.pictures and not t.game,
+         _keys("model", hidden_size=128, pair_reach=3, crowd_gain=1 / 32)),
+    Rule("pictures, discrete actions", lambda t: t.discrete and t.pictures, _ONE_LAYER),
+    Rule("flags, discrete actions", lambda t: t.discrete and t.flags,
+         _keys("targets", cut_returns=True, td_steps=_between(10, 3, step=1))),
+    Rule("camera, discrete actions", lambda t: t.discrete and t.camera,
          _keys("model", camera_waves=4, sketch_waves=8)
          | _keys("loss", consistency_weight=5.0, augmentation=True, augmentation_shift=2)),
 
     Rule("game", lambda t: t.game,
          _keys("budget", warmup_steps=lambda t: min(2000, max(100, t.steps // 10)),
-               updates_per_step=lambda t: min(0.25, round(0.05 * (100_000 / t.steps) ** 0.3, 3)))
+               updates_per_step=_falling(0.05, 100_000, 0.3, most=0.25))
          | _ONE_LAYER
-         | _keys("model", hidden_size=128, channels=32, head_size=64, gated_dynamics=False,
+         | _keys("model", latent_size=_between(64, 128, 16, _GAME_BUDGETS),
+                 hidden_size=_between(128, 256, 32, _GAME_BUDGETS),
+                 channels=_between(32, 48, 8, _GAME_BUDGETS), head_size=64, gated_dynamics=False,
                  scalar_head="categorical", value_limit=30.0, reward_limit=10.0, value_atoms=21,
                  reward_atoms=11)
          | _keys("search", simulations=16, candidates=16, q_range_floor=0.5)
@@ -185,12 +168,12 @@ RULES = (
                  environments=lambda t: min(128, max(8, t.steps // 1000)))
          | _keys("replay", capacity=lambda t: max(100_000, t.steps // 8))
          | _keys("reanalyzer", weights_interval=50,
-                 ratio=lambda t: min(1.0, max(0.05, round(10_000 / t.steps, 2))))
+                 ratio=_falling(1, 10_000, 1, least=0.05))
          | _keys("learner", batch_size=256, learning_rate=3e-3) | _keys("evaluator", episodes=100)),
     Rule("board game", lambda t: t.game and t.pictures,
          _keys("model", latent_size=128, encoder_layers=0, normalize_observations=False)),
-    Rule("large game", lambda t: t.game and t.steps > _SMALL_GAME_STEPS,
-         _keys("model", latent_size=128, hidden_size=256, channels=48)),
+    Rule("game, chance", lambda t: t.game and t.has_chance,
+         _keys("model", scalar_head="logarithmic", value_atoms=48, reward_atoms=36)),
 
     Rule("OpenSpiel", lambda t: t.brings_rules, _keys("search", model="rules")),
     Rule("real positions", lambda t: t.real_positions,
@@ -212,18 +195,17 @@ RULES = (
                channels=_growing(32, 500_000, 0.5, range(32, 129, 16)),
                conv_blocks=_growing(4, 500_000, 0.2, range(1, 11)))),
     Rule("real positions, one player", lambda t: t.real_positions and not t.game,
-         _keys("budget",
-               updates_per_step=lambda t: min(0.25, round(0.1 * (100_000 / t.steps) ** 0.3, 3)))
+         _keys("budget", updates_per_step=_falling(0.1, 100_000, 0.3, most=0.25))
          | _keys("search", q_range_floor=0.1)
          | _keys("targets", discount=0.99, gae_lambda=0.8, td_steps=5,
                  cut_returns=lambda t: not t.sampled)
          | _keys("actor", exploration=0.05) | _keys("learner", batch_size=128)
-         | _keys("reanalyzer", ratio=_reanalyzed(0.2, least=0.15))),
+         | _keys("reanalyzer", ratio=_falling(0.2, 100_000, 0.4, least=0.15, most=0.5))),
     Rule("real positions, game", lambda t: t.real_positions and t.game,
          _keys("targets", gae_lambda=0.9, td_steps=16) | _keys("loss", value_weight=3.0)
          | _keys("actor", exploration=0.05,
                  weights_interval=_growing(50, 500_000, 0.3, range(10, 51)))
-         | _keys("reanalyzer", ratio=_reanalyzed(0.1, least=0.05))
+         | _keys("reanalyzer", ratio=_falling(0.1, 100_000, 0.4, least=0.05, most=0.5))
          | _keys("evaluator", episodes=40)),
     Rule("true rules, chance", lambda t: t.rules_and_chance,
          _keys("search", c_scale=0.5, uniform_prior=0.2,
@@ -236,16 +218,17 @@ RULES = (
                head_size=128)),
     Rule("true rules, chance, game", lambda t: t.rules_and_chance and t.game,
          _keys("search", q_range_floor=0.1) | _keys("actor", exploration=0.15)
-         | _keys("reanalyzer", ratio=_reanalyzed(0.3, least=0.1), weights_interval=20)),
+         | _keys("reanalyzer", ratio=_falling(0.3, 100_000, 0.4, least=0.1, most=0.5),
+                 weights_interval=20)),
     Rule("true rules, chance, flags", lambda t: t.rules_and_chance and t.only_flags,
          _keys("model", normalize_observations=False)),
     Rule("true rules, chance, one player", lambda t: t.rules_and_chance and not t.game,
-         _keys("budget", updates_per_step=_falling(0.14, 0.43, most=0.25))
+         _keys("budget", updates_per_step=_falling(0.14, 30_000, 0.43, most=0.25))
          | _keys("targets", discount=_lengthening,
-                 gae_lambda=lambda t: round(1 - _falling(0.5, 0.4, most=0.5)(t), 2))
-         | _keys("actor", exploration=_falling(0.1, 1, most=0.1))
-         | _keys("reanalyzer", ratio=_falling(0.06, 1, most=0.25), weights_interval=20)
-         | _keys("learner", batch_size=_growing(128, _SHORT_RUN_STEPS, 0.33, range(128, 513, 64)))),
+                 gae_lambda=lambda t: round(1 - _falling(0.5, 30_000, 0.4, most=0.5)(t), 2))
+         | _keys("actor", exploration=_falling(0.1, 30_000, 1, most=0.1))
+         | _keys("reanalyzer", ratio=_falling(0.06, 30_000, 1, most=0.25), weights_interval=20)
+         | _keys("learner", batch_size=_growing(128, 30_000, 0.33, range(128, 513, 64)))),
 
     Rule("predicted flags", lambda t: t.predicts_flags,
          _keys("model", consistency="observation", normalize_observations=False, dynamics_layers=2)
@@ -256,16 +239,19 @@ RULES = (
          _keys("targets", gae_lambda=0.9, final_lambda=0.6, td_steps=3, cut_returns=True)
          | _keys("search", q_range_floor=0.05)),
     Rule("chance, discrete actions, one player", lambda t: t.chance and not (t.sampled or t.game),
-         _keys("learner", learning_rate=lambda t: min(2e-3, max(1e-3, round(20 / t.steps, 4))))),
+         _keys("learner", learning_rate=_falling(2e-3, 10_000, 1, least=1e-3, most=2e-3))),
     Rule("latent model", lambda t: not t.real_positions, _keys("model", caution=20.0)),
 
+    Rule("compute", lambda t: t.budget.compute != 1,
+         _keys("budget", updates_per_step=_more_updates)
+         | {f"model.{name}": _wider(name) for name in ("latent_size", "hidden_size", "channels")}),
     Rule("evaluations", lambda _: True,
          _keys("evaluator", weights_interval=_updates_between_evaluations)),
 )
 """Where two give one key, the later counts. All yield to a preset, a file and an override."""
 # fmt: on
 
-_USUAL_SPEC = EnvSpec(frame_shape=(1,), action_size=_FEW_ACTIONS)
+_USUAL_SPEC = EnvSpec(frame_shape=(1,), action_size=FEW_ACTIONS)
 
 
 def _given(keys: Mapping[str, Any], section: str, name: str) -> object:
@@ -280,14 +266,15 @@ def followed_rules(
     with suppress(ValidationError):  # which the whole config will name
         env_id = EnvConfig.model_validate(keys.get("env")).id
         budget = BudgetConfig.model_validate(keys.get("budget", {}))
-        given, lookup = budget.model_fields_set, partial(_given, keys)
+        task = Task(env_id, spec or _USUAL_SPEC, budget, partial(_given, keys))
         for rule in RULES:
-            if rule.applies(task := Task(env_id, spec or _USUAL_SPEC, budget, lookup)):
+            if rule.applies(task):
                 values = {key: v(task) if callable(v) else v for key, v in rule.keys.items()}
                 yield rule.name, values
-                names = BudgetConfig.model_fields.keys() - given
+                task.derived |= values
+                names = BudgetConfig.model_fields.keys() - budget.model_fields_set
                 news = {n: values[key] for n in names if (key := f"budget.{n}") in values}
-                budget = budget.model_copy(update=news)
+                task.budget = task.budget.model_copy(update=news)
 
 
 def derived_keys(keys: Mapping[str, Any], spec: EnvSpec | None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from mullzero.data.actions import are_legal
 from mullzero.data.records import Array
 from mullzero.envs.blame import blame, simulated
 from mullzero.envs.contract import checked_reset, checked_step
-from mullzero.envs.families.loading import copy_of, has_time_limit, load, load_function
+from mullzero.envs.families.loading import copy_of, has_time_limit, load, load_function, time_limit
 from mullzero.envs.games.game import Game, check_game
 from mullzero.envs.games.openspiel import OpenSpielEnv
 from mullzero.envs.games.symmetries import symmetries_of
@@ -189,9 +189,10 @@ class Environment:
         """Its generators, and the global ones, as for a `Move` of one sample."""
         generators_of(self._simulator).reseed(seed)
 
-    def traits(self) -> dict[str, bool]:
+    def traits(self) -> dict[str, int]:
         """It may play, so reset after."""
-        return find_traits(self, self._config)
+        decisions = math.ceil(time_limit(self._env) / self._repeat)
+        return {"time_limit": decisions, **find_traits(self, self._config)}
 
     def unsaved(self) -> list[str]:
         return self._layers.unsaved()

@@ -83,6 +83,8 @@ _ATARI = {
 # PPO's, read off the curves of Pgx (Koyamada et al., 2023). MinAtar's own figures for DQN are
 # returns in training, with 10% of random actions, which an evaluation cannot be compared with.
 _MINATAR = {"Asterix": 23.0, "Breakout": 50, "Freeway": 63, "Seaquest": 54, "SpaceInvaders": 145}
+# MR.Q's (Fujimoto et al., 2025), from its result files.
+_MUJOCO = {"Hopper": 2249.0, "Walker2d": 3127, "HalfCheetah": 7872, "Ant": 2801}
 
 SUITES = {
     "classic": Suite(
@@ -97,6 +99,7 @@ SUITES = {
         "EfficientZero V2 from states, after 100,000 or 200,000 simulator steps. Its 20 scores "
         "average 727.4, though its paper states 723.2",
     ),
+    "mujoco": Suite(_tasks("{}-v5", 100_000, _MUJOCO), "MR.Q after 100,000 steps of the v4 tasks"),
     "minatar": Suite(
         _tasks("MinAtar/{}-v1", 500_000, _MINATAR),
         "PPO after 20 million steps, read off Pgx's curves",

@@ -27,6 +27,9 @@ from mullzero.spec import EnvSpec
 TURNS = 3
 """The `rules` head has logits of the turns -1, 0 and 1, and then one for each discrete action."""
 
+_END_HEAD_SIZE = 32
+"""Of a `rules` head that has no moves to judge, and would else take a fifth of a simulation."""
+_LEAST_SURVIVAL = 0.2
 _LEARNER_ONLY = "consistency.", "sketch.", "posterior."
 _default_generator_lock = threading.Lock()
 
@@ -81,8 +84,8 @@ class Network(nn.Module):
         has_cells = self.encodes_each_step and not spec.continuous
         self.cell_policy = heads.per_cell(policy_size) if has_cells else None
         learns_rules = dynamics and config.learns_rules(spec)
-        rules_size = TURNS + (0 if spec.continuous else spec.action_size)
-        self.rules = heads.plain(rules_size, zero=True) if learns_rules else None
+        moves, size = (0, _END_HEAD_SIZE) if spec.continuous else (spec.action_size, None)
+        self.rules = heads.plain(TURNS + moves, zero=True, size=size) if learns_rules else None
         has_chance = dynamics and config.outcomes
         self.chance = Chance(config, latent) if has_chance else None
         self.posterior = Posterior(config, latent) if has_chance else None
@@ -110,7 +113,7 @@ class Network(nn.Module):
     def encode_action(self, action: Tensor) -> Tensor:
         """Actions, int64 [B] or float [B, D], to what `advance` takes."""
         if not self.spec.continuous:
-            action = _one_hot(action, self.spec.action_size)
+            action = one_hot(action, self.spec.action_size)
         encoded: Tensor = self.action_encoder(action)
         return encoded
 
@@ -130,7 +133,7 @@ class Network(nn.Module):
     def encode_outcome(self, outcome: Tensor) -> Tensor:
         """Outcomes, int64 [B], to what `resolve` takes."""
         assert self.chance is not None
-        encoded: Tensor = self.chance.outcome_encoder(_one_hot(outcome, self.config.outcomes))
+        encoded: Tensor = self.chance.outcome_encoder(one_hot(outcome, self.config.outcomes))
         return encoded
 
     def resolve(self, afterstate: Tensor, encoded_outcome: Tensor) -> Tensor:
@@ -150,8 +153,12 @@ class Network(nn.Module):
     def predict(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs of all the value heads [V, B, size], and of the policy head."""
         shared = self.torso(self.latent(state))
-        values, policy = torch.stack([head(shared) for head in self.values]), self.policy(shared)
+        values, policy = self.predict_values(shared), self.policy(shared)
         return values, policy if self.cell_policy is None else policy + self.cell_policy(shared)
+
+    def predict_values(self, shared: Tensor) -> Tensor:
+        """From what the `torso` gives."""
+        return torch.stack([head(shared) for head in self.values])
 
     def predict_rules(self, state: Tensor) -> tuple[Tensor, Tensor | None]:
         """Of an imagined state: the expected turn [B], and each action's chance to be legal."""
@@ -159,7 +166,10 @@ class Network(nn.Module):
         outputs: Tensor = self.rules(self.latent(state)).float()
         turns = outputs[:, :TURNS].softmax(-1)
         legal = None if self.spec.continuous else outputs[:, TURNS:].sigmoid()
-        return turns[:, 2] - turns[:, 0], legal
+        if self.config.tells_ends_apart(self.spec):
+            return turns[:, 2] - turns[:, 0], legal
+        # The value already counts a risk of ending, so only an end that is likely cuts the line.
+        return (turns[:, 2] / _LEAST_SURVIVAL).clamp_max(1), legal
 
     def stepping_parts(self) -> list[nn.Module]:
         """Those that give a simulation its state."""
@@ -186,7 +196,7 @@ def build_network(
         return Network(spec, config, device, dynamics=dynamics).to(device)
 
 
-def _one_hot(index: Tensor, size: int) -> Tensor:
+def one_hot(index: Tensor, size: int) -> Tensor:
     return (index.unsqueeze(1) == torch.arange(size, device=index.device)).float()
 
 

@@ -35,8 +35,7 @@ def interpret(network: Network, model: SearchModel) -> "InterpretedModel | None"
     once = ("inputs.",) if is_all_interpreted else ("inputs.", "encoder.")
     weights = sum(tensors[name].numel() for name in tensors if not name.startswith(once))
     most_roots = _MOST_WEIGHTS_READ // weights * LANES
-    is_flat = len(network.state_shape) == 1 and network.config.value_heads <= 2
-    if network.config.factory or not is_flat or not most_roots:
+    if network.config.factory or len(network.state_shape) > 1 or not most_roots:
         return None
     try:
         return InterpretedModel(

@@ -74,7 +74,13 @@ def has_time_limit(env: Any) -> bool:
     """Whether it holds a TimeLimit wrapper of either package, however deep."""
     if isinstance(env, Control):
         return env.has_time_limit
-    return any(layer.get("_max_episode_steps") for layer in layers(env))
+    return bool(time_limit(env))
+
+
+def time_limit(env: Any) -> int:
+    """The steps that its `TimeLimit` allows, or 0."""
+    limits = (layer.get("_max_episode_steps") for layer in layers(env))
+    return min((int(min(limit, sys.maxsize)) for limit in limits if limit), default=0)
 
 
 def reward_threshold(config: EnvConfig) -> float | None:
