@@ -1,10 +1,11 @@
 """A run's share of wins at Pig against the optimal policy, which value iteration gives.
 
-    mullzero train "openspiel/pig(winscore=50)" budget.env_steps=300000 --run-dir RUN
+    mullzero train "openspiel/pig(winscore=50)" budget.env_steps=500000 --run-dir RUN
     python benchmarks/pig.py RUN [--games 4000] [--simulations 0 16 100]
 
-The agent has each seat in half the games, so the best share is a half. `expected` is that half
-less what each of its moves threw away: the same share, with far less of the dice's noise.
+Each run of dice is played from both seats, so the optimal policy itself wins exactly a half.
+`expected` is that half less what each of the agent's moves threw away: the same share, with far
+less of the dice's noise.
 """
 
 import argparse
@@ -37,7 +38,7 @@ def optimal_chances(goal: int, sides: int) -> Array:
 
 def play(agent: Any, game: Any, chances: Array, games: int) -> dict[str, float]:
     states = [game.new_initial_state() for _ in range(games)]
-    dice, regrets = [random.Random(seed) for seed in range(games)], np.zeros(games)
+    dice, regrets = [random.Random(i // 2) for i in range(games)], np.zeros(games)
 
     def options(state: Any) -> Array:
         total, *scores = np.reshape(state.observation_tensor(0), (3, -1)).argmax(1)
@@ -55,11 +56,12 @@ def play(agent: Any, game: Any, chances: Array, games: int) -> dict[str, float]:
             if state.is_chance_node():
                 state.apply_action(dice[i].choice(state.legal_actions()))
     won = np.array([state.returns()[i % 2] > 0 for i, state in enumerate(states)])
+    pairs, lost = won.reshape(-1, 2).mean(1), regrets.reshape(-1, 2).mean(1)
     return {
         "won": won.mean(),
-        "won_margin": 1.96 * won.std() / games**0.5,
+        "won_margin": 1.96 * pairs.std() / len(pairs) ** 0.5,
         "expected": 0.5 - regrets.mean(),
-        "expected_margin": 1.96 * regrets.std() / games**0.5,
+        "expected_margin": 1.96 * lost.std() / len(lost) ** 0.5,
     }
 
 
@@ -75,7 +77,7 @@ def main() -> None:
     chances = optimal_chances(rules["winscore"], rules["diceoutcomes"])
     for count in arguments.simulations:
         agent = mullzero.load_agent(arguments.run, weights=arguments.weights, simulations=count)
-        found = play(agent, game, chances, arguments.games)
+        found = play(agent, game, chances, arguments.games + arguments.games % 2)
         print(json.dumps({"simulations": count} | {k: round(x, 4) for k, x in found.items()}))
 
 

@@ -119,7 +119,7 @@ class Batcher:
     def _hurry(self, job: Job) -> None:
         """A deadline is kept even while others hold the threads for long searches."""
         if job in self._long_jobs and len(job.positions) <= _MOST_QUICK_ROWS and not job.is_alone:
-            job.simulations = job.seconds = None
+            job.simulations, job.seconds = min(self.usual, self.stored.simulations), None
             self._quick_jobs[job] = self._long_jobs.pop(job)
             self._gather()
 

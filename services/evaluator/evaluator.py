@@ -94,7 +94,7 @@ class Evaluator:
         self._config, self._episodes, self._cut = config, 0, 0
         self.last_update = make_pace(config.budget, config.pace).total_updates
         self._planner = ServicePlanner(config, spec, config.evaluator)
-        self._opponent = load_opponent(config.evaluator.opponent, config.env, spec)
+        self._opponent = load_opponent(config.evaluator.opponent, config.env, spec, training=True)
         states = needs_states(config, self._opponent)
         self._runner = EpisodeRunner(
             config.env, spec, states=states, most=config.evaluator_instances, first=shared

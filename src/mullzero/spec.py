@@ -102,7 +102,7 @@ class EnvSpec(Section):
     has_wide_counts: bool = False
     """Whether its vector was found to hold whole numbers, of which some dwarf the usual ones."""
     time_limit: int = 0
-    """The decisions after which Gymnasium's `TimeLimit` cuts an episode. 0 if it has none."""
+    """The decisions after which a `TimeLimit` or `env.max_episode_steps` cuts an episode, or 0."""
     state_bytes: int = 0
     """The usual size of a position's state, in a run that keeps those."""
 

@@ -113,9 +113,10 @@ def test_what_does_not_fit_is_refused(untrained, observation, mask, complaint):
 
 def test_an_explanation_is_in_the_environments_terms(untrained):
     plain, scaled = (
-        mullzero.load_agent(untrained("toys:Counter", reward_scale=scale), simulations=12).explain(
-            [1, 10], [1, 0, 1]
-        )
+        mullzero.load_agent(
+            untrained("toys:Counter", "model.predicts_ends=false", reward_scale=scale),
+            simulations=12,
+        ).explain([1, 10], [1, 0, 1])
         for scale in (1.0, 0.25)
     )
     assert plain.options == [10, 11, 12]

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +82,10 @@ def test_the_graphs_predict_what_the_search_sees(untrained, command, words):
                 outputs := run("a.onnx", observation=inputs), root := model.root(inputs, rng)
             )
             stepped = run("a.step.onnx", state=outputs["state"], action=action, **memory)
-            assert_same(stepped, model(root.state, torch.from_numpy(action)))
+            reached = model(root.state, torch.from_numpy(action))
+            if words is not FLAGS:  # A latent model's step has only the four outputs.
+                reached = replace(reached, discount=None, legal=None)
+            assert_same(stepped, reached)
 
 
 def test_a_model_of_chance_has_a_third_graph_for_any_outcome(untrained, command):

@@ -1,6 +1,7 @@
 """The default agent follows from spaces and budgets, and a key changes only itself."""
 
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import gymnasium
@@ -56,6 +57,7 @@ RULED = {key for rule in RULES for key in rule.keys if not key.startswith("env."
 DERIVED = {
     "env.family": {"env.id"},
     "budget.env_steps": RULED,
+    "budget.compute": RULED,
     "search.model": RULED,
     "model.factory": RULED,
     "model.outcomes": RULED,
@@ -113,6 +115,7 @@ def test_a_key_changes_only_itself(kind, steps, monkeypatch):
         ("vector", "model.projector_size=32", "model.consistency=projected"),
         ("vector", "targets.aging_steps=100", "targets.returns=n_step"),
         ("vector", "model.value_prefix=true", "targets.unroll_steps=5"),
+        ("continuous", "replay.beta=1", "replay.min_weight=0.1"),
         ("flags", "loss.consistency_weight=0", "model.consistency=projected"),
         ("flags", "model.normalize_observations=true", "model.consistency=projected"),
         ("flags", "model.action_embedding=8", "model.consistency=projected"),
@@ -144,6 +147,45 @@ def test_what_needs_a_learned_model_is_refused_by_name_with_the_rules(key, monke
     load_config("Task-v0", [key, "search.model=learned", "model.prefix_horizon=2"], SPECS["rules"])
 
 
+@pytest.mark.parametrize("kind", SPECS)
+def test_a_budget_only_moves_numbers_and_by_small_steps(kind):
+    budgets = sorted({30_000, 30_001, *(round(5000 * 1.1**n) for n in range(70))})
+    configs = (load_config("Task-v0", {"budget.env_steps": n}, SPECS[kind]) for n in budgets)
+    for before, after in pairwise(map(by_key, configs)):
+        changed = {key: (before[key], after[key]) for key in before if before[key] != after[key]}
+        leaps = []
+        for key, pair in changed.items():
+            assert all(type(value) in (int, float) for value in pair), key
+            if max(pair) > 1.55 * min(pair):
+                leaps.append(pair)
+        assert leaps in ([], [(1, 2)]), changed  # a second layer or block
+
+
+@pytest.mark.parametrize("kind", SPECS)
+def test_compute_buys_updates_and_width_unless_a_key_sets_them(kind):
+    usual, more = (load_config("Task-v0", {"budget.compute": n}, SPECS[kind]) for n in (1, 16))
+    assert more.budget.updates_per_step == 4 * usual.budget.updates_per_step
+    for name in ("latent_size", "hidden_size", "channels"):
+        assert getattr(more.model, name) == 2 * getattr(usual.model, name)
+    own = {"budget.compute": 16, "budget.updates_per_step": 0.1, "model.hidden_size": 40}
+    assert by_key(load_config("Task-v0", own, SPECS[kind])).items() >= own.items()
+
+
+@pytest.mark.parametrize(
+    ("keys", "discount"),
+    [
+        ({}, 0.99),
+        ({"env.kwargs.max_episode_steps": 2000, "env.max_episode_steps": 800}, 1 - 1 / 160),
+        ({"env.kwargs.max_episode_steps": 800}, 1 - 1 / 160),
+        ({"env.kwargs.max_episode_steps": 1600, "env.action_repeat": 2}, 1 - 1 / 160),
+        ({"env.kwargs.max_episode_steps": 10**6}, 0.995),
+    ],
+)
+def test_continuous_actions_look_a_fifth_of_a_long_episode_ahead(keys, discount):
+    config = training_config("Pendulum-v1", keys)
+    assert config.targets.discount == pytest.approx(discount, abs=1e-4)
+
+
 def test_only_openspiel_gets_the_rules_unasked():
     offers = [{}, {"has_chance": True}, {"rules": "methods"}]
     specs = (SPECS["rules"].model_copy(update=offer) for offer in offers)
@@ -165,9 +207,11 @@ def test_the_class_and_the_loader_agree_and_build_no_environment(name, budget):
 
 
 def test_the_fields_defaults_are_a_runs_and_the_search_alone_has_the_published_ones():
-    """But for caution, with which a bare `ModelConfig` would want the error among its weights."""
+    """But for two, with which a bare `ModelConfig` would want more weights and targets."""
     assert load_config("Task-v0", spec=SPECS["vector"]).model.caution > 0
-    config = load_config("Task-v0", ["model.caution=0"], spec=SPECS["vector"])
+    config = load_config(
+        "Task-v0", ["model.caution=0", "model.predicts_ends=false"], SPECS["vector"]
+    )
     for name, field in Config.model_fields.items():
         assert field.is_required() or getattr(config, name) == field.default
     alone = SearchConfig()
@@ -197,7 +241,7 @@ def test_the_command_says_where_each_value_came_from_and_prints_a_config(command
         "seed: 3 # file",
         "batch_size: 32 # command line",
         "target_return: 475.0 # preset cartpole",
-        "warmup_steps: 400 # rule: short",
+        "warmup_steps: 400 # rule: budget",
         "latent_size: 8 # start.weights",
         "momentum: 0.9 # default",
     } <= {" ".join(line.split()) for line in printed.splitlines()}
@@ -276,13 +320,11 @@ def test_returns_are_cut_only_where_that_helped(source, is_cut):
     ("overrides", "is_filmed"),
     [
         ([], True),
-        (["budget.env_steps=5000"], False),
+        (["budget.env_steps=5000"], True),
         (["env.image_size=24"], False),
     ],
 )
-def test_only_a_large_camera_in_a_long_run_is_shifted_and_read_by_fourier_features(
-    overrides, is_filmed
-):
+def test_only_a_large_camera_is_shifted_and_read_by_fourier_features(overrides, is_filmed):
     config = training_config("atari-small", overrides)
     chosen = config.loss.augmentation, config.model.camera_waves > 0, config.model.sketch_waves > 0
     assert chosen == (is_filmed,) * 3
@@ -311,12 +353,10 @@ def test_a_run_has_the_network_of_its_start_weights_whatever_its_budget(untraine
     }
 
 
-def test_start_weights_do_not_shape_another_task(untrained):
-    start, keys = f"start.weights={untrained('cartpole')}", ["budget.env_steps=100000"]
-    keys += ["env.id=Acrobot-v1"]
-    assert (
-        training_config("cartpole", [start, *keys]).model == training_config("cartpole", keys).model
-    )
+def test_start_weights_give_another_task_only_their_sizes_whatever_its_budget(untrained):
+    start = f"start.weights={untrained('cartpole', 'model.value_atoms=100')}"
+    started = training_config("Acrobot-v1", [start, "budget.env_steps=100000"])
+    assert started.model == training_config("Acrobot-v1", ["budget.env_steps=10000"]).model
 
 
 def test_a_key_changes_only_itself_in_the_network_of_the_start_weights(untrained):

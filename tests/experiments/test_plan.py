@@ -98,7 +98,7 @@ def test_the_control_suite_has_the_twenty_tasks_with_their_published_mean():
         ("cartpole pace.scheme=free --single-process", "one thing at a time"),
         ("cartpole --seeds 1000000", "at most"),
         ("seed=1", "nothing to run"),
-        ("suite:mujoco", "The suites are classic, dmc, minatar, atari"),
+        ("suite:procgen", "The suites are classic, dmc, mujoco, minatar, atari"),
         ("suite:minatar/Pong", "It has Asterix"),
         ("suite:classic env.id=Acrobot-v1", "suite:NAME/TASK"),
         ("cartpole --range learner.learning_rate=1e-4:1e-2", "--trials"),

@@ -34,6 +34,24 @@ class Corridor(gym.Env):
         )
 
 
+class Bridge(gym.Env):
+    """Three times in five it holds, and the step after that pays 10. Nothing else pays."""
+
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._is_across = False
+        return 0, {}
+
+    def step(self, action):
+        if self._is_across:
+            return 2, 10.0, True, False, {}
+        self._is_across = self.np_random.random() < 0.6
+        return 1 if self._is_across else 2, 0.0, not self._is_across, False, {}
+
+
 class Quiz(gym.Env):
     """One question an episode. The right answer earns `right`, and any other `wrong`.
 

@@ -67,6 +67,15 @@ def test_the_learned_value_is_right(train, terminates, reward, overrides):
     assert values == pytest.approx(expected, rel=0.05)
 
 
+def test_a_latent_model_sees_an_end_and_counts_the_risk_of_one_once(train):
+    stored, planner = train("Bridge", {"model.outcomes": 0, "budget.env_steps": 1400})
+    found, _ = planner.search(np.eye(3)[:2], None, np.random.default_rng(0), simulations=2)
+    q_values = found.q_values.mean(1) / stored.reward_scale
+    assert q_values == pytest.approx([0.5 * 0.6 * 10, 10], abs=0.5)
+    onward = [found.principal_line(row).discounts[0] for row in range(2)]
+    assert onward == pytest.approx([1, 0], abs=0.05)
+
+
 MUZERO = {"search.algorithm": "puct", "search.batch_rounds": False, "loss.consistency_weight": 0}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+import mullzero
 from mullzero.config.env import EnvConfig
 from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchSection
@@ -202,3 +203,9 @@ def test_a_board_with_a_random_start_and_random_tiles_has_its_symmetries_found()
     stacked = config.model_copy(update={"frame_stack": 2})
     for config in (EnvConfig(id="openspiel/pig(winscore=8)"), stacked):
         assert not checked_rules(config, describe(config)).symmetries
+
+
+def test_an_agent_plays_with_more_simulations_than_it_trained_with_unless_told(train_tiny):
+    run = train_tiny("openspiel/pig(winscore=6)", "search.simulations=4").run_dir
+    reports = (mullzero.evaluate(run, episodes=2, simulations=count) for count in (None, 4))
+    assert [report["simulations"] for report in reports] == [100, 4]

@@ -80,7 +80,8 @@ def test_a_run_keeps_the_overrides_that_are_not_repeated(caplog):
     _, config = start("cartpole", "budget.env_steps=20000", run_dir="run")
     assert (config.learner.learning_rate, config.search.simulations) == (1e-4, 2)
     assert load_config("run/config.yaml") == config
-    assert "among them: learner.learning_rate=0.0001 search.simulations=2" in caplog.text
+    kept = caplog.text.partition("among them: ")[2].split()
+    assert {"learner.learning_rate=0.0001", "search.simulations=2"} <= {*kept}
 
 
 def test_a_changed_preset_does_not_reach_a_run(monkeypatch):

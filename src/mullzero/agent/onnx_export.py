@@ -130,7 +130,7 @@ class _Step(_Graph):
             features, cell = head.lstm(features, (memory[:, 0], memory[:, 1]))
             outputs["next_memory"] = torch.stack([features, cell], dim=1)
         reward = network.reward_scalar.decode(head.ending(features)) / self.reward_scale
-        if network.rules is not None:
+        if network.config.tells_ends_apart(network.spec):
             outputs["turn"], legal = network.predict_rules(state)
             outputs |= {} if legal is None else {"legal": legal}
         return outputs | {"reward": reward}

@@ -82,8 +82,8 @@ def is_random(name: str) -> bool:
     return name.strip().lower() == "random"
 
 
-def load_opponent(name: str, env: EnvConfig, spec: EnvSpec) -> Opponent:
-    """By a name such as `evaluator.opponent` takes."""
+def load_opponent(name: str, env: EnvConfig, spec: EnvSpec, *, training: bool = False) -> Opponent:
+    """By a name such as `evaluator.opponent` takes. In `training`, it searches as in its own."""
     if is_random(name):
         return RandomOpponent()
     kind, _, simulations = name.strip().lower().partition(":")
@@ -105,4 +105,5 @@ def load_opponent(name: str, env: EnvConfig, spec: EnvSpec) -> Opponent:
         log.warning(f"The opponent {name} has learned {stored.config.env.id}, not {env.id}.")
     source, target = env.colour_swap, stored.config.env.colour_swap
     view = partial(openspiel.recoloured, config=env, source=source, target=target)
-    return AgentOpponent(load_planner(stored, None, "cpu", env), view)
+    count = stored.simulations if training else None
+    return AgentOpponent(load_planner(stored, count, "cpu", env), view)

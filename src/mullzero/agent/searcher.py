@@ -26,19 +26,18 @@ _LEAST_UNDER_CHANCE = 100
 
 
 def simulations_of(stored: StoredAgent, asked: int | None) -> int:
-    """Unless others are asked for: the run's, or none if evaluation chose the policy alone."""
+    """Unless others are asked for: those of its evaluations, or more under chance."""
     if asked is not None:
         return checked_simulations(asked)
-    search = stored.config.search
-    if search.uses_rules and stored.spec.has_chance:
-        return max(search.simulations, _LEAST_UNDER_CHANCE)
-    return 0 if stored.policy_alone else search.simulations
+    if stored.config.search.uses_rules and stored.spec.has_chance:
+        return max(stored.simulations, _LEAST_UNDER_CHANCE)
+    return stored.simulations
 
 
 def load_planner(
     stored: StoredAgent, simulations: int | None, device: str, env: EnvConfig | None = None
 ) -> Planner:
-    """It plays as the run's evaluator did. If that was with the true rules, they are `env`'s."""
+    """If it searches the true rules, they are `env`'s."""
     config = stored.config
     search = config.search.model_copy(update={"simulations": simulations_of(stored, simulations)})
     roots, dynamics = config.evaluator.episodes, not search.uses_rules

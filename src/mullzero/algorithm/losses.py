@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mullzero.algorithm.unroll import Unrolled
+from mullzero.algorithm.unroll import Unrolled, flag_loss
 from mullzero.algorithm.user_parts import UserLossTerm
 from mullzero.config.training import LossConfig
 from mullzero.models.distributions.factored import FactoredPolicy
@@ -195,9 +195,8 @@ def _turn(logits: Tensor, targets: BatchTensors) -> Tensor:
 
 
 def _legal(logits: Tensor, legal: Tensor) -> Tensor:
-    errors = functional.binary_cross_entropy_with_logits(logits, legal.float(), reduction="none")
     # Summed they would drown all else in a game of many moves, and averaged each would vanish.
-    return errors.sum(-1) / float(logits.shape[-1] ** 0.5)
+    return flag_loss(logits, legal) / float(logits.shape[-1] ** 0.5)
 
 
 def _divergence(log_p: Tensor, log_q: Tensor) -> Tensor:

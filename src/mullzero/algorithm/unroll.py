@@ -193,12 +193,16 @@ def _reward(network: Network, states: Tensor, steps: int) -> Tensor:
     return reward
 
 
+def flag_loss(logits: Tensor, flags: Tensor) -> Tensor:
+    """The binary cross-entropy, summed over the last axis."""
+    return (functional.softplus(logits) - logits * flags).sum(-1)
+
+
 def _compare_flags(logits: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
     """The mismatch and the distance of each predicted observation."""
     logits, real = logits.float().flatten(1), real.flatten(1)
     difference = logits.detach().sigmoid() - real
-    errors = functional.binary_cross_entropy_with_logits(logits, real.float(), reduction="none")
-    return errors.sum(1), (difference * difference).mean(1)
+    return flag_loss(logits, real), (difference * difference).mean(1)
 
 
 def _compare(network: Network, imagined: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:

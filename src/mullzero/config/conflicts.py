@@ -58,12 +58,14 @@ def _unread(config: Config, spec: EnvSpec | None) -> Iterator[tuple[str, str, st
     model, targets = config.model, config.targets
     if config.search.uses_rules:
         dynamics = "dynamics_layers gated_dynamics action_planes action_embedding sketch_waves"
-        others = "outcomes caution consistency prefix_horizon lstm_size reward_atoms"
+        others = "outcomes predicts_ends caution consistency prefix_horizon lstm_size reward_atoms"
         terms = "reward_weight consistency_weight sketch_weight value_trains_dynamics"
         yield "model", f"{dynamics} {others}", "search.model=learned"
         yield "loss", terms, "search.model=learned"
         yield "targets", "absorbing", "search.model=learned"
         yield "search", "trust", "search.model=learned"
+    if config.replay.min_weight == 1:
+        yield "replay", "beta", "replay.min_weight=0.1"
     if targets.returns == "n_step":
         yield "targets", "gae_lambda", "targets.returns=q_lambda"
     if targets.returns == "q_lambda":

@@ -29,6 +29,7 @@ _TYPE_TRIED = re.compile(r"constrained-\w+|[\w-]+\[.*\]")
 _ENVIRONMENT_ID = re.compile(r".*(-v\d+|:[\w.]+)|(dmc|openspiel|pettingzoo)/.+")
 _NO_TEXT = ("null", "~", "true", "false", "yes", "no", "on", "off")
 _OPENINGS = ('"', "'", "[", "{")
+_SIZES = {"latent_size", "hidden_size", "encoder_layers", "dynamics_layers", "head_layers"}
 _SECTIONS = Config.model_fields.keys() - {"seed", "tls"}
 
 
@@ -113,16 +114,16 @@ def _follows_spaces(keys: Keys) -> bool:
 
 
 def _started_network(keys: Keys, started: Config | None) -> Keys:
-    """The `model` of the weights, if they learned this task. A file names no code to import."""
+    """The `model` of the weights, or its sizes for another task. A file names no code to import."""
     asked = keys.get("model", {})
     if not (started and isinstance(asked, dict)):
         return {}
     if started.env.id != _validate(EnvConfig, keys["env"], "env").id:
-        return {}
+        return {"model": started.model.model_dump(include=_SIZES)}
     # Reconstruction is no part of the weights.
     network = started.model.model_dump(exclude={"factory", "sketch_waves"})
     if started.search.uses_rules:  # They have no dynamics that these would describe.
-        del network["outcomes"], network["caution"]
+        del network["outcomes"], network["caution"], network["predicts_ends"]
     if "kwargs" in asked or started.model.factory != asked.get("factory"):
         del network["kwargs"]
     check_code({"model": network})

@@ -80,7 +80,7 @@ class ModelConfig(Section):
     outcomes: Annotated[int, Field(ge=0, le=1024)] = 0
     """Stochastic MuZero: an action leads to an afterstate, from which chance picks one of so many
     learned outcomes. 0: an action has one result."""
-    predicts_ends: bool = True
+    predicts_ends: bool = False
     """Each step predicts whether the episode goes on, and which actions are then legal, as it
     always does in a game or a model of chance or of flags. Otherwise an end is a value of 0."""
     action_embedding: PositiveInt | None = None

@@ -240,7 +240,8 @@ RULES = (
          | _keys("search", q_range_floor=0.05)),
     Rule("chance, discrete actions, one player", lambda t: t.chance and not (t.sampled or t.game),
          _keys("learner", learning_rate=_falling(2e-3, 10_000, 1, least=1e-3, most=2e-3))),
-    Rule("latent model", lambda t: not t.real_positions, _keys("model", caution=20.0)),
+    Rule("latent model", lambda t: not t.real_positions,
+         _keys("model", caution=20.0, predicts_ends=True)),
 
     Rule("compute", lambda t: t.budget.compute != 1,
          _keys("budget", updates_per_step=_more_updates)

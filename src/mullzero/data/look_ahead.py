@@ -39,6 +39,7 @@ class LookAhead:
     ) -> Self:
         is_n_step = targets.returns == "n_step"
         last = targets.unroll_steps if is_n_step else targets.look_ahead
+        learns_rules = spec.has_turns if rules else model.learns_rules(spec)
         return cls(
             unroll=targets.unroll_steps,
             steps=targets.look_ahead,
@@ -46,8 +47,8 @@ class LookAhead:
             first_bootstrap=targets.td_steps if is_n_step else 0,
             aging_steps=targets.aging_steps if targets.value == "sarsa" else None,
             has_turns=spec.has_turns,
-            learns_rules=model.learns_rules(spec),
-            learns_masks=model.learns_rules(spec) and not spec.continuous,
+            learns_rules=learns_rules,
+            learns_masks=learns_rules and not spec.continuous,
             has_afterstates=bool(model.outcomes),
             has_traces=spec.is_game or (targets.cut_returns and not spec.continuous),
             has_states=rules,

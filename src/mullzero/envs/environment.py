@@ -191,7 +191,8 @@ class Environment:
 
     def traits(self) -> dict[str, int]:
         """It may play, so reset after."""
-        decisions = math.ceil(time_limit(self._env) / self._repeat)
+        limits = math.ceil(time_limit(self._env) / self._repeat), self._config.max_episode_steps
+        decisions = min(filter(None, limits), default=0)
         return {"time_limit": decisions, **find_traits(self, self._config)}
 
     def unsaved(self) -> list[str]:

@@ -9,6 +9,7 @@ budget:
 model:
   outcomes: 0
   caution: 0
+  predicts_ends: false
   normalization: batch
   head_blocks: 1
   consistency: projected

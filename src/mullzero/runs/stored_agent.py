@@ -42,6 +42,11 @@ class StoredAgent:
     policy_alone: bool = False
     """Whether evaluation found that it plays better without the search."""
 
+    @property
+    def simulations(self) -> int:
+        """Those with which its run's evaluation played it."""
+        return 0 if self.policy_alone else self.config.search.simulations
+
     def check_spec(self, found: EnvSpec) -> None:
         """Refuse an environment that is no longer the one it learned."""
         if not self.spec.fits(found):

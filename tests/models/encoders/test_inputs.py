@@ -202,3 +202,16 @@ def test_another_tasks_layers_are_taken_where_they_fit_and_the_rest_are_listed()
         "trained with model.value_limit=1000.0.",
     ):
         assert line in found.notice()
+
+
+def test_a_further_value_head_starts_as_the_one_that_is_known():
+    spec = spec_for(Box(-1, 1, (3,)))
+    inputs = np.ones((2, 3), np.float32)
+    source, wider = fitted(spec, inputs), build(spec, seed=1, value_heads=2)
+    weights = export_arrays(source.inference_weights())
+    found = transfer(wider, weights, spec, source.config, same_task=True)
+    wider.load_state_dict(
+        {name: torch.tensor(x) for name, x in found.weights.items()}, strict=False
+    )
+    known, both = (net.predict(net.encode(torch.tensor(inputs)))[0] for net in (source, wider))
+    torch.testing.assert_close(both, known.expand_as(both))

@@ -16,7 +16,8 @@ def configure(*overrides):
     small = (f"learner.batch_size={SAMPLES}", f"targets.unroll_steps={UNROLL}")
     plain = ("learner.optimizer=sgd", "learner.learning_rate=0.1", "learner.rate_warmup=0")
     on_cpu = ("learner.device=cpu", "reanalyzer.device=cpu")  # where so small a model is float32
-    return load_config("cartpole", [*small, *plain, *on_cpu, *overrides])
+    no_turns = "model.predicts_ends=false"  # which made-up batches lack
+    return load_config("cartpole", [*small, *plain, *on_cpu, no_turns, *overrides])
 
 
 def make_learner(folder, *overrides):

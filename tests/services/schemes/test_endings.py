@@ -74,7 +74,7 @@ def test_reaching_the_target_stops_everything(tmp_path, scheme):
 @pytest.mark.parametrize("single_process", [False, True])
 def test_a_budget_below_the_steps_taken_ends_the_run_in_order(tmp_path, single_process):
     async def stop_on_the_way():
-        async with cluster(tmp_path, small("budget.env_steps=30_000")) as running:
+        async with cluster(tmp_path, small("budget.env_steps=10_000")) as running:
             running.start(*ALL)
             await running.until(lambda status: status.updates > 10)
 

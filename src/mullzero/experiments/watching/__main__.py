@@ -21,7 +21,7 @@ def film(run: Path, gif: Path) -> None:
     from mullzero.agent.video import video_encoder, watchable_fps
 
     pictures = []
-    with closing(Scorer(stored, _EPISODES, device="cpu").film(None)) as played:
+    with closing(Scorer(stored, _EPISODES, device="cpu").film(stored.simulations)) as played:
         for picture in itertools.islice(played, _MOST_PICTURES):
             stride = math.ceil(max(picture.shape[:2]) / _MOST_SIDE)
             pictures.append(picture[::stride, ::stride].copy())
