@@ -207,11 +207,10 @@ def test_the_class_and_the_loader_agree_and_build_no_environment(name, budget):
 
 
 def test_the_fields_defaults_are_a_runs_and_the_search_alone_has_the_published_ones():
-    """But for two, with which a bare `ModelConfig` would want more weights and targets."""
+    """But for those that would have a bare `ModelConfig` want more weights and targets."""
     assert load_config("Task-v0", spec=SPECS["vector"]).model.caution > 0
-    config = load_config(
-        "Task-v0", ["model.caution=0", "model.predicts_ends=false"], SPECS["vector"]
-    )
+    keys = ["model.caution=0", "model.predicts_ends=false", "targets.absorbing=true"]
+    config = load_config("Task-v0", keys, SPECS["vector"])
     for name, field in Config.model_fields.items():
         assert field.is_required() or getattr(config, name) == field.default
     alone = SearchConfig()

@@ -1,6 +1,6 @@
 """The defaults that follow from an environment and a budget. docs/tuning.md gives the reasons.
 
-The fields' own defaults serve a long run on vectors, with a few discrete actions.
+The fields' own defaults serve a run of 100,000 steps on vectors, with a few discrete actions.
 """
 
 import math
@@ -128,6 +128,9 @@ RULES = (
          _keys("reanalyzer", ratio=_between(1.0, 0.34))),
     Rule("discrete actions", lambda t: not t.sampled,
          _keys("search", q_range_floor=_between(0.3, 0.05))),
+    Rule("vectors, discrete actions, no chance",
+         lambda t: t.discrete and not (t.pictures or t.has_chance or t.real_positions),
+         _keys("targets", absorbing=False)),
     Rule("many sampled actions", lambda t: t.sampled and t.many_actions,
          _keys("model", hidden_size=128) | _keys("learner", batch_size=128)),
     Rule("continuous actions", lambda t: t.continuous,

@@ -42,8 +42,8 @@ class TargetsConfig(Section):
     mixed_min_age: NonNegativeInt = 5_000
     """With `mixed`: the age, in steps, from which the search's value is used."""
     absorbing: bool = True
-    """After termination, go on teaching the model rewards and values of 0. The search can run
-    past a terminal state, so this matters wherever survival is the reward."""
+    """After termination, go on teaching the model rewards and values of 0. Unless it
+    `predicts_ends`, the search runs past a terminal state, and needs this."""
 
     @property
     def gae_window(self) -> int:
