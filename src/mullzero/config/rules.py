@@ -49,7 +49,7 @@ def _between(
 
     def value(task: Task) -> float:
         share = math.log(task.steps / within[0], within[1] / within[0])
-        return round(round(short * (long / short) ** min(1, max(0, share)) / step) * step, 3)
+        return round(round(short * (long / short) ** min(1, max(0, share)) / step) * step, 6)
 
     return value
 
@@ -130,7 +130,11 @@ RULES = (
          _keys("search", q_range_floor=_between(0.3, 0.05))),
     Rule("vectors, discrete actions, no chance",
          lambda t: t.discrete and not (t.pictures or t.has_chance or t.real_positions),
-         _keys("targets", absorbing=False)),
+         _keys("targets", absorbing=False, discount=_between(0.997, 0.99, step=0.001),
+               gae_lambda=_between(0.96, 0.9), td_steps=_between(30, 6, step=1))
+         | _keys("search", q_range_floor=_between(1.0, 0.05))
+         | _keys("actor", exploration=_between(0.02, 0.15, step=0.005))
+         | _keys("learner", learning_rate=_between(2e-3, 1e-3, step=1e-4))),
     Rule("many sampled actions", lambda t: t.sampled and t.many_actions,
          _keys("model", hidden_size=128) | _keys("learner", batch_size=128)),
     Rule("continuous actions", lambda t: t.continuous,
