@@ -49,7 +49,8 @@ def _between(
 
     def value(task: Task) -> float:
         share = math.log(task.steps / within[0], within[1] / within[0])
-        return round(round(short * (long / short) ** min(1, max(0, share)) / step) * step, 6)
+        exact = short * math.pow(long / short, min(1, max(0, share)))
+        return round(round(exact / step) * step, 6)
 
     return value
 
