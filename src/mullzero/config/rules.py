@@ -250,6 +250,9 @@ RULES = (
          _keys("learner", learning_rate=_falling(2e-3, 10_000, 1, least=1e-3, most=2e-3))),
     Rule("latent model", lambda t: not t.real_positions,
          _keys("model", caution=20.0, predicts_ends=True)),
+    Rule("latent model, pictures, discrete actions",
+         lambda t: t.discrete and t.pictures and not t.real_positions,
+         _keys("model", caution=160.0)),
 
     Rule("compute", lambda t: t.budget.compute != 1,
          _keys("budget", updates_per_step=_more_updates)
