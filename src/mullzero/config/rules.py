@@ -82,9 +82,7 @@ def _wider(name: str) -> Callable[[Task], int]:
 
 
 def _more_updates(task: Task) -> float:
-    usual = BudgetConfig.model_fields["updates_per_step"].default
-    usual = task.derived.get("budget.updates_per_step", usual)
-    return float(f"{usual * task.budget.compute**0.5:.2g}")
+    return float(f"{task.budget.updates_per_step * task.budget.compute**0.5:.2g}")
 
 
 def _keys(section: str, **values: Any) -> dict[str, Any]:
@@ -130,7 +128,7 @@ RULES = (
     Rule("discrete actions", lambda t: not t.sampled,
          _keys("search", q_range_floor=_between(0.3, 0.05))),
     Rule("vectors, discrete actions, no chance",
-         lambda t: t.discrete and not (t.pictures or t.has_chance or t.real_positions),
+         lambda t: t.discrete_solo and not (t.pictures or t.has_chance or t.real_positions),
          _keys("targets", absorbing=False, discount=_between(0.997, 0.99, step=0.001),
                gae_lambda=_between(0.96, 0.9), td_steps=_between(30, 6, step=1))
          | _keys("search", q_range_floor=_between(1.0, 0.05))
@@ -144,18 +142,18 @@ RULES = (
     Rule("continuous actions, no picture", lambda t: t.continuous and not t.pictures,
          _keys("loss", consistency_weight=_between(20, 200, step=5, within=(5000, 20_000)))),
     Rule("many continuous actions", lambda t: t.continuous and t.many_actions,
-         _keys("search", candidate_noise=0.3) | _keys("model", value_heads=2)
-         | _keys("reanalyzer", ratio=0.15)),
+         _keys("search", candidate_noise=0.3, widened_fraction=0.0)
+         | _keys("model", value_heads=2) | _keys("reanalyzer", ratio=0.15)),
     Rule("many continuous actions, no chance",
          lambda t: t.continuous and t.many_actions and not t.has_chance,
          _keys("replay", alpha=0.6, min_weight=1.0)),
 
     Rule("pictures", lambda t: t.pictures and not t.game,
          _keys("model", hidden_size=128, pair_reach=3, crowd_gain=1 / 32)),
-    Rule("pictures, discrete actions", lambda t: t.discrete and t.pictures, _ONE_LAYER),
-    Rule("flags, discrete actions", lambda t: t.discrete and t.flags,
+    Rule("pictures, discrete actions", lambda t: t.discrete_solo and t.pictures, _ONE_LAYER),
+    Rule("flags, discrete actions", lambda t: t.discrete_solo and t.flags,
          _keys("targets", cut_returns=True, td_steps=_between(10, 3, step=1))),
-    Rule("camera, discrete actions", lambda t: t.discrete and t.camera,
+    Rule("camera, discrete actions", lambda t: t.discrete_solo and t.camera,
          _keys("model", camera_waves=4, sketch_waves=8)
          | _keys("loss", consistency_weight=5.0, augmentation=True, augmentation_shift=2)),
 
@@ -250,9 +248,8 @@ RULES = (
          _keys("learner", learning_rate=_falling(2e-3, 10_000, 1, least=1e-3, most=2e-3))),
     Rule("latent model", lambda t: not t.real_positions,
          _keys("model", caution=20.0, predicts_ends=True)),
-    Rule("latent model, pictures, discrete actions",
-         lambda t: t.discrete and t.pictures and not t.real_positions,
-         _keys("model", caution=160.0)),
+    Rule("latent model, discrete actions", lambda t: t.discrete_solo and not t.real_positions,
+         _keys("model", caution=lambda t: 160.0 if t.pictures else 2.0)),
 
     Rule("compute", lambda t: t.budget.compute != 1,
          _keys("budget", updates_per_step=_more_updates)
@@ -284,9 +281,6 @@ def followed_rules(
                 values = {key: v(task) if callable(v) else v for key, v in rule.keys.items()}
                 yield rule.name, values
                 task.derived |= values
-                names = BudgetConfig.model_fields.keys() - budget.model_fields_set
-                news = {n: values[key] for n in names if (key := f"budget.{n}") in values}
-                task.budget = task.budget.model_copy(update=news)
 
 
 def derived_keys(keys: Mapping[str, Any], spec: EnvSpec | None) -> dict[str, Any]:

@@ -17,13 +17,13 @@ Given = Callable[[str, str], object]
 
 class Task:
     def __init__(self, env_id: str, spec: EnvSpec, budget: BudgetConfig, given: Given) -> None:
-        self.env_id, self.budget = env_id, budget
+        self.env_id, self._budget = env_id, budget
         self.derived: dict[str, Any] = {}  # by the rules so far
         self.game, self.has_chance, self.time_limit = spec.is_game, spec.has_chance, spec.time_limit
 
         self.sampled = spec.continuous  # The search samples candidates, as an action is a vector.
         self.continuous = spec.continuous and not spec.choices
-        self.discrete = not (self.sampled or self.game)  # and of one player
+        self.discrete_solo = not (self.sampled or self.game)
         self.actions = spec.action_size
         self.many_actions = spec.action_size > (1 if spec.continuous else FEW_ACTIONS)
 
@@ -35,20 +35,28 @@ class Task:
         self.camera = bool(cameras) and all(map(_may_shift, cameras))
         self.oversized = any(map(_is_oversized, cameras))
 
-        self.brings_rules, model = spec.rules == "openspiel", _kind_of_model(spec, given)
+        self.brings_rules = spec.rules == "openspiel"
+        searched = given("search", "model") or ("rules" if self.brings_rules else "learned")
+        model = "rules" if searched == "rules" else _learned_model(spec, given)
         self.chance, self.predicts_flags = model == "chance", model == "flags"
         self.rules_and_chance = spec.has_chance and model == "rules"
         self.real_positions = model in ("rules", "flags")  # are all that the network values
+
+    @property
+    def budget(self) -> BudgetConfig:
+        """The user's, and where that is silent the rules' so far."""
+        unset = BudgetConfig.model_fields.keys() - self._budget.model_fields_set
+        keys = {name: f"budget.{name}" for name in unset}
+        derived = {name: self.derived[key] for name, key in keys.items() if key in self.derived}
+        return self._budget.model_copy(update=derived)
 
     @property
     def steps(self) -> int:
         return max(self.budget.env_steps, 1)
 
 
-def _kind_of_model(spec: EnvSpec, given: Given) -> Literal["rules", "chance", "flags", "latent"]:
+def _learned_model(spec: EnvSpec, given: Given) -> Literal["chance", "flags", "latent"]:
     """As docs/models.md has it. A user's key that only one kind reads asks for that kind."""
-    if (given("search", "model") or ("rules" if spec.rules == "openspiel" else "")) == "rules":
-        return "rules"
     outcomes, has_prefix = given("model", "outcomes"), given("model", "value_prefix")
     is_scene = spec.has_pictures and not spec.is_game
     if (spec.has_chance and not (has_prefix or is_scene)) if outcomes is None else outcomes:

@@ -70,8 +70,8 @@ def transfer(
     merged = export_arrays(network.inference_weights())
     theirs, modules = _layers(weights), dict(network.named_modules())
     # The search takes the lower of two values, so a blank head would erase the one that is known.
+    first = {name: x for name, x in weights.items() if name.startswith("values.0.")}
     for head in range(config.value_heads, network.config.value_heads):
-        first = {name: x for name, x in weights.items() if name.startswith("values.0.")}
         theirs |= _layers({name.replace("0", str(head), 1): x for name, x in first.items()})
     taken, fresh = [], []
     for name, ours in _layers(merged).items():
