@@ -380,3 +380,10 @@ def test_start_weights_bring_no_code(untrained):
     model = stored.config.model.model_copy(update={"factory": "elsewhere:body"})
     replace(stored, config=stored.config.model_copy(update={"model": model})).save(path)
     assert training_config("cartpole", [f"start.weights={path}"]).model == stored.config.model
+
+
+def test_the_pendulum_preset_is_the_default_agent_of_its_environment():
+    short = ["budget.env_steps=10000"]
+    preset, plain = training_config("pendulum"), training_config("Pendulum-v1", short)
+    for section in ("model", "search", "targets", "loss", "actor", "learner"):
+        assert getattr(preset, section) == getattr(plain, section)

@@ -19,7 +19,7 @@ from mullzero.config.text import MAX_DEPTH, parse_yaml, read_yaml
 from mullzero.config.trust import check_code, vouch_for
 from mullzero.errors import UsageError
 from mullzero.migrations import ONLY_FOR_OLD_WEIGHTS, PREDATED, with_predated
-from mullzero.presets import PRESETS, SHARED, SUITES
+from mullzero.presets import FOLLOW_SPACES, PRESETS, SHARED
 from mullzero.spec import EnvSpec
 
 Keys = dict[str, Any]
@@ -110,7 +110,7 @@ def _checked(keys: Keys) -> Keys:
 
 
 def _follows_spaces(keys: Keys) -> bool:
-    return "preset" not in keys or keys["preset"] in SUITES
+    return "preset" not in keys or keys["preset"] in FOLLOW_SPACES
 
 
 def _started_network(keys: Keys, started: Config | None) -> Keys:

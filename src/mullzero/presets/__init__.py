@@ -5,8 +5,8 @@ from pathlib import Path
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("[a-z]*.yaml"))}
 SHARED = {"_paper": Path(__file__).with_name("_paper.yaml")}
 """What several presets start from. It names no environment."""
-SUITES = {"atari-small", "dmc-small", "minatar"}
-"""These serve many environments, and follow the spaces of each. The others are used as they are."""
+FOLLOW_SPACES = {"atari-small", "dmc-small", "minatar", "pendulum"}
+"""These get the rules for their environment. The others get those for a few discrete actions."""
 TRAINED = {"connect-four": Path(__file__).with_name("connect-four.safetensors")}
 """The shipped agents. This one is the export of:
 
