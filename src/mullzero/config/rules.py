@@ -85,6 +85,11 @@ def _more_updates(task: Task) -> float:
     return float(f"{task.budget.updates_per_step * task.budget.compute**0.5:.2g}")
 
 
+def _is_plain(task: Task) -> bool:
+    """A latent model of vectors, with discrete actions, one player and no chance."""
+    return task.discrete_solo and not (task.pictures or task.has_chance or task.real_positions)
+
+
 def _keys(section: str, **values: Any) -> dict[str, Any]:
     return {f"{section}.{name}": value for name, value in values.items()}
 
@@ -127,13 +132,15 @@ RULES = (
          _keys("reanalyzer", ratio=_between(1.0, 0.34))),
     Rule("discrete actions", lambda t: not t.sampled,
          _keys("search", q_range_floor=_between(0.3, 0.05))),
-    Rule("vectors, discrete actions, no chance",
-         lambda t: t.discrete_solo and not (t.pictures or t.has_chance or t.real_positions),
+    Rule("vectors, discrete actions, no chance", _is_plain,
          _keys("targets", absorbing=False, discount=_between(0.997, 0.99, step=0.001),
                gae_lambda=_between(0.96, 0.9), td_steps=_between(30, 6, step=1))
          | _keys("search", q_range_floor=_between(1.0, 0.05))
          | _keys("actor", exploration=_between(0.02, 0.15, step=0.005))
          | _keys("learner", learning_rate=_between(2e-3, 1e-3, step=1e-4))),
+    Rule("vectors, few discrete actions, no chance",
+         lambda t: _is_plain(t) and not t.many_actions,
+         _keys("search", simulations=_between(24, 8, step=1)) | _keys("reanalyzer", ratio=0.34)),
     Rule("many sampled actions", lambda t: t.sampled and t.many_actions,
          _keys("model", hidden_size=128) | _keys("learner", batch_size=128)),
     Rule("continuous actions", lambda t: t.continuous,
