@@ -1,6 +1,6 @@
 """A run's share of wins at Pig against the optimal policy, which value iteration gives.
 
-    mullzero train "openspiel/pig(winscore=50)" budget.env_steps=500000 --run-dir RUN
+    mullzero train "openspiel/pig(winscore=50)" budget.env_steps=1200000 --run-dir RUN
     python benchmarks/pig.py RUN [--games 4000] [--simulations 0 16 100]
 
 Each run of dice is played from both seats, so the optimal policy itself wins exactly a half.

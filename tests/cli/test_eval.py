@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -44,6 +45,12 @@ def test_counts_of_simulations_are_compared_on_the_same_episodes(untrained, comm
     for wrong in ({"simulations": []}, {"simulations": "16"}, {"episodes": 0}):
         with pytest.raises(mullzero.UsageError, match=next(iter(wrong))):
             mullzero.evaluate(path, **wrong)
+
+
+def test_a_margin_of_thousands_is_written_out(untrained, command):
+    table = command("eval", untrained("Pendulum-v1"), "--episodes", 2, "--simulations", "0,2")
+    assert re.search(r"±\d{4}", table)
+    assert "e+" not in table
 
 
 @pytest.mark.parametrize("opponent", ["random", "mcts:3"])

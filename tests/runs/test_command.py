@@ -52,7 +52,7 @@ def test_a_loop_over_learning_rates_trains_each_once():
         ("search.simulations=2", False, "search.simulations=2", True),
         ("search.simulations=2", False, "", False),
         ("", False, "search.simulations=2", False),
-        ("search.simulations=8", True, "", True),  # as the preset has it
+        ("search.simulations=24", True, "", True),  # as the preset has it
         ("env.kwargs.sutton_barto_reward=true", False, "", False),
         ("replay.capacity=5000", False, "replay.capacity=6000", False),
         ("", False, "reanalyzer.replicas=2", True),

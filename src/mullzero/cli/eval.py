@@ -121,9 +121,14 @@ def _table(by_simulations: dict[str, Report]) -> list[str]:
 
 
 def _gain(difference: Report | None) -> str:
-    return f"{difference['mean']:+.4g}{_margin(difference)}" if difference else ""
+    return f"{_rounded(difference['mean'], 4):+g}{_margin(difference)}" if difference else ""
 
 
 def _margin(estimate: Report) -> str:
     interval = estimate["confidence_interval"]
-    return f" ±{(interval[1] - interval[0]) / 2:.3g}" if interval else ""
+    return f" ±{_rounded((interval[1] - interval[0]) / 2, 3):g}" if interval else ""
+
+
+def _rounded(number: float, digits: int) -> float:
+    """Formatted with so few digits, thousands would get an exponent."""
+    return float(f"{number:.{digits}g}")
