@@ -26,7 +26,7 @@ import numpy as np
 from rig import MULLZERO, ROOT, filled_run, row
 
 import mullzero
-from mullzero.config import load_config
+from mullzero.runs.completing import training_config
 from mullzero.runs.scalars import append_scalars
 
 BRIEF = ["evaluator.episodes=2", "evaluator.confirm_episodes=2"]
@@ -61,7 +61,7 @@ def prepare(size: Size) -> None:
         f"replay.capacity={size.steps}",
         f"model.hidden_size={size.width}",
     ]
-    config = load_config(PENDULUM[0], [*PENDULUM[1:], *settings])
+    config = training_config(PENDULUM[0], [*PENDULUM[1:], *settings])
     with filled_run(config, size.steps - _STEPS_LEFT) as (folder, replay):
         replay.close()
         rng = np.random.default_rng(0)

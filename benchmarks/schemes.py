@@ -17,6 +17,7 @@ from pathlib import Path
 from mullzero.runs.folder import RunFolder
 
 _LONGER = "budget.env_steps=20_000"
+_SEARCH = "search.simulations=8", "reanalyzer.ratio=1"  # whatever the budget
 SCHEMES = {
     "paced": [_LONGER],
     # Actors outrun the learner, and must not be out of steps before it has learned anything.
@@ -52,7 +53,8 @@ def cpu_seconds() -> float:
 def measure(scheme: str, seed: int) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         folder, moved, cpu_before = RunFolder(Path(scratch)), {}, cpu_seconds()
-        train = ["train", "cartpole", f"seed={seed}", *SCHEMES[scheme], "--run-dir", scratch]
+        settings = f"seed={seed}", *_SEARCH, *SCHEMES[scheme]
+        train = ["train", "cartpole", *settings, "--run-dir", scratch]
         with subprocess.Popen([sys.executable, "-m", "mullzero", *train], stdout=sys.stderr) as run:
             while run.returncode is None:
                 moved |= bytes_by_server(folder)
