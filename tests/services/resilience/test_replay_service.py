@@ -169,15 +169,16 @@ async def test_the_pace_follows_a_learner_that_went_back_but_no_made_up_epoch(tm
 
 @in_loop
 async def test_a_plain_ticket_gets_a_whole_context_and_a_claim_only_what_is_stale(tmp_path):
+    keys = "learner.batch_size=4", "targets.value=search", "reanalyzer.ratio=1"
     sender = Sender()
     async with (
-        param_server(tmp_path, "learner.batch_size=4", "targets.value=search") as server,
+        param_server(tmp_path, *keys) as server,
         server.worker(ReplayService),
         connect(await server.address_of("replay"), server.access) as peer,
     ):
         await sender.send(peer)
         call = ReplayServiceStub(peer.channel).Sample(metadata=peer.metadata)
-        layout = Layout(small_config("learner.batch_size=4", "targets.value=search"), CARTPOLE)
+        layout = Layout(small_config(*keys), CARTPOLE)
 
         async def ask(**request):
             await call.write(pb.SampleRequest(**request))
