@@ -149,8 +149,7 @@ RULES = (
     Rule("continuous actions, no picture", lambda t: t.continuous and not t.pictures,
          _keys("loss", consistency_weight=_between(20, 200, step=5, within=(5000, 20_000)))),
     Rule("many continuous actions", lambda t: t.continuous and t.many_actions,
-         _keys("search", candidate_noise=0.3)
-         | _keys("model", value_heads=2) | _keys("reanalyzer", ratio=0.15)),
+         _keys("search", candidate_noise=0.3) | _keys("reanalyzer", ratio=0.15)),
     Rule("many continuous actions, no chance",
          lambda t: t.continuous and t.many_actions and not t.has_chance,
          _keys("replay", alpha=0.6, min_weight=1.0)),
