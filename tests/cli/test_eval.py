@@ -3,6 +3,7 @@ import re
 import sys
 from pathlib import Path
 
+import gymnasium
 import imageio_ffmpeg
 import numpy as np
 import pytest
@@ -47,9 +48,15 @@ def test_counts_of_simulations_are_compared_on_the_same_episodes(untrained, comm
             mullzero.evaluate(path, **wrong)
 
 
-def test_a_margin_of_thousands_is_written_out(untrained, command):
-    table = command("eval", untrained("Pendulum-v1"), "--episodes", 2, "--simulations", "0,2")
-    assert re.search(r"±\d{4}", table)
+def costly_pendulum():
+    return gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda r: 1e4 * r)
+
+
+def test_large_scores_and_margins_are_written_out(untrained, command):
+    path = untrained(source := f"{__name__}:costly_pendulum")
+    table = command("eval", path, "--allow", source, "--episodes", 2, "--simulations", "0,2")
+    assert re.search(r"Mean return -\d{7}", table)
+    assert re.search(r"±\d{7}", table)
     assert "e+" not in table
 
 
