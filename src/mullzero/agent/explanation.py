@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mullzero.base.numbers import figure
 from mullzero.data.records import Array
 
 if TYPE_CHECKING:  # The client of a served agent does without torch.
@@ -48,7 +49,7 @@ class Explanation:
     def __str__(self) -> str:
         likeliest = np.argsort(-self.policy, kind="stable")[:_ROWS_SHOWN]
         rows = [
-            f"{self.policy[i]:6.1%}  {self.visits[i]:6}  {self.q_values[i]:8.4g}  "
+            f"{self.policy[i]:6.1%}  {self.visits[i]:6}  {figure(self.q_values[i]):>8}  "
             + _text(self.options[i])
             for i in likeliest
         ]
@@ -56,10 +57,10 @@ class Explanation:
         if self.line_is_own is not None:
             pairs = zip(line, self.line_is_own, strict=True)
             line = [move if is_own else f"reply {move}" for move, is_own in pairs]
-        searched = f"{self.network_value:.4g} before the search"
+        searched = f"{figure(self.network_value)} before the search"
         return "\n".join(
             [
-                f"Action {_text(self.action)}. The position is worth {self.value:.4g} "
+                f"Action {_text(self.action)}. The position is worth {figure(self.value)} "
                 f"({searched if self.visits.any() else 'by the network alone, with no search'}).",
                 *["The search has proven that."] * self.proven,
                 "policy  visits     value  action",

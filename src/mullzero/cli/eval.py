@@ -13,6 +13,7 @@ import torch
 from mullzero.agent.scoring import Report, Scorer
 from mullzero.agent.video import video_encoder, watchable_fps
 from mullzero.base.files import write_atomically
+from mullzero.base.numbers import figure
 from mullzero.base.output import check_free
 from mullzero.runs.stored_agent import StoredAgent
 
@@ -24,6 +25,7 @@ _PAIRS = (
     "In pairs of games, one random opening with each side: won {wins}, drew {draws} and lost "
     "{losses}. The opening alone may decide a single game."
 )
+_score = partial(figure, digits=5)
 
 
 def run(arguments: Namespace) -> int:
@@ -58,13 +60,13 @@ def _in_words(report: Report, env_id: str) -> str:
     count, simulations = len(report["returns"]), report["simulations"]
     how = f"{simulations} simulation{'s' * (simulations > 1)}" if simulations else "no search"
     lines = [
-        f"Mean return {_figure(report['mean_return'])} over {count} episode{'s' * (count > 1)} of "
+        f"Mean return {_score(report['mean_return'])} over {count} episode{'s' * (count > 1)} of "
         f"{env_id}, with {how} and the weights of update {report['updates']:,}."
     ]
     if report["policy_alone"]:
         lines.append("In training's evaluation their policy did better alone than with the search.")
     if interval := report["confidence_interval"]:
-        lines.append(f"95% confidence interval: {_figure(interval[0])} to {_figure(interval[1])}")
+        lines.append(f"95% confidence interval: {_score(interval[0])} to {_score(interval[1])}")
     if match := report.get("match"):
         lines.append(_MATCH.format_map(match))
         if match["pairs"]:
@@ -73,7 +75,7 @@ def _in_words(report: Report, env_id: str) -> str:
         lines.append(f"Human-normalised score: {normalized:.3f}")
     if cut := report["cut_episodes"]:
         lines.append(f"Cut off before their end: {cut} of the {count}")
-    lines += [f"Mean info[{name!r}]: {_figure(mean)}" for name, mean in report["info"].items()]
+    lines += [f"Mean info[{name!r}]: {_score(mean)}" for name, mean in report["info"].items()]
     if baseline := report.get("baseline"):
         lines += ["", *_beside(baseline)]
     if by_simulations := report.get("by_simulations"):
@@ -83,16 +85,14 @@ def _in_words(report: Report, env_id: str) -> str:
 
 def _beside(baseline: Report) -> list[str]:
     lines = [
-        f"The baseline {baseline['name']} has a mean return of {_figure(baseline['mean_return'])}"
+        f"The baseline {baseline['name']} has a mean return of {_score(baseline['mean_return'])}"
         f"{_margin(baseline)} on the same episodes."
     ]
     if match := baseline.get("match"):
         lines.append(_MATCH.format_map(match))
     if cut := baseline["cut_episodes"]:
         lines.append(f"Cut off before their end: {cut} of its episodes")
-    lines += [
-        f"Its mean info[{name!r}]: {_figure(mean)}" for name, mean in baseline["info"].items()
-    ]
+    lines += [f"Its mean info[{name!r}]: {_score(mean)}" for name, mean in baseline["info"].items()]
     gain = f"The agent's gain over it is {_gain(baseline['difference'])}"
     if not (interval := baseline["difference"]["confidence_interval"]):
         return [*lines, f"{gain}."]
@@ -108,7 +108,7 @@ def _table(by_simulations: dict[str, Report]) -> list[str]:
     first, *later = by_simulations
     for before, (count, entry) in zip([first, first, *later], by_simulations.items(), strict=False):
         row = {"Simulations": count}
-        row["Mean return"] = f"{_figure(entry['mean_return'])}{_margin(entry)}"
+        row["Mean return"] = f"{_score(entry['mean_return'])}{_margin(entry)}"
         if match := entry.get("match"):
             row["Points"] = f"{match['points']:.1%}"
         row[f"Gain over {first}"] = _gain(entry["differences"].get(first))
@@ -123,14 +123,9 @@ def _table(by_simulations: dict[str, Report]) -> list[str]:
 
 
 def _gain(difference: Report | None) -> str:
-    return _figure(difference["mean"], 4, "+") + _margin(difference) if difference else ""
+    return figure(difference["mean"], sign="+") + _margin(difference) if difference else ""
 
 
 def _margin(estimate: Report) -> str:
     interval = estimate["confidence_interval"]
-    return f" ±{_figure((interval[1] - interval[0]) / 2, 3)}" if interval else ""
-
-
-def _figure(number: float, digits: int = 5, sign: str = "") -> str:
-    """Rounded first, or a number longer than its digits would get an exponent."""
-    return format(float(f"{number:.{digits}g}"), f"{sign}.12g")
+    return f" ±{figure((interval[1] - interval[0]) / 2, 3)}" if interval else ""

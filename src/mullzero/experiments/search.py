@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mullzero.base.importing import needs_extra
+from mullzero.base.numbers import figure
 from mullzero.config.loading import Keys, flatten, override_keys
 from mullzero.errors import UsageError
 from mullzero.experiments.gathering import read_curve
@@ -151,7 +152,7 @@ class Search(RunQueue):
         point = self._attempts[best].point
         words = shlex.join(f"{key}={as_text(value)}" for key, value in point.items())
         return (
-            f"Trial {best} is the best, with {scores[best]:.4g}: {words}\n"
+            f"Trial {best} is the best, with {figure(scores[best])}: {words}\n"
             "Being the best of many flatters it. Confirm it with a sweep of other seeds."
         )
 

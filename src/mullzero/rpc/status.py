@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Iterable
 from datetime import timedelta
 
+from mullzero.base.numbers import figure
 from mullzero.rpc.access import Access
 from mullzero.rpc.channels import connect
 from mullzero.runs.scalars import under
@@ -60,14 +61,14 @@ def headline(status: pb.WatchStatusResponse) -> str:
         f"updates {status.updates:,}/{status.updates_budget:,}",
     ]
     if status.HasField("train_return"):
-        parts.append(f"training return {status.train_return:.4g}")
+        parts.append(f"training return {figure(status.train_return)}")
     if status.HasField("score"):
-        parts.append(f"score {status.score:.4g}")
+        parts.append(f"score {figure(status.score)}")
     elif status.matches:
         form = _PAIRS if "eval_pair_wins" in status.matches else _MATCHES
         parts.append(form.format_map(defaultdict(float, status.matches)))
     elif status.HasField("eval_return"):
-        parts.append(f"eval {status.eval_return:.4g} (best {status.best_return:.4g})")
+        parts.append(f"eval {figure(status.eval_return)} (best {figure(status.best_return)})")
     return "  ".join(parts)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from itertools import pairwise
 from statistics import mean, stdev
 
+from mullzero.base.numbers import figure
 from mullzero.config import Config
 from mullzero.envs.families.loading import reward_threshold
 
@@ -80,9 +81,9 @@ def _passed(row: Row, env_id: str, threshold: float) -> str | None:
     if "eval_update" not in row or row["eval_return"] < threshold:
         return None
     return (
-        f"An evaluation's return of {row['eval_return']:.6g} has passed the reward threshold of "
-        f"{env_id}, {threshold:.12g}. To stop a run once fresh episodes confirm that, give it "
-        f"budget.target_return={threshold:.12g}"
+        f"An evaluation's return of {figure(row['eval_return'], 6)} has passed the reward "
+        f"threshold of {env_id}, {threshold:.12g}. To stop a run once fresh episodes confirm that, "
+        f"give it budget.target_return={threshold:.12g}"
     )
 
 
@@ -109,8 +110,8 @@ class _Collapse:
             return None
         return (
             f"The policy has collapsed: for {lasted:,.0f} updates it has been all but certain of "
-            f"its actions, yet it scores {row['eval_return']:.4g}, and scored "
-            f"{self._first_return:.4g} at the start. Lower learner.learning_rate, raise "
+            f"its actions, yet it scores {figure(row['eval_return'])}, and scored "
+            f"{figure(self._first_return)} at the start. Lower learner.learning_rate, raise "
             "search.q_range_floor or, if actions are continuous, raise loss.entropy_weight."
         )
 
@@ -159,8 +160,8 @@ class _Plateau:
         if (score := mean(self._scores)) > self._first_return + noise / 2:
             return None
         return (
-            f"After {row['env_steps']:,.0f} steps the agent scores {score:.4g}, and its first "
-            f"games, which were all but random, scored {self._first_return:.4g}. If what it needs "
-            "to know lies in earlier observations, set env.history. If one action changes little, "
-            "raise env.action_repeat. If rewards come late, raise targets.discount."
+            f"After {row['env_steps']:,.0f} steps the agent scores {figure(score)}, and its first "
+            f"games, which were all but random, scored {figure(self._first_return)}. If what it "
+            "needs to know lies in earlier observations, set env.history. If one action changes "
+            "little, raise env.action_repeat. If rewards come late, raise targets.discount."
         )

@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict
 
 from mullzero.base.files import write_atomically
+from mullzero.base.numbers import figure
 from mullzero.runs.scalars import under
 
 _ENDINGS = {
@@ -59,7 +60,7 @@ class Summary(BaseModel):
         return numbers | under("eval_info", self.eval_info)
 
     def __str__(self) -> str:
-        score = "" if self.eval_return is None else f", with a return of {self.eval_return:.4g}"
+        score = "" if self.eval_return is None else f", with a return of {figure(self.eval_return)}"
         if self.eval_episodes:
             score += f" over {self.eval_episodes} fresh episodes"
             if self.eval_wins is not None:
