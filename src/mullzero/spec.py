@@ -101,6 +101,8 @@ class EnvSpec(Section):
     """Whether it is a game whose frames were found to hold nothing but flags."""
     has_wide_counts: bool = False
     """Whether its vector was found to hold whole numbers, of which some dwarf the usual ones."""
+    has_early_ends: bool = False
+    """Whether random continuous actions were found to terminate an episode, as by a fall."""
     time_limit: int = 0
     """The decisions after which a `TimeLimit` or `env.max_episode_steps` cuts an episode, or 0."""
     state_bytes: int = 0
@@ -111,8 +113,8 @@ class EnvSpec(Section):
 
         The rules have no say, nor the symmetries that they gave.
         """
-        tried = "rules", "has_chance", "has_flags", "has_wide_counts", "time_limit", "state_bytes"
-        aside = {name: getattr(self, name) for name in tried}
+        traits = "has_chance", "has_flags", "has_wide_counts", "has_early_ends"
+        aside = {x: getattr(self, x) for x in (*traits, "rules", "time_limit", "state_bytes")}
         symmetries = found.symmetries or self.symmetries
         return found.model_copy(update={**aside, "symmetries": symmetries}) == self
 

@@ -74,3 +74,17 @@ def test_wide_counts_are_whole_numbers_of_which_some_dwarf_the_rest():
     assert describe(EnvConfig(id="openspiel/2048")).has_wide_counts
     for config in (walk("unused"), EnvConfig(id="FrozenLake-v1"), EnvConfig(id="restorable:Walk")):
         assert not describe(config).has_wide_counts
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "falls"),
+    [
+        ("Ant-v5", {}, True),
+        ("Hopper-v5", {}, True),
+        ("Hopper-v5", {"kwargs": {"terminate_when_unhealthy": False}}, False),
+        ("Pendulum-v1", {"max_episode_steps": 20}, False),
+    ],
+)
+def test_an_early_end_is_a_termination_and_no_time_limit(name, keys, falls):
+    pytest.importorskip("mujoco")
+    assert describe(EnvConfig(id=name, **keys)).has_early_ends == falls

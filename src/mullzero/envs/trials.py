@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mullzero.envs.environment import Environment, Observation, Transition
 
 _STEPS, _LONGEST_EPISODE, _MOST_SEEDS = 400, 50, 24
+_EARLY_STEPS = 100
 _SLOW_STEP, _SLOW_RESET = 0.003, 0.03
 """Seconds, at which the trial is given up."""
 _FEWEST_TIMED, _LATEST_TIMED = 2, 8
@@ -41,6 +42,7 @@ def find_traits(env: "Environment", config: EnvConfig) -> dict[str, bool]:
         "has_chance": has_chance,
         "has_flags": may_play and spec.is_game and not spec.is_record and _shows_flags(env),
         "has_wide_counts": may_play and len(spec.frame_shape) == 1 and _shows_wide_counts(env),
+        "has_early_ends": may_play and spec.continuous and _shows_early_ends(env),
     }
 
 
@@ -66,6 +68,13 @@ def _shows_wide_counts(env: "Environment") -> bool:
         sizes = np.abs([*takewhile(lambda frame: not (frame % 1).any(), frames)])
         if len(sizes) == _STEPS and sizes.max() > 1:
             return bool(sizes.max() > _DWARFING * np.median(sizes[sizes > 1]))
+    return False
+
+
+def _shows_early_ends(env: "Environment") -> bool:
+    """Several starts are tried, since a body that has rolled over may lie there for good."""
+    with global_generators_kept(), suppress(EnvError, TimeoutError):
+        return any(step.terminated for step in _Trial(env).steps(_STEPS, _EARLY_STEPS))
     return False
 
 
@@ -146,10 +155,14 @@ class _Trial:
 
     def frames(self, count: int) -> Iterator[Array]:
         """Of whole episodes."""
+        return (step.observation.frame for step in self.steps(count, count))
+
+    def steps(self, count: int, longest: int) -> Iterator["Transition"]:
+        """Of episodes that are left after `longest` steps."""
         episodes = (
-            self._play(self._reset(i), np.random.default_rng(i), count) for i in range(count)
+            self._play(self._reset(i), np.random.default_rng(i), longest) for i in range(count)
         )
-        return islice((step.observation.frame for _, step in chain.from_iterable(episodes)), count)
+        return islice((step for _, step in chain.from_iterable(episodes)), count)
 
     def _play(
         self, seen: "Observation", rng: np.random.Generator, most: int = _LONGEST_EPISODE
