@@ -27,6 +27,7 @@ STATES = {"type": "Choices", "shape": []}
 SPECS = {
     "vector": EnvSpec(frame_shape=(4,), action_size=2),
     "continuous": EnvSpec(frame_shape=(9,), action_size=6, continuous=True),
+    "falls": EnvSpec(frame_shape=(9,), action_size=6, continuous=True, has_early_ends=True),
     "flags": EnvSpec(frame_shape=(9,), action_size=4, observation_space=STATES),
     "chance": EnvSpec(frame_shape=(4,), action_size=2, has_chance=True),
     "grid": picture("grid", 4, 10, 10, levels=2, action_size=3),
@@ -115,7 +116,8 @@ def test_a_key_changes_only_itself(kind, steps, monkeypatch):
         ("vector", "model.projector_size=32", "model.consistency=projected"),
         ("vector", "targets.aging_steps=100", "targets.returns=n_step"),
         ("vector", "model.value_prefix=true", "targets.unroll_steps=5"),
-        ("continuous", "replay.beta=1", "replay.min_weight=0.1"),
+        ("falls", "replay.beta=1", "replay.min_weight=0.1"),
+        ("falls", "search.std_magnification=4", "search.widened_fraction=0.5"),
         ("flags", "loss.consistency_weight=0", "model.consistency=projected"),
         ("flags", "model.normalize_observations=true", "model.consistency=projected"),
         ("flags", "model.action_embedding=8", "model.consistency=projected"),

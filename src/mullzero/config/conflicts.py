@@ -64,6 +64,8 @@ def _unread(config: Config, spec: EnvSpec | None) -> Iterator[tuple[str, str, st
         yield "loss", terms, "search.model=learned"
         yield "targets", "absorbing", "search.model=learned"
         yield "search", "trust", "search.model=learned"
+    if not config.search.widened_fraction:
+        yield "search", "std_magnification", "search.widened_fraction=0.5"
     if config.replay.min_weight == 1:
         yield "replay", "beta", "replay.min_weight=0.1"
     if targets.returns == "n_step":
