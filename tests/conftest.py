@@ -110,5 +110,5 @@ def tiny_pictures_cached(monkeypatch):
 @pytest.fixture
 def no_trials(monkeypatch):
     """So that in this process, an environment's first step is one of the run's."""
-    for trial in ("_shows_chance", "_shows_wide_counts"):
+    for trial in ("_chance", "_wide_counts"):
         monkeypatch.setattr(f"mullzero.envs.trials.{trial}", lambda _: False)

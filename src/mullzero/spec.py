@@ -102,7 +102,7 @@ class EnvSpec(Section):
     has_wide_counts: bool = False
     """Whether its vector was found to hold whole numbers, of which some dwarf the usual ones."""
     has_early_ends: bool = False
-    """Whether random continuous actions were found to terminate an episode, as by a fall."""
+    """Whether it has several continuous actions and no chance, and random play terminated it."""
     time_limit: int = 0
     """The decisions after which a `TimeLimit` or `env.max_episode_steps` cuts an episode, or 0."""
     state_bytes: int = 0

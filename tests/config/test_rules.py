@@ -12,6 +12,7 @@ from mullzero.config import Config, load_config
 from mullzero.config.loading import flatten, merge, resolve
 from mullzero.config.rules import RULES
 from mullzero.errors import UsageError
+from mullzero.presets import PRESETS
 from mullzero.runs.completing import training_config
 from mullzero.runs.stored_agent import StoredAgent
 from mullzero.search import SearchConfig
@@ -171,6 +172,17 @@ def test_compute_buys_updates_and_width_unless_a_key_sets_them(kind):
         assert getattr(more.model, name) == 2 * getattr(usual.model, name)
     own = {"budget.compute": 16, "budget.updates_per_step": 0.1, "model.hidden_size": 40}
     assert by_key(load_config("Task-v0", own, SPECS[kind])).items() >= own.items()
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_compute_widens_a_preset_or_is_refused(preset):
+    usual = load_config(preset)
+    if usual.budget.offline_updates:  # as only the paper has
+        with pytest.raises(UsageError, match=f"preset {preset} fixes"):
+            load_config(preset, ["budget.compute=16"])
+    else:
+        more = load_config(preset, ["budget.compute=16"])
+        assert more.model.hidden_size == 2 * usual.model.hidden_size
 
 
 @pytest.mark.parametrize(

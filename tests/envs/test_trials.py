@@ -82,9 +82,15 @@ def test_wide_counts_are_whole_numbers_of_which_some_dwarf_the_rest():
         ("Ant-v5", {}, True),
         ("Hopper-v5", {}, True),
         ("Hopper-v5", {"kwargs": {"terminate_when_unhealthy": False}}, False),
-        ("Pendulum-v1", {"max_episode_steps": 20}, False),
+        ("Reacher-v5", {"max_episode_steps": 20}, False),
     ],
 )
 def test_an_early_end_is_a_termination_and_no_time_limit(name, keys, falls):
     pytest.importorskip("mujoco")
     assert describe(EnvConfig(id=name, **keys)).has_early_ends == falls
+
+
+@pytest.mark.parametrize("name", ["InvertedPendulum-v5", "CartPole-v1"])
+def test_a_fall_is_not_looked_for_without_several_continuous_actions(name):
+    pytest.importorskip("mujoco")
+    assert not describe(EnvConfig(id=name)).has_early_ends

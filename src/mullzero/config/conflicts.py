@@ -6,6 +6,7 @@ from typing import Any
 
 from mullzero.config.schema import Config
 from mullzero.errors import UsageError
+from mullzero.presets import OF_THE_PAPER
 from mullzero.spec import EnvSpec
 
 
@@ -23,6 +24,11 @@ def refuse_conflicts(
             and getattr(values, name) != beneath.get(key, type(values).model_fields[name].default)
         ]
 
+    if given.get("preset") in OF_THE_PAPER and changed("budget", "compute"):
+        raise UsageError(
+            f"budget.compute would have no effect, as the preset {given['preset']} fixes the "
+            "updates and the network. Set budget.updates_per_step and the sizes in model yourself."
+        )
     model = config.model
     is_direct = model.consistency == "direct" and config.loss.consistency_weight
     if is_direct and not model.state_norm and changed("model", "consistency state_norm"):

@@ -150,8 +150,7 @@ RULES = (
          _keys("loss", consistency_weight=_between(20, 200, step=5, within=(5000, 20_000)))),
     Rule("many continuous actions", lambda t: t.continuous and t.many_actions,
          _keys("search", candidate_noise=0.3) | _keys("reanalyzer", ratio=0.15)),
-    Rule("many continuous actions, early ends, no chance",
-         lambda t: t.continuous and t.many_actions and t.early_ends and not t.has_chance,
+    Rule("many continuous actions, early ends, no chance", lambda t: t.early_ends,
          _keys("replay", alpha=0.6, min_weight=1.0) | _keys("model", value_heads=2)
          | _keys("search", widened_fraction=0.0)),
 

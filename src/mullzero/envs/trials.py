@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice, takewhile
 from typing import TYPE_CHECKING
@@ -31,51 +31,50 @@ _OTHER_SEED = 1 << 20
 
 def find_traits(env: "Environment", config: EnvConfig) -> dict[str, bool]:
     """Fields of its spec. An instance that is counted may be a real machine, and is not played."""
-    spec, may_play = env.spec, not config.instances
+
+    def shows(trait: Callable[[_Trial], bool]) -> bool:
+        """False also if it is too slow to tell, or fails, which the run will then report."""
+        with global_generators_kept(), suppress(EnvError, TimeoutError):
+            return not config.instances and trait(_Trial(env))
+        return False
+
+    spec = env.spec
     if config.id.startswith(openspiel.PREFIX):
         has_chance = spec.has_chance
     elif atari_game(config.id):
         has_chance = bool(config.kwargs.get("repeat_action_probability"))
     else:
-        has_chance = may_play and _shows_chance(env)
+        has_chance = shows(_chance)
+    several_continuous = spec.continuous and not spec.choices and spec.action_size > 1
     return {
         "has_chance": has_chance,
-        "has_flags": may_play and spec.is_game and not spec.is_record and _shows_flags(env),
-        "has_wide_counts": may_play and len(spec.frame_shape) == 1 and _shows_wide_counts(env),
-        "has_early_ends": may_play and spec.continuous and _shows_early_ends(env),
+        "has_flags": spec.is_game and not spec.is_record and shows(_flags),
+        "has_wide_counts": len(spec.frame_shape) == 1 and shows(_wide_counts),
+        "has_early_ends": several_continuous and not has_chance and shows(_early_ends),
     }
 
 
-def _shows_chance(env: "Environment") -> bool:
-    """False also if it is too slow to tell, or fails, which the run will then report."""
-    with global_generators_kept(), suppress(EnvError, TimeoutError):
-        return any(_Trial(env).differences())
-    return False
+def _chance(trial: "_Trial") -> bool:
+    return any(trial.differences())
 
 
-def _shows_flags(env: "Environment") -> bool:
+def _flags(trial: "_Trial") -> bool:
     """Whether each number of the first frames is 0 or 1; in a picture of bytes, 255."""
-    with global_generators_kept(), suppress(EnvError, TimeoutError):
-        frames = np.array([*_Trial(env).frames(_STEPS)])
-        return bool(np.isin(frames, (0, 255 if frames.dtype == np.uint8 else 1)).all())
-    return False
+    frames = np.array([*trial.frames(_STEPS)])
+    return bool(np.isin(frames, (0, 255 if frames.dtype == np.uint8 else 1)).all())
 
 
-def _shows_wide_counts(env: "Environment") -> bool:
+def _wide_counts(trial: "_Trial") -> bool:
     """Whether a vector holds whole numbers, of which the largest dwarf the usual ones."""
-    with global_generators_kept(), suppress(EnvError, TimeoutError):
-        frames = _Trial(env).frames(_STEPS)
-        sizes = np.abs([*takewhile(lambda frame: not (frame % 1).any(), frames)])
-        if len(sizes) == _STEPS and sizes.max() > 1:
-            return bool(sizes.max() > _DWARFING * np.median(sizes[sizes > 1]))
-    return False
+    sizes = np.abs([*takewhile(lambda frame: not (frame % 1).any(), trial.frames(_STEPS))])
+    if len(sizes) < _STEPS or sizes.max() <= 1:
+        return False
+    return bool(sizes.max() > _DWARFING * np.median(sizes[sizes > 1]))
 
 
-def _shows_early_ends(env: "Environment") -> bool:
+def _early_ends(trial: "_Trial") -> bool:
     """Several starts are tried, since a body that has rolled over may lie there for good."""
-    with global_generators_kept(), suppress(EnvError, TimeoutError):
-        return any(step.terminated for step in _Trial(env).steps(_STEPS, _EARLY_STEPS))
-    return False
+    return any(step.terminated for step in trial.steps(_STEPS, _EARLY_STEPS))
 
 
 def difference(found: "Transition", wanted: "Transition") -> str | None:
