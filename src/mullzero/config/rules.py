@@ -149,10 +149,10 @@ RULES = (
     Rule("continuous actions, no picture", lambda t: t.continuous and not t.pictures,
          _keys("loss", consistency_weight=_between(20, 200, step=5, within=(5000, 20_000)))),
     Rule("many continuous actions", lambda t: t.continuous and t.many_actions,
-         _keys("search", candidate_noise=0.3) | _keys("reanalyzer", ratio=0.15)),
+         _keys("search", candidate_noise=0.3)),
     Rule("many continuous actions, early ends, no chance", lambda t: t.early_ends,
          _keys("replay", alpha=0.6, min_weight=1.0) | _keys("model", value_heads=2)
-         | _keys("search", widened_fraction=0.0)),
+         | _keys("search", widened_fraction=0.0) | _keys("reanalyzer", ratio=0.15)),
 
     Rule("pictures", lambda t: t.pictures and not t.game,
          _keys("model", hidden_size=128, pair_reach=3, crowd_gain=1 / 32)),
