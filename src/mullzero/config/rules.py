@@ -152,7 +152,7 @@ RULES = (
          _keys("search", candidate_noise=0.3)),
     Rule("many continuous actions, early ends, no chance", lambda t: t.early_ends,
          _keys("replay", alpha=0.6, min_weight=1.0) | _keys("model", value_heads=2)
-         | _keys("search", widened_fraction=0.0)),
+         | _keys("search", widened_fraction=0.0) | _keys("reanalyzer", ratio=0.15)),
 
     Rule("pictures", lambda t: t.pictures and not t.game,
          _keys("model", hidden_size=128, pair_reach=3, crowd_gain=1 / 32)),
