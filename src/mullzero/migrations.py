@@ -13,6 +13,7 @@ PREDATED: dict[str, dict[str, Any]] = {
         "crowd_gain": 1.0,
         "camera_waves": 0,
         "sketch_waves": 0,
+        "reconstructs_vectors": False,
         "dynamics_layers": 1,
         "gated_dynamics": False,
         "consistency": "projected",

@@ -40,7 +40,7 @@ VARIANTS = {
     "vector": (VECTOR, {}),
     "vector-deep": (VECTOR, BATCH_NORM | PREFIX | {"state_norm": True, "value_heads": 2}),
     "steering": (STEERING, {"scalar_head": "symlog", "normalize_observations": False}),
-    "arm": (ARM, BATCH_NORM),
+    "arm": (ARM, BATCH_NORM | {"reconstructs_vectors": True}),
     "octaves": (STEERING, {"octaves": 3}),
     "grid": (GRID, {"channels": 4}),
     "grid-flat": (GRID, {"flatten_images": True}),

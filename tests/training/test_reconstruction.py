@@ -1,4 +1,4 @@
-"""States that learn to draw what the cameras see."""
+"""States that learn to reconstruct what was seen."""
 
 from dataclasses import replace
 
@@ -7,14 +7,16 @@ import pytest
 import torch
 from envs.spaces.test_spaces import spec_for
 from gymnasium.spaces import Box, Dict
-from models.cases import GRID, VECTOR, make_trainer, random_batch
+from models.cases import ARM, GRID, STEERING, VECTOR, make_trainer, random_batch
 
-from mullzero.models.reconstruction import Reconstruction
+from mullzero.config import load_config
+from mullzero.models.reconstruction import CameraReconstruction
 from mullzero.spec import EnvSpec
 
 SCREEN = EnvSpec(frame_shape=(1, 16, 16), action_size=3)
 MODEL = {"image_state": "vector", "camera_waves": 4, "state_norm": "layer", "consistency": "direct"}
 RECONSTRUCTION = {"sketch_waves": 4}
+OF_VECTORS = {"reconstructs_vectors": True}
 
 
 def dots(rng, count):
@@ -49,7 +51,7 @@ def test_it_keeps_in_the_state_what_consistency_drops():
     [(77.7, 1, 1), (1e9, 1, 1), (0, 1e-12, 1), (0, 1e37, 1), (77.7, 0, 0)],
 )
 def test_drawing_the_mean_has_an_error_of_one_unless_nothing_changes(offset, scale, error):
-    head = Reconstruction(list(SCREEN.parts), 5, 4).requires_grad_(False)
+    head = CameraReconstruction(list(SCREEN.parts), 5, 4).requires_grad_(False)
     for parameter in head.parameters():
         parameter.zero_()
     frames = np.random.default_rng(0).normal(offset, scale, (7, *SCREEN.frame_shape))
@@ -109,3 +111,43 @@ def test_only_cameras_are_drawn_and_only_by_the_learner():
         "sketch_loss"
         not in make_trainer(VECTOR, RECONSTRUCTION).backward(*random_batch(VECTOR)).metrics
     )
+
+
+def share_of_the_state_that_follows_a_velocity(*overrides):
+    """Beside three positions that stay. The action sets half of its variance, and chance half."""
+    spec = ARM.model_copy(update={"frame_shape": (4,)})
+    config = load_config("Task-v0", ["model.predicts_ends=false", *overrides], spec)
+    trainer = make_trainer(spec, config.model.model_dump(), config.loss.model_dump())
+    rng = np.random.default_rng(0)
+    for seed in range(150):
+        frames, targets, weight = random_batch(spec, 32, unroll=1, seed=seed)
+        frames[:, 1, 1:] = frames[:, 0, 1:]
+        frames[:, 1, 0] = 1 + 2.4 * targets.action[:, 0, 0] + rng.normal(0, 1.4, 32)
+        trainer.update(frames, targets, weight)
+    inputs = torch.tensor(rng.normal(1, 2, (1000, 4)), dtype=torch.float32)
+    states = trainer.network.encode(inputs).detach()
+    inputs[:, 0] = inputs[:, 0].roll(1)
+    change = trainer.network.encode(inputs).detach() - states
+    return (change.var(0).sum() / states.var(0).sum() / 2).item()
+
+
+def test_by_default_continuous_control_keeps_a_velocity_that_consistency_drops():
+    assert share_of_the_state_that_follows_a_velocity("model.reconstructs_vectors=false") < 0.02
+    assert share_of_the_state_that_follows_a_velocity() > 0.1
+
+
+@pytest.mark.parametrize("loss", [{}, {"consistency_weight": 0}])
+def test_each_state_reconstructs_the_standardised_vectors_of_its_step(loss):
+    trainer, calls = make_trainer(STEERING, OF_VECTORS, loss), []
+    trainer.update(*random_batch(STEERING, seed=1))
+    frames, targets, weight = random_batch(STEERING, batch=4, unroll=3)
+    stacks = np.concatenate([frames[:, k : k + 2].reshape(4, -1) for k in range(4)])
+    wanted = trainer.network.inputs(torch.tensor(stacks))
+    trainer.network.sketch.register_forward_pre_hook(lambda _, inputs: calls.append(inputs[1]))
+    trainer.backward(frames, targets, weight)
+    assert torch.equal(calls[0], wanted)
+    assert trainer.weights().keys() == make_trainer(STEERING).weights().keys()
+
+
+def test_pictures_are_not_reconstructed_as_vectors():
+    assert make_trainer(GRID, OF_VECTORS).network.sketch is None

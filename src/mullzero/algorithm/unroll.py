@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mullzero.models import Network
-from mullzero.models.encoders.named import Named, Stacks
+from mullzero.models.encoders.named import Stacks
 from mullzero.models.network import one_hot
 
 
@@ -35,7 +35,7 @@ class Unrolled:
     distance: Tensor  # [K, B] the same as a mean squared difference
     variance: Tensor  # [L] of each number of the real state, over the batch
     rules: Tensor | None = None  # [K, B, TURNS + A], if the model learns them
-    reconstruction: Tensor | None = None  # [K+1, B] each state's error on the cameras
+    reconstruction: Tensor | None = None  # [K+1, B] each state's error on what was seen
     chance: Afterstates | None = None
     latents: tuple[Tensor, ...] = ()  # the K+1 `states` as the network gave them
 
@@ -59,13 +59,14 @@ def unroll(
     action: Tensor,
     later: Stacks | None,
     *,
-    seen: Named | None = None,
+    seen: Stacks | None = None,
     hindsight: Hindsight | None = None,
     value_trains_dynamics: bool = True,
 ) -> Unrolled:
     """From inputs [B, ...] along action [K, B, ...]. `later` [K·B, ...] is what was then seen.
 
-    A reconstruction is compared with `seen`: each camera's newest frame [(K+1)·B, C, H, W].
+    A reconstruction is compared with `seen` [(K+1)·B, ...]: each camera's newest frame, or the
+    vectors as the encoder reads them.
     Only the dynamics and the LSTM run step by step; all else sees the whole unroll in one call.
     """
     steps, batch = action.shape[:2]

@@ -66,7 +66,7 @@ def _unread(config: Config, spec: EnvSpec | None) -> Iterator[tuple[str, str, st
         dynamics = "dynamics_layers gated_dynamics action_planes action_embedding sketch_waves"
         others = "outcomes predicts_ends caution consistency prefix_horizon lstm_size reward_atoms"
         terms = "reward_weight consistency_weight sketch_weight value_trains_dynamics"
-        yield "model", f"{dynamics} {others}", "search.model=learned"
+        yield "model", f"{dynamics} {others} reconstructs_vectors", "search.model=learned"
         yield "loss", terms, "search.model=learned"
         yield "targets", "absorbing", "search.model=learned"
         yield "search", "trust", "search.model=learned"

@@ -121,7 +121,7 @@ def _started_network(keys: Keys, started: Config | None) -> Keys:
     if started.env.id != _validate(EnvConfig, keys["env"], "env").id:
         return {"model": started.model.model_dump(include=_SIZES)}
     # Reconstruction is no part of the weights.
-    network = started.model.model_dump(exclude={"factory", "sketch_waves"})
+    network = started.model.model_dump(exclude={"factory", "sketch_waves", "reconstructs_vectors"})
     if started.search.uses_rules:  # They have no dynamics that these would describe.
         del network["outcomes"], network["caution"], network["predicts_ends"]
     if "kwargs" in asked or started.model.factory != asked.get("factory"):

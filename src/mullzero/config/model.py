@@ -117,6 +117,8 @@ class ModelConfig(Section):
     sketch_waves: Annotated[int, Field(ge=0, le=32)] = 0
     """Each state, real or imagined, learns to reconstruct the cameras coarsely, as so many Fourier
     coefficients along each side, and so keeps track of where things are. 0 turns this off."""
+    reconstructs_vectors: bool = False
+    """The same for an observation with no picture: each state learns to reconstruct all of it."""
 
     value_prefix: bool = False
     """Predict the sum of rewards since the last reset, with an LSTM, in place of each reward."""

@@ -147,7 +147,8 @@ RULES = (
          _keys("targets", discount=_fifth_of_an_episode, gae_lambda=_between(0.9, 0.8),
                td_steps=_between(10, 3, step=1))),
     Rule("continuous actions, no picture", lambda t: t.continuous and not t.pictures,
-         _keys("loss", consistency_weight=_between(20, 200, step=5, within=(5000, 20_000)))),
+         _keys("model", reconstructs_vectors=True)
+         | _keys("loss", consistency_weight=50.0, sketch_weight=50.0)),
     Rule("many continuous actions", lambda t: t.continuous and t.many_actions,
          _keys("search", candidate_noise=0.3)),
     Rule("many continuous actions, early ends, no chance", lambda t: t.early_ends,

@@ -20,7 +20,7 @@ class Task:
         self.env_id, self._budget = env_id, budget
         self.derived: dict[str, Any] = {}  # by the rules so far
         self.game, self.has_chance, self.time_limit = spec.is_game, spec.has_chance, spec.time_limit
-        self.early_ends = spec.has_early_ends
+        self.early_ends = spec.has_early_ends and not spec.has_chance
 
         self.sampled = spec.continuous  # The search samples candidates, as an action is a vector.
         self.continuous = spec.continuous and not spec.choices

@@ -23,7 +23,7 @@ class LossConfig(Section):
     consistency_weight: NonNegativeFloat = 20.0
     """Weight of the agreement between predicted and observed latent states. MuZero has 0."""
     sketch_weight: NonNegativeFloat = 5.0
-    """Weight of the error in reconstructing the cameras, with `model.sketch_waves`."""
+    """Weight of the reconstruction loss, with `model.sketch_waves` or `reconstructs_vectors`."""
     terms: Annotated[tuple[ImportPath, ...], BeforeValidator(_listed)] = ()
     """Further terms of [your own](extending.md): one `module:function`, or a list."""
     value_trains_dynamics: bool = True

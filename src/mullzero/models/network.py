@@ -20,7 +20,11 @@ from mullzero.models.encoders.named import Stacks, blank_stacks
 from mullzero.models.heads import Consistency, Heads
 from mullzero.models.layers import MinMaxScale, RunningMean, UnitScale
 from mullzero.models.observation_model import observation_dynamics
-from mullzero.models.reconstruction import Reconstruction
+from mullzero.models.reconstruction import (
+    CameraReconstruction,
+    Reconstruction,
+    VectorReconstruction,
+)
 from mullzero.models.vector import vector_body
 from mullzero.spec import EnvSpec
 
@@ -93,11 +97,8 @@ class Network(nn.Module):
         self.error = RunningMean() if is_cautious else None  # of the value, in training
         projects = dynamics and config.consistency == "projected"
         self.consistency = Consistency(config, self.state_shape) if projects else None
-        cameras = [
-            part for part in spec.parts if part.is_camera and config.sketch_waves and dynamics
-        ]
         state_size = math.prod(self.state_shape)
-        self.sketch = Reconstruction(cameras, state_size, config.sketch_waves) if cameras else None
+        self.sketch = _reconstruction(spec, config, self.inputs, state_size) if dynamics else None
 
     def encode(self, inputs: Stacks) -> Tensor:
         """Stacks of raw frames [B, *spec.input_shape] to states. Records come as a dict."""
@@ -208,6 +209,15 @@ def _flag_shape(inputs: Inputs, spec: EnvSpec, latent: tuple[int, ...]) -> tuple
             "model.normalize_observations=false and model.downsample=0. Or set it to projected."
         )
     return shape
+
+
+def _reconstruction(
+    spec: EnvSpec, config: ModelConfig, inputs: Inputs, state_size: int
+) -> Reconstruction | None:
+    if config.reconstructs_vectors and not spec.has_pictures:
+        return VectorReconstruction(inputs(blank_stacks(spec, 1)), state_size)
+    cameras = [part for part in spec.parts if part.is_camera and config.sketch_waves]
+    return CameraReconstruction(cameras, state_size, config.sketch_waves) if cameras else None
 
 
 def _make_body(spec: EnvSpec, config: ModelConfig) -> Body:

@@ -1,4 +1,7 @@
-"""A head that reconstructs what the cameras see, coarsely. Only the learner uses it."""
+"""Heads that reconstruct observations from states. Only the learner uses them.
+
+Consistency alone drops what is hard to predict, and that is often what the actions move.
+"""
 
 from collections.abc import Mapping
 
@@ -6,15 +9,33 @@ import torch
 from torch import Tensor, nn
 
 from mullzero.models.encoders.fourier import cosines
+from mullzero.models.encoders.named import Stacks
 from mullzero.models.layers import Flatten, Output
 from mullzero.spec import ArraySpec
 
 
-class Reconstruction(nn.Module):
-    """A linear layer from a state to each camera's `count` × `count` lowest cosine coefficients.
+class VectorReconstruction(nn.Module):
+    """A linear layer from a state to all the numbers that its encoder reads."""
 
-    Consistency alone drops what is hard to predict, and that is often what the actions move.
-    """
+    def __init__(self, example: Stacks, state_size: int) -> None:
+        super().__init__()
+        self.draw = Output(state_size, _joined(example).shape[1])
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, states: Tensor, seen: Stacks) -> Tensor:
+        """The pseudo-Huber error of each state [N, L]: the spike of a contact must not rule it."""
+        miss: Tensor = self.draw(states) - _joined(seen)
+        return 2 * (miss * miss + 1).sqrt().mean(1) - 2
+
+
+def _joined(inputs: Stacks) -> Tensor:
+    arrays = [inputs] if isinstance(inputs, Tensor) else inputs.values()
+    return torch.cat([array.flatten(1) for array in arrays], 1)
+
+
+class CameraReconstruction(nn.Module):
+    """A linear layer from a state to each camera's `count` × `count` lowest cosine coefficients."""
 
     def __init__(self, cameras: list[ArraySpec], state_size: int, count: int) -> None:
         super().__init__()
@@ -54,6 +75,9 @@ class _Transform(nn.Module):
         spectrum = spectrum.double() - spectrum.double().mean(0)
         usual = (spectrum * spectrum).mean().sqrt()
         return (spectrum / torch.where(usual > 0, usual, 1)).float()
+
+
+Reconstruction = CameraReconstruction | VectorReconstruction
 
 
 def _size(camera: ArraySpec, count: int) -> int:

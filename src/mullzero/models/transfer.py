@@ -28,6 +28,7 @@ _UNSTORED = {
     "projection_size",
     "predictor_size",
     "sketch_waves",
+    "reconstructs_vectors",
 }
 
 

@@ -97,7 +97,7 @@ METRICS = SHARED_METRICS | {
     "policy_loss": "Its policy term.",
     "reward_loss": "Its reward term.",
     "consistency_loss": "Its consistency term.",
-    "sketch_loss": "Its term for reconstructing the cameras. A blind guess gives 1 + 1/K.",
+    "sketch_loss": "Its term for reconstruction. For cameras, a blind guess gives 1 + 1/K.",
     "rules_loss": "Its term for who moves next, if anybody, and which actions are legal.",
     "afterstate_loss": "Its term for the values of actions, before chance has moved.",
     "outcome_loss": "The nats of chance that the model finds in a step. Near 0 if there is none.",

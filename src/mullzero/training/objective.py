@@ -9,7 +9,8 @@ from torch import Tensor
 from mullzero.algorithm.losses import BatchTensors, Loss, LossOutput
 from mullzero.algorithm.unroll import Hindsight, unroll
 from mullzero.models import Network
-from mullzero.models.encoders.named import Named, Stacks, each
+from mullzero.models.encoders.named import Stacks, each
+from mullzero.models.reconstruction import VectorReconstruction
 from mullzero.spec import ArraySpec
 from mullzero.training import augmentation
 
@@ -60,7 +61,7 @@ class Objective:
             self.network.error(found.metrics["value_error"])
         return found, each(self._first_stack, batch.frames)
 
-    def _stacks(self, frames: Stacks, noise: Noise) -> tuple[Stacks, Stacks | None, Named]:
+    def _stacks(self, frames: Stacks, noise: Noise) -> tuple[Stacks, Stacks | None, Stacks]:
         """The inputs at the sampled step, those at the K later ones, and those to reconstruct."""
         parts = {part.name: part for part in self.network.spec.parts}
         first = next(iter(parts))  # It stands for all, where vectors are joined in one tensor.
@@ -83,12 +84,15 @@ class Objective:
                 later[name] = self._all_stacks(altered[:, 1:])
             elif compares:
                 later[name] = self._all_stacks(self._augment(raw[:, 1:], part, noise["later"]))
+        wanted: Stacks = seen
+        if isinstance(self.network.sketch, VectorReconstruction):
+            wanted = self.network.inputs(each(self._all_stacks, frames))
         if isinstance(frames, Tensor):
-            return inputs[first], later.get(first), seen
-        return inputs, later or None, seen
+            return inputs[first], later.get(first), wanted
+        return inputs, later or None, wanted
 
     def _all_stacks(self, frames: Tensor) -> Tensor:
-        """[B, S+K-1, ...] to [K·B, ...]."""
+        """[B, S+N-1, ...] to [N·B, ...]."""
         size = frames.shape[2]
         stacks = frames.flatten(1, 2).unfold(1, self.network.spec.frame_stack * size, size)
         return stacks.movedim((1, -1), (0, 2)).flatten(0, 1)
