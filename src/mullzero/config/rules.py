@@ -150,10 +150,11 @@ RULES = (
          _keys("model", reconstructs_vectors=True)
          | _keys("loss", consistency_weight=50.0, sketch_weight=50.0)),
     Rule("many continuous actions", lambda t: t.continuous and t.many_actions,
-         _keys("search", candidate_noise=0.3)),
+         _keys("search", candidate_noise=0.3) | _keys("actor", exploration=0.02)),
     Rule("many continuous actions, early ends, no chance", lambda t: t.early_ends,
          _keys("replay", alpha=0.6, min_weight=1.0) | _keys("model", value_heads=2)
-         | _keys("search", widened_fraction=0.0) | _keys("reanalyzer", ratio=0.15)),
+         | _keys("search", widened_fraction=0.0) | _keys("reanalyzer", ratio=0.15)
+         | _keys("actor", exploration=0.15)),
 
     Rule("pictures", lambda t: t.pictures and not t.game,
          _keys("model", hidden_size=128, pair_reach=3, crowd_gain=1 / 32)),
