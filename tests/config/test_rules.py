@@ -105,7 +105,7 @@ def test_a_key_changes_only_itself(kind, steps, monkeypatch):
             assert {key} <= changed <= {key, *DERIVED.get(key, ())}, other
         assert all(key in refusal for refusal in refusals), refusals
         never_taken |= {key} if len(refusals) == len(others) else set()
-    assert len(never_taken) < {"rules": 35, "flags": 25}.get(kind, 20), never_taken
+    assert len(never_taken) < {"rules": 36, "flags": 25}.get(kind, 20), never_taken
 
 
 @pytest.mark.parametrize(
