@@ -119,6 +119,10 @@ class EnvSpec(Section):
         return found.model_copy(update={**aside, "symmetries": symmetries}) == self
 
     @property
+    def has_several_continuous_actions(self) -> bool:
+        return self.continuous and not self.choices and self.action_size > 1
+
+    @property
     def has_turns(self) -> bool:
         """Whether a step says who moves next, which the model then predicts with what is legal."""
         return self.is_game

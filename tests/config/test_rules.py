@@ -49,6 +49,7 @@ OTHERS = {
     "model.factory": "a:b",
     "model.kwargs": {"a": 1},
     "loss.terms": ["a:b"],
+    "targets.discount": 0.9,
     "actor.temperatures": [[0, 2]],
     "store.url": "file:store",
     "tls": dict.fromkeys(("certificate", "key", "authority"), "a"),
@@ -68,6 +69,27 @@ DERIVED = {
     "budget.target_return": {"evaluator.weights_interval"},
 }
 """As docs/configuration.md has them."""
+NEED_ANOTHER_KEY = (
+    "baseline kwargs predictor_size projection_size projector_layers projector_size value_prefix "
+    "publish_seconds round_offset round_sweep window aging_steps"
+)
+OF_VECTORS = "crowd_gain state_norm"
+OF_PICTURES = "action_planes conv_blocks head_channels reconstructs_vectors state_norm"
+REFUSED_ALONE = {
+    "vector": OF_VECTORS,
+    "continuous": OF_VECTORS,
+    "chance": OF_VECTORS,
+    "falls": f"{OF_VECTORS} beta std_magnification",
+    "flags": f"{OF_VECTORS} action_embedding action_planes downsample gated_dynamics "
+    "normalize_observations",
+    "grid": f"{OF_PICTURES} channels downsample",
+    "camera": OF_PICTURES,
+    "game": f"{OF_PICTURES} crowd_gain",
+    "rules": "consistency_weight reward_weight sketch_weight value_trains_dynamics data trust "
+    "action_embedding action_planes caution consistency crowd_gain dynamics_layers gated_dynamics "
+    "lstm_size outcomes predicts_ends prefix_horizon reconstructs_vectors reward_atoms "
+    "sketch_waves absorbing unroll_steps",
+}
 
 
 def by_key(config):
@@ -105,7 +127,8 @@ def test_a_key_changes_only_itself(kind, steps, monkeypatch):
             assert {key} <= changed <= {key, *DERIVED.get(key, ())}, other
         assert all(key in refusal for refusal in refusals), refusals
         never_taken |= {key} if len(refusals) == len(others) else set()
-    assert len(never_taken) < {"rules": 36, "flags": 25}.get(kind, 20), never_taken
+    expected = f"{NEED_ANOTHER_KEY} {REFUSED_ALONE[kind]}".split()
+    assert sorted(key.split(".")[-1] for key in never_taken) == sorted(expected)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from mullzero.config.model import RECONSTRUCTION_KEYS
 from mullzero.config.schema import Config
 from mullzero.errors import UsageError
 from mullzero.presets import OF_THE_PAPER
@@ -30,6 +31,11 @@ def refuse_conflicts(
             "updates and the network. Set budget.updates_per_step and the sizes in model yourself."
         )
     model = config.model
+    if spec and spec.has_pictures and changed("model", "reconstructs_vectors"):
+        raise UsageError(
+            "model.reconstructs_vectors would have no effect, as the observation has a picture. "
+            "Leave it out; model.sketch_waves reconstructs a camera."
+        )
     is_direct = model.consistency == "direct" and config.loss.consistency_weight
     if is_direct and not model.state_norm and changed("model", "consistency state_norm"):
         raise UsageError(
@@ -63,10 +69,10 @@ def _unread(config: Config, spec: EnvSpec | None) -> Iterator[tuple[str, str, st
     """Keys of a section that belong to a part that is switched off, and what switches it on."""
     model, targets = config.model, config.targets
     if config.search.uses_rules:
-        dynamics = "dynamics_layers gated_dynamics action_planes action_embedding sketch_waves"
+        dynamics = "dynamics_layers gated_dynamics action_planes action_embedding"
         others = "outcomes predicts_ends caution consistency prefix_horizon lstm_size reward_atoms"
         terms = "reward_weight consistency_weight sketch_weight value_trains_dynamics"
-        yield "model", f"{dynamics} {others} reconstructs_vectors", "search.model=learned"
+        yield "model", " ".join([dynamics, others, *RECONSTRUCTION_KEYS]), "search.model=learned"
         yield "loss", terms, "search.model=learned"
         yield "targets", "absorbing", "search.model=learned"
         yield "search", "trust", "search.model=learned"

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from mullzero.config.conflicts import refuse_conflicts
 from mullzero.config.env import EnvConfig
+from mullzero.config.model import RECONSTRUCTION_KEYS
 from mullzero.config.rules import derived_keys, followed_rules
 from mullzero.config.schema import Config
 from mullzero.config.secrets import conceal, conceal_stored, is_secret
@@ -120,8 +121,7 @@ def _started_network(keys: Keys, started: Config | None) -> Keys:
         return {}
     if started.env.id != _validate(EnvConfig, keys["env"], "env").id:
         return {"model": started.model.model_dump(include=_SIZES)}
-    # Reconstruction is no part of the weights.
-    network = started.model.model_dump(exclude={"factory", "sketch_waves", "reconstructs_vectors"})
+    network = started.model.model_dump(exclude={"factory", *RECONSTRUCTION_KEYS})
     if started.search.uses_rules:  # They have no dynamics that these would describe.
         del network["outcomes"], network["caution"], network["predicts_ends"]
     if "kwargs" in asked or started.model.factory != asked.get("factory"):

@@ -17,6 +17,8 @@ from mullzero.spec import ArraySpec, EnvSpec
 
 Atoms = Annotated[int, Field(ge=2)]
 
+RECONSTRUCTION_KEYS = ("sketch_waves", "reconstructs_vectors")
+"""They give the learner a head that is no part of the weights."""
 _MOST_PAIRED_PLANES = 12
 """The pairs grow with their square."""
 _LONGEST_PAIRED_SIDE = 20

@@ -149,7 +149,7 @@ RULES = (
     Rule("continuous actions, no picture", lambda t: t.continuous and not t.pictures,
          _keys("model", reconstructs_vectors=True)
          | _keys("loss", consistency_weight=50.0, sketch_weight=50.0)),
-    Rule("many continuous actions", lambda t: t.continuous and t.many_actions,
+    Rule("many continuous actions", lambda t: t.many_continuous,
          _keys("search", candidate_noise=0.3) | _keys("actor", exploration=0.02)),
     Rule("many continuous actions, early ends, no chance", lambda t: t.early_ends,
          _keys("replay", alpha=0.6, min_weight=1.0) | _keys("model", value_heads=2)

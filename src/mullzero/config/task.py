@@ -24,6 +24,7 @@ class Task:
 
         self.sampled = spec.continuous  # The search samples candidates, as an action is a vector.
         self.continuous = spec.continuous and not spec.choices
+        self.many_continuous = spec.has_several_continuous_actions
         self.discrete_solo = not (self.sampled or self.game)
         self.actions = spec.action_size
         self.many_actions = spec.action_size > (1 if spec.continuous else FEW_ACTIONS)

@@ -45,12 +45,12 @@ def find_traits(env: "Environment", config: EnvConfig) -> dict[str, bool]:
         has_chance = bool(config.kwargs.get("repeat_action_probability"))
     else:
         has_chance = shows(_chance)
-    several_continuous = spec.continuous and not spec.choices and spec.action_size > 1
+    asks_for_ends = spec.has_several_continuous_actions and not has_chance
     return {
         "has_chance": has_chance,
         "has_flags": spec.is_game and not spec.is_record and shows(_flags),
         "has_wide_counts": len(spec.frame_shape) == 1 and shows(_wide_counts),
-        "has_early_ends": several_continuous and not has_chance and shows(_early_ends),
+        "has_early_ends": asks_for_ends and shows(_early_ends),
     }
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import nn
 
-from mullzero.config.model import ModelConfig
+from mullzero.config.model import RECONSTRUCTION_KEYS, ModelConfig
 from mullzero.data.records import Array
 from mullzero.models.arrays import export_arrays
 from mullzero.models.encoders.inputs import Inputs
@@ -27,8 +27,7 @@ _UNSTORED = {
     "projector_size",
     "projection_size",
     "predictor_size",
-    "sketch_waves",
-    "reconstructs_vectors",
+    *RECONSTRUCTION_KEYS,
 }
 
 
