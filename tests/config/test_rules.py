@@ -128,6 +128,7 @@ def test_a_key_changes_only_itself(kind, steps, monkeypatch):
         assert all(key in refusal for refusal in refusals), refusals
         never_taken |= {key} if len(refusals) == len(others) else set()
     expected = f"{NEED_ANOTHER_KEY} {REFUSED_ALONE[kind]}".split()
+    expected += [] if SPECS[kind].continuous else ["rollout_steps"]
     assert sorted(key.split(".")[-1] for key in never_taken) == sorted(expected)
 
 

@@ -36,6 +36,13 @@ def refuse_conflicts(
             "model.reconstructs_vectors would have no effect, as the observation has a picture. "
             "Leave it out; model.sketch_waves reconstructs a camera."
         )
+    is_sampled = not spec or (spec.continuous and not spec.choices)
+    needs_tree = not is_sampled or model.outcomes or config.search.uses_rules
+    if needs_tree and config.search.rollout_steps and changed("search", "rollout_steps"):
+        raise UsageError(
+            "search.rollout_steps needs continuous actions, and a learned model with "
+            "model.outcomes=0. Leave it out."
+        )
     is_direct = model.consistency == "direct" and config.loss.consistency_weight
     if is_direct and not model.state_norm and changed("model", "consistency state_norm"):
         raise UsageError(
@@ -76,6 +83,8 @@ def _unread(config: Config, spec: EnvSpec | None) -> Iterator[tuple[str, str, st
         yield "loss", terms, "search.model=learned"
         yield "targets", "absorbing", "search.model=learned"
         yield "search", "trust", "search.model=learned"
+    if config.search.algorithm == "puct" and config.search.rollout_steps:
+        yield "search", "rollout_steps", "search.algorithm=gumbel"
     if not config.search.widened_fraction:
         yield "search", "std_magnification", "search.widened_fraction=0.5"
     if config.replay.min_weight == 1:

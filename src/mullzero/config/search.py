@@ -75,9 +75,18 @@ class SearchConfig(Section):
     inner_candidates: PositiveInt = 2
     """Continuous actions: the number sampled at each node below the root."""
 
+    rollout_steps: NonNegativeInt = 0
+    """Continuous actions: in an evaluation, each simulation of a Gumbel search is a candidate that
+    the policy follows up, for so many steps in all. Their weighted mean is played. 0 grows a tree,
+    as training does, and as any search does with chance or the true rules."""
+
     @property
     def uses_rules(self) -> bool:
         return self.model == "rules"
+
+    @property
+    def plays_by_rollouts(self) -> bool:
+        return self.rollout_steps > 0 and self.algorithm == "gumbel"
 
 
 class SearchSection(SearchConfig):

@@ -18,7 +18,8 @@ def cautious(config: SearchConfig, margin: float) -> SearchConfig:
     # Each set of settings costs a GPU a graph of its own.
     margin = 2 ** round(math.log2(margin))
     # More visits average out chance, but not the model's errors, so they earn Q no more weight.
-    growth = 1 + config.simulations / (2 * config.c_visit + 1)
+    visits = 0 if config.plays_by_rollouts else config.simulations
+    growth = 1 + visits / (2 * config.c_visit + 1)
     return config.model_copy(
         update={
             "q_range_floor": max(config.q_range_floor, margin) * growth,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -180,13 +180,8 @@ class Planner:
                 network_value=network_value[:count],
                 improved_value=improved_value(found)[:count],
             )
-            if count == len(inputs):
-                return part
-            parts.append((rows, part))
-        plan = self._blank_plan(len(inputs))
-        for rows, part in parts:
-            plan[rows] = part
-        return plan
+            parts.append(part)
+        return reduce(Plan.joined, parts) if parts else self._empty_plan()
 
     def mini_batches(self, count: int, simulations: int) -> Iterator[tuple[slice, slice | Array]]:
         """The rows to give each call of `search`, and the same with their padding."""
@@ -306,14 +301,14 @@ class Planner:
         needs_padding = (lambda _: False) if self._rules else self._model.needs_padding
         return mini_batches(count, limit, needs_padding, coarsely=self._is_cuda)
 
-    def _blank_plan(self, count: int) -> Plan:
+    def _empty_plan(self) -> Plan:
         continuous, size = self._spec.continuous, self._spec.action_size
         width, dimensions = (self._config.candidates, size) if continuous else (size, 0)
         return Plan(
-            action=np.empty((count, size), np.float32) if continuous else np.empty(count, np.int64),
-            policy=np.empty((count, width), np.float32),
-            candidates=np.empty((count, width, dimensions), np.float32),
-            root_value=np.empty(count, np.float32),
-            network_value=np.empty(count, np.float32),
-            improved_value=np.empty(count, np.float32),
+            action=np.empty((0, size), np.float32) if continuous else np.empty(0, np.int64),
+            policy=np.empty((0, width), np.float32),
+            candidates=np.empty((0, width, dimensions), np.float32),
+            root_value=np.empty(0, np.float32),
+            network_value=np.empty(0, np.float32),
+            improved_value=np.empty(0, np.float32),
         )

@@ -9,13 +9,10 @@ from mullzero.search.model import (
     CompiledModel,
     Model,
     Prediction,
-    as_answer,
     as_array,
-    blank_answer,
-    blank_question,
     count_outcomes,
-    moves,
 )
+from mullzero.search.stepping import step
 
 
 def follow_policy(
@@ -33,17 +30,12 @@ def follow_policy(
     """
     policy = as_array(root.policy)
     (count, width), outcomes = policy.shape, count_outcomes(root)
-    rows, edges, actions, _ = ask = blank_question(count, width // 2 * continuous)
-    rows[:], edges[:] = np.arange(count), 0 if continuous else policy.argmax(1)
-    np.tanh(policy[:, : actions.shape[1]], out=actions)
-    choose(actions, policy[:, : actions.shape[1]], choices)
-    if isinstance(model, CompiledModel):
-        answer = blank_answer(count, width, outcomes)
-        program = model.leaf_program or model.program
-        model.step(program, root.state[0], ask, np.empty_like(root.state[0]), answer)
+    if continuous:
+        choose(actions := np.tanh(means := policy[:, : width // 2]), means, choices)
     else:
-        assert isinstance(root, Prediction)
-        answer = as_answer(model(root.state, *moves(ask, outcomes, root.value.device)), outcomes)
-    reward, value, _, onward, chances = answer
+        actions = policy.argmax(1)
+    _, (reward, value, _, onward, chances) = step(
+        model, root.state, np.arange(count), actions, width=width, outcomes=outcomes, is_last=True
+    )
     gamma = np.where(chances.any(1), 1, np.float32(discount))  # an afterstate's value has it
     return np.asarray(reward + gamma * onward * value)

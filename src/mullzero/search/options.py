@@ -16,3 +16,10 @@ class Options(NamedTuple):
     exact: bool = False  # whether the root has `bounds`
     outcomes: int = 0  # the most that a chance node has; 0 for a model without chance
     sampled: bool = False  # as the root says of those
+
+    @property
+    def rolls_out(self) -> bool:
+        """Whether rollouts take the place of a tree."""
+        is_asked = self.config.plays_by_rollouts and self.config.simulations
+        needs_tree = self.explore or self.choices or self.exact or self.outcomes
+        return bool(is_asked and self.continuous and not needs_tree)

@@ -14,7 +14,7 @@ from mullzero.search.proofs import Proofs
 from mullzero.search.subtree import Grown, Subtree
 from mullzero.search.tree import SearchParams, Tree
 
-_LIKELY = 0.5
+LIKELY = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +81,7 @@ class SearchResult:
                 node = (parent == node).argmax()  # the likeliest outcome is tried first
                 earned, onward = earned + onward * reward[node], onward * discount[node]
             steps.append((earned, mean[node], onward))
-            children = (parent == node) & (abs(onward) >= _LIKELY)
+            children = (parent == node) & (abs(onward) >= LIKELY)
         rewards, values, discounts = np.array(steps, np.float32).reshape(-1, 3).T
         return PrincipalLine(
             actions=action[line] if action.shape[1] else edge[line].astype(int),

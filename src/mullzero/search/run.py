@@ -24,6 +24,7 @@ from mullzero.search.model import (
 )
 from mullzero.search.options import Options
 from mullzero.search.result import SearchResult
+from mullzero.search.rollouts import search_by_rollouts
 from mullzero.search.subtree import Subtree
 
 
@@ -69,6 +70,8 @@ def search(
     chance = count_outcomes(root), isinstance(root, Prediction) and bool(root.sampled)
     options = Options(config, float(discount), continuous, tuple(choices), explore, exact, *chance)
     rng = rng or np.random.default_rng()
+    if options.rolls_out:
+        return search_by_rollouts(model, root, options, rng)
     draws = draw(root.policy.shape, options, legal, noise, temperature, rng)
     if isinstance(root, Prediction) and config.simulations > 0 and _is_on_one_gpu(root):
         assert not isinstance(model, CompiledModel)
