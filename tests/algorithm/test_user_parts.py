@@ -103,6 +103,12 @@ def test_a_search_from_nothing_trains_resumes_and_plays(train_tiny):
     assert "Expected line: none" in str(explanation)
 
 
+def test_a_search_that_passes_its_config_on_plays_continuous_actions_by_a_tree(example, train_tiny):
+    trained = train_tiny("pendulum", "search.algorithm=extending:sharpened")
+    explanation = mullzero.load_agent(trained.run_dir, simulations=9).explain(np.ones(3))
+    assert any(np.array_equal(explanation.action, each) for each in explanation.options)
+
+
 def unreduced(outputs, targets, network):
     return outputs.reward
 

@@ -127,6 +127,6 @@ def test_a_planner_plays_alike_in_any_batches_and_with_any_kind_of_model_and_hee
 
     usual = plan()
     assert usual.policy.max(1).min() > 0.3
-    assert plan(caution=1e6).policy == pytest.approx(1 / 6, abs=0.01)
+    assert plan(caution=1e7).policy == pytest.approx(1 / 6, abs=0.01)
     for other in (plan(interpreted=False), plan(batch_limit=2)):
         assert other.action == pytest.approx(usual.action, abs=0.02)

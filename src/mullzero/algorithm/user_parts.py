@@ -116,7 +116,8 @@ class UserSearch(UserPart):
     def __call__(
         self, model: Model, root: Prediction, config: SearchConfig, **options: Any
     ) -> SearchResult:
-        config = config.model_copy(update={"algorithm": "gumbel"})  # for `search` to take
+        # For `search` to take, and to grow the same tree in play as in training.
+        config = config.model_copy(update={"algorithm": "gumbel", "rollout_steps": 0})
         found = self._call_and_note(model, root, config, **options)
         if not isinstance(found, SearchResult):
             raise self._refusal(f"gave {_form(found)}, not a mullzero.search.SearchResult")

@@ -83,7 +83,7 @@ def _unread(config: Config, spec: EnvSpec | None) -> Iterator[tuple[str, str, st
         yield "loss", terms, "search.model=learned"
         yield "targets", "absorbing", "search.model=learned"
         yield "search", "trust", "search.model=learned"
-    if config.search.algorithm == "puct" and config.search.rollout_steps:
+    if config.search.rollout_steps and not config.search.plays_by_rollouts:
         yield "search", "rollout_steps", "search.algorithm=gumbel"
     if not config.search.widened_fraction:
         yield "search", "std_magnification", "search.widened_fraction=0.5"

@@ -260,7 +260,7 @@ RULES = (
          _keys("model", caution=lambda t: 160.0 if t.pictures else 2.0)),
     Rule("latent model, continuous actions, no picture, no chance",
          lambda t: t.continuous and not (t.pictures or t.chance or t.real_positions),
-         _keys("search", rollout_steps=8) | _keys("model", caution=2.0)),
+         _keys("search", rollout_steps=8)),
 
     Rule("compute", lambda t: t.budget.compute != 1,
          _keys("budget", updates_per_step=_more_updates)
