@@ -110,6 +110,31 @@ def test_a_broken_prediction_is_refused(change, message):
         run(Broken())
 
 
+def test_the_model_gets_few_rows_at_once_and_states_of_the_roots_dtype():
+    calls = []
+
+    class Widening(PlaneModel):
+        def root(self, states):
+            root = super().root(states)
+            return replace(root, state=(root.state[0].half(),))
+
+        def __call__(self, state, action):
+            calls.append((len(action), state[0].dtype))
+            return super().__call__(state, action)
+
+    found = run(Widening(), 3, simulations=3000)
+    assert set(calls) == {(4096, torch.half), (9000 - 2 * 4096, torch.half)}
+    exact = run(PlaneModel(), 3, simulations=3000)
+    assert found.q_values == pytest.approx(exact.q_values, abs=0.1)
+
+
+@pytest.mark.parametrize("given", [{"legal": [[True, False] * 8]}, {"noise": np.zeros((1, 16))}])
+def test_a_mask_or_noise_is_refused(given):
+    model, config = Delayed(), SearchConfig(rollout_steps=2)
+    with pytest.raises(ValueError, match="Rollouts take no"):
+        search(model, model.root([0]), config, discount=1, continuous=True, explore=False, **given)
+
+
 def test_a_planner_plays_alike_in_any_batches_and_with_any_kind_of_model_and_heeds_caution():
     trainer = make_trainer(ARM, {"caution": 20}, optimizer={"learning_rate": 0.01})
     for seed in range(10):

@@ -4,14 +4,7 @@ import numpy as np
 
 from mullzero.data.actions import choose
 from mullzero.data.records import Array
-from mullzero.search.model import (
-    ArrayRoot,
-    CompiledModel,
-    Model,
-    Prediction,
-    as_array,
-    count_outcomes,
-)
+from mullzero.search.model import ArrayRoot, CompiledModel, Model, Prediction, as_array
 from mullzero.search.stepping import step
 
 
@@ -29,13 +22,13 @@ def follow_policy(
     optimism, as those of a maximum over Q values do.
     """
     policy = as_array(root.policy)
-    (count, width), outcomes = policy.shape, count_outcomes(root)
+    count, width = policy.shape
     if continuous:
         choose(actions := np.tanh(means := policy[:, : width // 2]), means, choices)
     else:
         actions = policy.argmax(1)
     _, (reward, value, _, onward, chances) = step(
-        model, root.state, np.arange(count), actions, width=width, outcomes=outcomes, is_last=True
+        model, root, np.arange(count), actions, is_last=True
     )
     gamma = np.where(chances.any(1), 1, np.float32(discount))  # an afterstate's value has it
     return np.asarray(reward + gamma * onward * value)

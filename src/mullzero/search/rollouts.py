@@ -13,19 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mullzero.data.records import Array
-from mullzero.search.model import (
-    ArrayRoot,
-    CompiledModel,
-    Model,
-    Prediction,
-    as_array,
-    not_finite,
-)
+from mullzero.search.model import CompiledModel, Model, as_array, not_finite
 from mullzero.search.options import Options
 from mullzero.search.result import LIKELY, PrincipalLine, SearchResult
 from mullzero.search.roots import ACTION_LIMIT
-from mullzero.search.stepping import States, step
+from mullzero.search.stepping import Start, copied, step
 
+_MOST_ROWS = 4096
+"""Of one call of the model, which bounds the memory."""
 _RANGE = 4
 """Of the Q values, in standard deviations. Their true range would grow with their number."""
 
@@ -54,24 +49,26 @@ class _Result(SearchResult):
 
 def search_by_rollouts(
     model: Model | CompiledModel,
-    root: Prediction | ArrayRoot,
+    root: Start,
     options: Options,
     rng: np.random.Generator,
 ) -> SearchResult:
     """Each simulation is a candidate of its own. Their mean under the improved policy is played."""
-    config, (mean, std) = options.config, np.split(as_array(root.policy)[:, None], 2, axis=2)
+    config, root = options.config, copied(root)
+    mean, std = np.split(as_array(root.policy)[:, None], 2, axis=2)
     (batch, _, size), count = mean.shape, config.simulations
     # In mirrored pairs, so that equal weights give the mode. An odd one out is the mode itself.
     half = rng.standard_normal((batch, count // 2, size), np.float32)
     unsquashed = mean + std * np.concatenate([half, -half, np.zeros_like(mean)[:, : count % 2]], 1)
     candidates = _squash(unsquashed)
-    # A copy, since the model may reuse the root's memory.
-    states = tuple(part[np.arange(batch)] for part in root.state)
-    roll_out = partial(_roll_out, model, states, config.rollout_steps)
-    steps = roll_out(np.arange(batch).repeat(count), candidates.reshape(-1, size))
-    q_values = _mean_return(steps, options.discount).reshape(batch, count)
-    if not (is_finite := np.isfinite(q_values).all(1) & np.isfinite(unsquashed).all((1, 2))).all():
-        raise not_finite(int(is_finite.argmin()))
+    _check_finite(as_array(root.value)[:, None], unsquashed.reshape(batch, count * size))
+    roll_out = partial(_roll_out, model, root, config.rollout_steps)
+    rows, firsts = np.arange(batch).repeat(count), candidates.reshape(-1, size)
+    q_values = np.empty((batch, count), np.float32)
+    for start in range(0, len(rows), _MOST_ROWS):
+        some = slice(start, start + _MOST_ROWS)
+        q_values.flat[some] = _mean_return(roll_out(rows[some], firsts[some]), options.discount)
+    _check_finite(q_values)
     shortfall = q_values.max(1, keepdims=True) - q_values
     spread = np.maximum(_RANGE * q_values.std(1, keepdims=True), config.q_range_floor)
     policy = np.exp(-config.c_visit * config.c_scale * shortfall / spread)
@@ -88,14 +85,13 @@ def search_by_rollouts(
 
 
 def _roll_out(
-    model: Model | CompiledModel, states: States, depth: int, rows: Array, actions: Array
+    model: Model | CompiledModel, start: Start, depth: int, rows: Array, actions: Array
 ) -> Iterator[_Step]:
-    """These actions from those rows of the states, and then the policy's modes."""
+    """These actions from those rows of the start, and then the policy's modes."""
     size = actions.shape[1]
     for left in reversed(range(depth)):
-        states, (reward, value, policy, discount, _) = step(
-            model, states, rows, actions, width=2 * size, is_last=not left
-        )
+        start, answer = step(model, start, rows, actions, is_last=not left)
+        reward, value, policy, discount, _ = answer
         yield _Step(actions, reward, value, discount)
         if left:
             rows, actions = np.arange(len(rows)), _squash(policy[:, :size])
@@ -110,6 +106,12 @@ def _mean_return(steps: Iterator[_Step], discount: float) -> Array:
         earned, weight = earned + weight * taken.reward, weight * discount * taken.discount
         returns.append(earned + weight * taken.value)
     return np.asarray(np.mean(returns, 0))
+
+
+def _check_finite(*arrays: Array) -> None:
+    """Each is [B, ...]."""
+    if not (is_finite := np.isfinite(np.concatenate(arrays, 1)).all(1)).all():
+        raise not_finite(int(is_finite.argmin()))
 
 
 def _squash(unsquashed: Array) -> Array:

@@ -71,6 +71,8 @@ def search(
     options = Options(config, float(discount), continuous, tuple(choices), explore, exact, *chance)
     rng = rng or np.random.default_rng()
     if options.rolls_out:
+        if noise is not None or not (legal is None or np.all(legal)):
+            raise ValueError("Rollouts take no noise, and no legal that rules a candidate out.")
         return search_by_rollouts(model, root, options, rng)
     draws = draw(root.policy.shape, options, legal, noise, temperature, rng)
     if isinstance(root, Prediction) and config.simulations > 0 and _is_on_one_gpu(root):
