@@ -4,6 +4,7 @@ import os
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # since some tests import ONNX Runtime themselves
 
+import signal
 import sys
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from mullzero.runs.stored_agent import StoredAgent
 
 # Stored runs name the tests' own environments and networks, which are not in the working folder.
 os.environ["MULLZERO_ALLOW"] = " ".join({path.stem for path in Path(__file__).parent.rglob("*.py")})
+# A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 TINY = (*SMALL, "budget.env_steps=240")
 """Ten updates."""
