@@ -1,5 +1,6 @@
 """What a small search and an update cost with the default networks, on one core or a GPU."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from products import Work, least_seconds
 from rig import row
 
+from mullzero.config import Config
 from mullzero.config.model import ModelConfig
 from mullzero.config.search import SearchConfig
 from mullzero.config.training import LossConfig, OptimizerConfig
@@ -15,6 +17,9 @@ from mullzero.planner import Planner
 from mullzero.spec import EnvSpec
 from mullzero.speedups.recorded_call import PLAIN_CALLS
 from mullzero.training import Trainer
+
+Batch = tuple[Array, Targets, Array]
+"""The arguments of `Trainer.backward`."""
 
 SMALL_NETWORK = ModelConfig(
     **dict.fromkeys(("encoder_layers", "dynamics_layers", "head_layers"), 1),
@@ -79,6 +84,24 @@ def updating(
     frames = random_frames(spec, (batch, spec.frame_stack + steps, *spec.frame_shape))
     targets = random_targets(spec, batch, steps)
     return partial(trainer.update, frames, targets, np.ones(batch, np.float32))
+
+
+def random_batch(config: Config, spec: EnvSpec, seed: int) -> Batch:
+    size, steps = config.learner.batch_size, config.targets.unroll_steps
+    frames = random_frames(spec, (size, spec.frame_stack + steps, *spec.frame_shape), seed)
+    weight = np.random.default_rng(seed).uniform(0.5, 1, size).astype(np.float32)
+    targets = random_targets(spec, size, steps, seed, sampled=config.search.candidates)
+    rng = np.random.default_rng(seed)
+    if config.model.learns_rules(spec):
+        targets = replace(
+            targets,
+            turn=rng.integers(2, size=(size, steps), dtype=np.int32),
+            legal=None if spec.continuous else rng.random((size, steps, spec.action_size)) < 0.7,
+            afterstate_value=targets.value[:, 1:] if config.model.outcomes else None,
+        )
+    if config.model.predicts_observations:
+        frames = (frames > 0).astype(frames.dtype)
+    return frames, targets, weight
 
 
 def random_frames(spec: EnvSpec, shape: tuple[int, ...], seed: int = 0) -> Array:

@@ -4,13 +4,12 @@ from functools import partial
 
 import numpy as np
 import torch
-from networks import random_targets
+from networks import random_batch
 from products import CPU, Work, least_seconds
 from rig import row
 from torch import Tensor, nn
 
 from mullzero.config import Config
-from mullzero.data.records import Array, Targets
 from mullzero.models import Network, build_network
 from mullzero.runs.completing import training_config
 from mullzero.spec import EnvSpec
@@ -39,7 +38,7 @@ def measure() -> list[dict]:
 
 def updating(config: Config, spec: EnvSpec) -> Work:
     trainer = Trainer.of_run(config, spec, CPU, np.random.default_rng(0))
-    batch = random_batch(config, spec)
+    batch = random_batch(config, spec, seed=0)
     for _ in range(PLAIN_CALLS + 2):  # until it is recorded
         trainer.update(*batch)
     return partial(trainer.update, *batch)
@@ -78,7 +77,11 @@ def _visit_layers(network: Network, batch: int, steps: int) -> None:
     for action in network.action_encoder(torch.zeros(steps * batch, spec.action_size)).chunk(steps):
         states.append(network.advance(states[-1], action))
     imagined = torch.cat(states[1:])
-    network.predict(torch.cat(states))
+    network.predict(every := torch.cat(states))
+    if network.rules:
+        network.rules(imagined)
+    if network.sketch:
+        network.sketch(every, torch.zeros(len(every), *spec.input_shape))
     network.reward.ending(network.reward.opening(imagined))
     with torch.no_grad():
         later = network.encode(torch.zeros(steps * batch, *spec.input_shape))
@@ -86,12 +89,3 @@ def _visit_layers(network: Network, batch: int, steps: int) -> None:
         consistency.predictor(consistency.projector(imagined))
         with torch.no_grad():
             consistency.projector(later)
-
-
-def random_batch(config: Config, spec: EnvSpec) -> tuple[Array, Targets, Array]:
-    """The arguments of `Trainer.backward`."""
-    rng = np.random.default_rng(0)
-    batch, steps = config.learner.batch_size, config.targets.unroll_steps
-    targets = random_targets(spec, batch, steps, sampled=config.search.candidates)
-    frames = rng.standard_normal((batch, spec.frame_stack + steps, *spec.frame_shape), np.float32)
-    return frames, targets, np.ones(batch, np.float32)

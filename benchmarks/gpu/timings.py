@@ -7,13 +7,13 @@ from functools import partial
 
 import numpy as np
 import torch
-from networks import random_frames
+from networks import random_batch, random_frames
 from reanalysis import batches
 from rig import filled_run
 
 from gpu.cases import CPU, settings
 from gpu.report import Finding
-from gpu.updates import make_trainer, random_batch
+from gpu.updates import make_trainer
 from mullzero.base.machine import keep_freed_memory
 from mullzero.config import Config
 from mullzero.config.services import InferenceConfig

@@ -2,25 +2,21 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
 import torch
-from networks import random_frames, random_targets
+from networks import Batch, random_batch
 
 from gpu.cases import CPU, error, scramble, settings, use_whole_float32
 from gpu.report import Finding, at_least, at_most, equal
 from mullzero.config import Config
-from mullzero.data.records import Array, Targets
+from mullzero.data.records import Array
 from mullzero.errors import DivergenceError
 from mullzero.models.arrays import export_arrays
 from mullzero.spec import EnvSpec
 from mullzero.speedups import recorded_call
 from mullzero.training import Trainer
-
-Batch = tuple[Array, Targets, Array]
-"""The arguments of `Trainer.backward`."""
 
 _SETTINGS = ("learner.batch_size=8", "learner.rate_warmup=0", "learner.learning_rate=1e-3")
 # A GPU draws other random numbers than a CPU.
@@ -91,23 +87,6 @@ def make_trainer(config: Config, spec: EnvSpec, device: torch.device, seed: int 
     scrambled = scramble(trainer.network, seed).inference_weights()
     trainer.load_weights(export_arrays(scrambled))  # so that their average is scrambled too
     return trainer
-
-
-def random_batch(config: Config, spec: EnvSpec, seed: int) -> Batch:
-    size, steps = config.learner.batch_size, config.targets.unroll_steps
-    frames = random_frames(spec, (size, spec.frame_stack + steps, *spec.frame_shape), seed)
-    weight = np.random.default_rng(seed).uniform(0.5, 1, size).astype(np.float32)
-    targets, rng = random_targets(spec, size, steps, seed), np.random.default_rng(seed)
-    if config.model.learns_rules(spec):
-        targets = replace(
-            targets,
-            turn=rng.integers(2, size=(size, steps), dtype=np.int32),
-            legal=None if spec.continuous else rng.random((size, steps, spec.action_size)) < 0.7,
-            afterstate_value=targets.value[:, 1:] if config.model.outcomes else None,
-        )
-    if config.model.predicts_observations:
-        frames = (frames > 0).astype(frames.dtype)
-    return frames, targets, weight
 
 
 def _step(trainer: Trainer) -> list[Array]:
