@@ -79,17 +79,19 @@ def known_network(reanalyzer, version=1):
     planner, searched = reanalyzer.planner, []
     planner.version = version_of(1, version)
     planner.values = lambda inputs, rng: network_value(*inputs[:, -2:].T).astype(np.float32)
-    blank_plan = planner._blank_plan
+    empty = planner._empty_plan()
+
+    def zeros(like, count):
+        return np.zeros((count, *like.shape[1:]), like.dtype)
 
     def plan(inputs, legal, rng, states):
         searched.extend(map(tuple, inputs[:, -2:].tolist()))
-        blank = blank_plan(len(inputs))
-        policy = np.zeros_like(blank.policy)
+        policy = zeros(empty.policy, len(inputs))
         policy[np.arange(len(inputs)), inputs[:, -1].astype(int) % 3] = 1
         return Plan(
-            action=np.zeros_like(blank.action),
+            action=zeros(empty.action, len(inputs)),
             policy=policy,
-            candidates=np.zeros_like(blank.candidates),
+            candidates=zeros(empty.candidates, len(inputs)),
             root_value=root_value(*inputs[:, -2:].T).astype(np.float32),
             network_value=planner.values(inputs, rng),
             improved_value=planner.values(inputs, rng) + 0.25,
