@@ -113,7 +113,7 @@ def fill(game: str, folder: str) -> None:
 def remove_networks(*, gathers: bool) -> None:
     import torch
 
-    from mullzero.planner.planner import Planner
+    from mullzero.planner.planner import Plan, Planner
     from mullzero.training import Assessment, Trainer
     from mullzero.training.staging import Staging, batch_arrays
 
@@ -125,12 +125,13 @@ def remove_networks(*, gathers: bool) -> None:
         return np.zeros(len(inputs), np.float32)
 
     def plan(planner: Any, inputs: Any, legal: Any, rng: np.random.Generator, **_: Any) -> Any:
-        blank = planner._blank_plan(len(inputs))
-        blank.policy[:] = 1 / (width := blank.policy.shape[1])
-        blank.action[:] = rng.integers(width, size=len(inputs))
-        value = values(planner, inputs, rng)
-        blank.root_value[:] = blank.network_value[:] = blank.improved_value[:] = value
-        return blank
+        count, width, value = len(inputs), planner._spec.action_size, values(planner, inputs, rng)
+        return Plan(
+            action=rng.integers(width, size=count),
+            policy=np.full((count, width), 1 / width, np.float32),
+            candidates=np.empty((count, width, 0), np.float32),
+            **dict.fromkeys(("root_value", "network_value", "improved_value"), value),
+        )
 
     def update(trainer: Any, frames: Any, targets: Any, weight: Any) -> Any:
         if gathers:
